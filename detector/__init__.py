@@ -1,0 +1,34 @@
+"""Sliding-window object detection on a CPU.
+
+>>> import detector
+>>> found = detector.load("person").detect("street.jpg")  # doctest: +SKIP
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from detector.core.detections import Detections
+    from detector.core.errors import DetectError
+    from detector.evaluation import evaluate
+    from detector.model.detector import Detector
+    from detector.model.store import load
+    from detector.training.train import train
+
+__all__ = ["DetectError", "Detections", "Detector", "evaluate", "load", "train"]
+
+# Imported on first use, so that `detect --help` loads neither NumPy nor numba.
+_HOMES = {
+    "DetectError": "core.errors",
+    "Detections": "core.detections",
+    "Detector": "model.detector",
+    "evaluate": "evaluation",
+    "load": "model.store",
+    "train": "training.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'detector' has no attribute {name!r}")
+    return getattr(import_module(f"detector.{_HOMES[name]}"), name)

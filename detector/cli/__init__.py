@@ -1,0 +1,1 @@
+"""The `detect` command: one file a subcommand. It only parses and prints."""

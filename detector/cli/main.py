@@ -1,0 +1,72 @@
+"""The entry point: finds the subcommand, and turns every expected failure into one message."""
+
+import logging
+import os
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from detector.core.errors import DetectError
+
+COMMANDS = ("run", "train", "eval", "check", "info", "explain", "classify", "convert")
+
+
+class _Commands(click.Group):
+    """Each subcommand is `command` in the module of its name, which imports its work late."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"detector.cli.{cmd_name}").command if cmd_name in COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except DetectError as error:
+            raise click.ClickException(str(error)) from error
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except OSError as error:
+            where = f"{error.filename}: " if error.filename else ""
+            raise click.ClickException(f"{where}{error.strerror or error}.") from error
+        except MemoryError as error:
+            raise click.ClickException("Out of memory. Try fewer --threads.") from error
+        except ImportError as error:
+            if not any(name in str(error) for name in ("libGL", "libgthread", "libglib")):
+                raise
+            raise click.ClickException(
+                "OpenCV needs libGL and GLib: run `apt-get install libgl1 libglib2.0-0`, "
+                "or replace opencv-python with opencv-python-headless."
+            ) from error
+
+
+class _AboveBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        tqdm.write(record.getMessage(), file=sys.stderr)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="detect")
+def cli() -> None:
+    """Find people, faces or your own objects in photos and video, on a CPU.
+
+    \b
+    Examples:
+      detect run photo.jpg --out found
+      detect train my_labelled_photos -o thing.npz
+      detect eval my_test_photos -m thing.npz
+    """
+    log = logging.getLogger("detector")
+    log.setLevel(logging.INFO)
+    log.handlers = [_AboveBars()]
+
+
+def main() -> None:
+    # Our own threads fill the cores; BLAS's would only spin beside them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    cli(prog_name="detect")

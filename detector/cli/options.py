@@ -1,0 +1,38 @@
+"""Options that several commands share, so that each means one thing everywhere."""
+
+from pathlib import Path
+
+import click
+
+PATH = click.Path(path_type=Path)
+FOLDER = click.Path(file_okay=False, path_type=Path)
+
+data = click.argument("data", nargs=-1, required=True, type=PATH)
+label = click.option("--label", metavar="NAME", help="Use only the boxes of this class.")
+model_output = click.option(
+    "-o", "--output", required=True, type=PATH, metavar="MODEL", help="The model file to write."
+)
+seed = click.option(
+    "--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Seed of all random choices."
+)
+threads = click.option(
+    "--threads", type=click.IntRange(min=1), metavar="N", help="Threads.  [default: one a core]"
+)
+scheduler = click.option(
+    "--scheduler", metavar="ADDRESS", help="Hand the scanning to the Dask cluster at this address."
+)
+threshold = click.option(
+    "--threshold",
+    type=click.FloatRange(0, 1),
+    metavar="P",
+    help="Keep detections that score at least P; 0 keeps every candidate.  [default: 0.5]",
+)
+min_size = click.option(
+    "--min-size",
+    type=click.FloatRange(min=1),
+    metavar="PX",
+    help="Height of the smallest object to find. Below the model's own, the image is upsampled.",
+)
+max_size = click.option(
+    "--max-size", type=click.FloatRange(min=1), metavar="PX", help="Height of the largest object."
+)

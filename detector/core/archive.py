@@ -1,0 +1,114 @@
+"""The model file: an `.npz` of plain arrays and one JSON entry, never a pickle.
+
+A model is a tree of frozen dataclasses. The JSON holds the tree: `{"kind": ..., fields...}` for
+a dataclass, `{"array": name}` for an array, `{"table": {...}}` for a dict, a list for a tuple.
+Each class checks its own fields in `__post_init__`, so no kernel sees a shape it cannot take.
+"""
+
+import dataclasses
+import json
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from detector.core.arrays import Array
+from detector.core.errors import DetectError
+from detector.core.files import replacing
+
+T = TypeVar("T")
+Kinds = Mapping[str, type]
+"""The classes that a file may hold, by the names that the format gives them."""
+
+FORMAT_VERSION = 1
+MAX_BYTES = 4 << 30
+
+_DAMAGE = (
+    ArithmeticError,
+    AttributeError,
+    EOFError,
+    LookupError,
+    MemoryError,
+    NotImplementedError,
+    OSError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+
+
+def require(condition: object, what: str) -> None:
+    """For `__post_init__`: fail, with `what` as the rule that was broken."""
+    if not condition:
+        raise ValueError(what)
+
+
+def save(path: Path, model: object, kinds: Kinds) -> None:
+    """Write `model` to `path`. An earlier file there stays whole if this fails."""
+    names = {cls: name for name, cls in kinds.items()}
+    arrays: dict[str, Any] = {}
+
+    def encode(value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            name = f"a{len(arrays)}"
+            arrays[name] = value
+            return {"array": name}
+        if dataclasses.is_dataclass(value):
+            fields = [field.name for field in dataclasses.fields(value) if field.init]
+            return {"kind": names[type(value)]} | {f: encode(getattr(value, f)) for f in fields}
+        if isinstance(value, Mapping):
+            return {"table": {key: encode(item) for key, item in value.items()}}
+        if isinstance(value, tuple | list):
+            return [encode(item) for item in value]
+        return value.item() if isinstance(value, np.generic) else value
+
+    settings = json.dumps({"format": FORMAT_VERSION, "model": encode(model)})
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        np.savez_compressed(file, settings=np.array(settings), **arrays)
+
+
+def load(path: Path, root: type[T], kinds: Kinds) -> T:
+    """The `root` object in the file at `path`."""
+    with path.open("rb") as file:
+        try:
+            with zipfile.ZipFile(file) as listing:
+                size = sum(entry.file_size for entry in listing.infolist())
+            require(size <= MAX_BYTES, f"it unpacks to over {MAX_BYTES >> 30} GB")
+            file.seek(0)
+            with np.load(file, allow_pickle=False) as arrays:
+                settings = json.loads(str(arrays["settings"]))
+                _check_header(path, settings, next(k for k in kinds if kinds[k] is root))
+                model: T = _decode(settings["model"], arrays, kinds)
+                return model
+        except _DAMAGE as error:
+            raise DetectError(
+                f"{path} is damaged or is not a model file ({error}). Copy or train it again."
+            ) from error
+
+
+def _check_header(path: Path, settings: Any, wanted: str) -> None:
+    if settings["format"] > FORMAT_VERSION:
+        raise DetectError(
+            f"{path} has model format {settings['format']}, newer than the {FORMAT_VERSION} "
+            "that this version reads. Upgrade detect."
+        )
+    if settings["model"]["kind"] != wanted:
+        raise DetectError(f"{path} holds a {settings['model']['kind']}, not a {wanted}.")
+
+
+def _decode(value: Any, arrays: Mapping[str, Array], kinds: Kinds) -> Any:
+    if isinstance(value, list):
+        return tuple(_decode(item, arrays, kinds) for item in value)
+    if not isinstance(value, dict):
+        return value
+    if "kind" in value:
+        fields = {k: _decode(item, arrays, kinds) for k, item in value.items() if k != "kind"}
+        return kinds[value["kind"]](**fields)
+    if "table" in value:
+        return {key: _decode(item, arrays, kinds) for key, item in value["table"].items()}
+    return arrays[value["array"]]

@@ -1,0 +1,55 @@
+"""Box geometry. Every box is x1, y1, x2, y2, with the far edge excluded."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from detector.core.arrays import Array, Boxes
+
+
+def as_boxes(boxes: ArrayLike) -> Boxes:
+    """Any sequence of boxes, also an empty one, as an (n, 4) array."""
+    return np.array(boxes, np.float64).reshape(-1, 4)
+
+
+def sizes(boxes: Boxes) -> Array:
+    """(n, 2) widths and heights."""
+    return boxes[:, 2:] - boxes[:, :2]
+
+
+def centres(boxes: Boxes) -> Array:
+    """(n, 2) x and y."""
+    return (boxes[:, 2:] + boxes[:, :2]) / 2
+
+
+def around(centre: Array, size: Array) -> Boxes:
+    """The boxes with these (n, 2) centres and sizes."""
+    return np.hstack([centre - size / 2, centre + size / 2])
+
+
+def areas(boxes: Boxes) -> Array:
+    return np.asarray(sizes(boxes).prod(axis=1))
+
+
+def clip(boxes: Boxes, width: float, height: float) -> Boxes:
+    return np.clip(boxes, 0, [width, height, width, height])
+
+
+def intersections(a: Boxes, b: Boxes) -> Array:
+    """(len(a), len(b)) shared areas."""
+    sides = np.minimum(a[:, None, 2:], b[:, 2:]) - np.maximum(a[:, None, :2], b[:, :2])
+    return np.asarray(np.maximum(sides, 0).prod(axis=2))
+
+
+def iou(a: Boxes, b: Boxes) -> Array:
+    """(len(a), len(b)) intersection over union; 0 between empty boxes."""
+    shared = intersections(a, b)
+    return _ratio(shared, areas(a)[:, None] + areas(b) - shared)
+
+
+def covered(a: Boxes, b: Boxes) -> Array:
+    """(len(a), len(b)): the share of each box of `a` that lies inside each box of `b`."""
+    return _ratio(intersections(a, b), areas(a)[:, None])
+
+
+def _ratio(part: Array, whole: Array) -> Array:
+    return np.asarray(np.divide(part, whole, out=np.zeros_like(part), where=whole > 0))

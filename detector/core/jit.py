@@ -1,0 +1,45 @@
+"""How every kernel is compiled: serial, without the GIL, and cached on disk."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+
+from detector.core.progress import log
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# All of fastmath but the promise of no NaN and no infinity: kernels compare against -inf.
+_OPTIONS = {
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"nsz", "arcp", "contract", "afn", "reassoc"},
+    "no_cfunc_wrapper": True,
+}
+
+
+def kernel(function: F) -> F:
+    """Compile `function` on its first call. Kernels check no bounds: their callers must."""
+    try:
+        return cast(F, numba.njit(cache=True, **_OPTIONS)(function))
+    except RuntimeError:  # a read-only install with no home folder has nowhere to cache
+        return cast(F, numba.njit(**_OPTIONS)(function))
+
+
+@cache
+def _announce() -> None:
+    log.info("Compiling the kernels for this CPU. It takes some seconds, and is then cached.")
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    def on_start(self, started: Any) -> None:
+        if started.data["dispatcher"].py_func.__module__.startswith("detector."):
+            _announce()
+
+    def on_end(self, ended: Any) -> None:
+        """Required of a listener."""
+
+
+event.register("numba:compile", _Announcer())

@@ -1,0 +1,59 @@
+"""The one way that work is spread: an `Executor`, fed a bounded number of tasks at a time."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+TASKS_PER_WORKER = 3  # enough to keep a worker busy behind one slow task
+
+
+@dataclass(frozen=True)
+class Workers:
+    """An executor and the number of tasks that it runs at once."""
+
+    executor: Executor
+    count: int
+
+    def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """Results in order. Unlike `Executor.map`, it takes items only as results are taken."""
+        pending: deque[Future[R]] = deque()
+        try:
+            for item in items:
+                pending.append(self.executor.submit(work, item))
+                if len(pending) >= TASKS_PER_WORKER * self.count:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            for future in pending:
+                future.cancel()
+
+
+def core_count() -> int:
+    """The cores that this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+@contextmanager
+def open_workers(threads: int | None = None, scheduler: str | None = None) -> Iterator[Workers]:
+    """Threads here (by default one a core), or the Dask cluster at the address `scheduler`."""
+    from threadpoolctl import threadpool_limits
+
+    if scheduler is not None:
+        from detector.core.cluster import open_cluster
+
+        with open_cluster(scheduler) as (remote, count):
+            yield Workers(remote, count)
+        return
+    count = threads or core_count()
+    with threadpool_limits(1), ThreadPoolExecutor(count) as executor:
+        yield Workers(executor, count)

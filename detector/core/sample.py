@@ -1,0 +1,36 @@
+"""One labelled image."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from detector.core.arrays import Array, Boxes
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """An image's path with parallel arrays of its objects. A negative image has no boxes."""
+
+    path: Path
+    boxes: Boxes = field(default_factory=lambda: np.zeros((0, 4)))
+    labels: Array = field(default_factory=lambda: np.zeros(0, np.str_))
+    ignore: Array = field(default_factory=lambda: np.zeros(0, bool))
+    """Difficult, crowd or ignored: neither a positive nor a place to mine."""
+    crowd: Array = field(default_factory=lambda: np.zeros(0, bool))
+    """Those ignored boxes that are regions, and may hold any number of objects."""
+    exhaustive: bool = True
+    """False where the set is known to leave objects unlabelled, as under INRIA's `pos/`."""
+    crop: bool = False
+    """A ready-cut example: a positive around its one box, or a negative of about that size."""
+
+    def select(self, rows: Any) -> "Sample":
+        """The same image with only the boxes that a mask or index array selects."""
+        return replace(
+            self,
+            boxes=self.boxes[rows],
+            labels=self.labels[rows],
+            ignore=self.ignore[rows],
+            crowd=self.crowd[rows],
+        )

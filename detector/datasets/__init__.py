@@ -1,0 +1,1 @@
+"""Annotation files to samples, and detections to files."""

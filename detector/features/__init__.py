@@ -1,0 +1,1 @@
+"""Pixels to cell grids, pyramids and descriptors."""

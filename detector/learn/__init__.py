@@ -1,0 +1,1 @@
+"""Matrices to classifiers. No images here."""

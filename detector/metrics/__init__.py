@@ -1,0 +1,1 @@
+"""Detections and samples to curves and figures."""

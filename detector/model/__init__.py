@@ -1,0 +1,1 @@
+"""Templates, the scan and the model file."""
