@@ -17,7 +17,7 @@ import numpy as np
 
 from detector.core.arrays import Array
 from detector.core.errors import DetectError
-from detector.core.files import replacing
+from detector.core.files import replacing, require_writable
 
 T = TypeVar("T")
 Kinds = Mapping[str, type]
@@ -48,14 +48,23 @@ def require(condition: object, what: str) -> None:
         raise ValueError(what)
 
 
+def require_replaceable(path: Path) -> None:
+    """Fail before training if a model cannot go to `path`, or would replace a user's data."""
+    require_writable(path)
+    precious = path.is_file() and path.stat().st_size and path.suffix != ".npz"
+    if precious and not zipfile.is_zipfile(path):
+        raise DetectError(f"{path} exists and is not a model. Choose another name, such as my.npz.")
+
+
 def save(path: Path, model: object, kinds: Kinds) -> None:
     """Write `model` to `path`. An earlier file there stays whole if this fails."""
     names = {cls: name for name, cls in kinds.items()}
     arrays: dict[str, Any] = {}
+    array_names: dict[int, str] = {}
 
     def encode(value: Any) -> Any:
         if isinstance(value, np.ndarray):
-            name = f"a{len(arrays)}"
+            name = array_names.setdefault(id(value), f"a{len(arrays)}")  # mirrored twins share
             arrays[name] = value
             return {"array": name}
         if dataclasses.is_dataclass(value):

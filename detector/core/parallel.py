@@ -46,6 +46,7 @@ def core_count() -> int:
 @contextmanager
 def open_workers(threads: int | None = None, scheduler: str | None = None) -> Iterator[Workers]:
     """Threads here (by default one a core), or the Dask cluster at the address `scheduler`."""
+    import cv2
     from threadpoolctl import threadpool_limits
 
     if scheduler is not None:
@@ -55,5 +56,10 @@ def open_workers(threads: int | None = None, scheduler: str | None = None) -> It
             yield Workers(remote, count)
         return
     count = threads or core_count()
-    with threadpool_limits(1), ThreadPoolExecutor(count) as executor:
-        yield Workers(executor, count)
+    opencv_threads = cv2.getNumThreads()
+    cv2.setNumThreads(1)
+    try:
+        with threadpool_limits(1), ThreadPoolExecutor(count) as executor:
+            yield Workers(executor, count)
+    finally:
+        cv2.setNumThreads(opencv_threads)

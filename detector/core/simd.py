@@ -1,0 +1,201 @@
+"""Fixed-width vectors for kernels, where LLVM would not find the vector form of a loop itself.
+
+They are LLVM's portable vectors: 16 floats are one register with AVX-512, two with AVX2 and four
+with NEON. `+`, `-`, `*` and `&` work lane by lane, and a number on the right fills every lane.
+Indices count elements from an array's first, whatever its shape, and are not checked.
+
+numba's cache does not notice edits here: delete the `__pycache__` folders after one.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import intrinsic, lower_builtin, models, register_model
+
+from detector.core.arrays import Array
+
+LANES = 16
+_LINE = 64  # bytes; a load that straddles two cache lines costs two
+
+
+def aligned(count: int, dtype: type[np.generic], slack: int = 0) -> Array:
+    """`count` uninitialised elements that start a cache line, then `slack` zeros to overrun."""
+    size = np.dtype(dtype).itemsize
+    raw = np.empty((count + slack) * size + _LINE, np.uint8)
+    start = -raw.__array_interface__["data"][0] % _LINE
+    block = raw[start : start + (count + slack) * size].view(dtype)
+    block[count:] = 0
+    return block[:count]
+
+
+class Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, element: Any, lanes: int) -> None:
+        self.element, self.lanes = element, lanes
+        self.real = isinstance(element, types.Float)
+        super().__init__(f"{element}x{lanes}")
+
+
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.element).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+register_model(Vector)(_VectorModel)
+
+
+def _intrinsic(typer: Callable[..., Any]) -> Any:
+    return intrinsic(typer)
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any, vector: Vector) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    index = context.cast(builder, args[1], signature.args[1], types.intp)
+    return builder.bitcast(builder.gep(data, [index]), context.get_value_type(vector).as_pointer())
+
+
+def _spread(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -> Any:
+    """`value` as `vector`: itself if it is one, else the number in every lane."""
+    if isinstance(kind, Vector):
+        return value
+    blank = ir.Constant(context.get_value_type(vector), None)
+    number = context.cast(builder, value, kind, vector.element)
+    first = builder.insert_element(blank, number, ir.IntType(32)(0))
+    lane_zero = ir.Constant(ir.VectorType(ir.IntType(32), vector.lanes), None)
+    return builder.shuffle_vector(first, blank, lane_zero)
+
+
+def _less(builder: Any, vector: Vector, a: Any, b: Any) -> Any:
+    return builder.fcmp_ordered("<", a, b) if vector.real else builder.icmp_signed("<", a, b)
+
+
+def _call(builder: Any, name: str, result: Any, *args: Any, **flags: Any) -> Any:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args, **flags)
+
+
+def _loader(lanes: int) -> Any:
+    def load(_: Any, array: Any, index: Any) -> Any:
+        vector = Vector(array.dtype, lanes)
+
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.load(_address(context, builder, signature, args, vector), align=1)
+
+        return vector(array, index), build
+
+    return _intrinsic(load)
+
+
+load = _loader(LANES)
+load_wide = _loader(2 * LANES)
+
+
+@_intrinsic
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _address(context, builder, signature, args, vector), align=1)
+
+    return (types.void(array, index, vector), build) if array.dtype == vector.element else None
+
+
+def _filler(element: Any, lanes: int) -> Any:
+    def fill(_: Any, number: Any) -> Any:
+        vector = Vector(element, lanes)
+        return vector(number), lambda c, b, s, args: _spread(c, b, args[0], number, vector)
+
+    return _intrinsic(fill)
+
+
+floats = _filler(types.float32, LANES)
+wide_shorts = _filler(types.int16, 2 * LANES)
+wide_ints = _filler(types.int32, 2 * LANES)
+
+
+def _converter(element: Any) -> Any:
+    def convert(_: Any, vector: Any) -> Any:
+        result = Vector(element, vector.lanes)
+
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            target = context.get_value_type(result)
+            if vector.real:
+                whole = builder.fptosi(args[0], ir.VectorType(ir.IntType(32), vector.lanes))
+                return builder.trunc(whole, target)
+            return (builder.sext if vector.element.signed else builder.zext)(args[0], target)
+
+        return result(vector), build
+
+    return _intrinsic(convert)
+
+
+to_bytes = _converter(types.uint8)  # from floats in 0..255, rounding down
+to_shorts = _converter(types.int16)  # from bytes
+to_ints = _converter(types.int32)  # from shorts
+
+
+@_intrinsic
+def where_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """Lane by lane, `then if a < b else otherwise`. All but `a` may be numbers."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pairs = zip(args, signature.args, strict=True)
+        left, right, *choices = (_spread(context, builder, v, kind, a) for v, kind in pairs)
+        return builder.select(_less(builder, a, left, right), *choices)
+
+    return a(a, b, then, otherwise), build
+
+
+@_intrinsic
+def count_less(_: Any, a: Any, b: Any) -> Any:
+    """The number of lanes in which `a < b`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        mask = _less(builder, a, args[0], _spread(context, builder, args[1], b, a))
+        return builder.zext(builder.ctpop(builder.bitcast(mask, ir.IntType(a.lanes))), _INTP)
+
+    return types.intp(a, b), build
+
+
+@_intrinsic
+def total(_: Any, vector: Any) -> Any:
+    """The sum of the lanes of a float vector."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        name, real = f"llvm.vector.reduce.fadd.v{vector.lanes}f32", ir.FloatType()
+        return _call(builder, name, real, real(0), args[0], fastmath=("reassoc", "nsz"))
+
+    return types.float32(vector), build
+
+
+@_intrinsic
+def sqrt(_: Any, vector: Any) -> Any:
+    name = f"llvm.sqrt.v{vector.lanes}f32"
+    return vector(vector), lambda c, builder, s, args: _call(builder, name, args[0].type, args[0])
+
+
+def _define(operations: tuple[Any, ...], on_floats: str, on_integers: str) -> None:
+    def generic(self: Any, args: Any, keywords: Any) -> Any:
+        ours = len(args) == 2 and isinstance(args[0], Vector)
+        return args[0](*args) if ours else None
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = signature.return_type
+        right = _spread(context, builder, args[1], signature.args[1], vector)
+        return getattr(builder, on_floats if vector.real else on_integers)(args[0], right)
+
+    for operation in operations:
+        infer_global(operation)(type("Lanewise", (AbstractTemplate,), {"generic": generic}))
+        lower_builtin(operation, Vector, Vector)(build)
+        lower_builtin(operation, Vector, types.Number)(build)
+
+
+_INTP = cgutils.intp_t
+_define((operator.add, operator.iadd), "fadd", "add")
+_define((operator.sub,), "fsub", "sub")
+_define((operator.mul,), "fmul", "mul")
+_define((operator.and_,), "and_", "and_")

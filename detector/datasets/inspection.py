@@ -1,0 +1,51 @@
+"""Decoding every image of a set once, to find those that are unreadable or there twice."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from detector.core.arrays import Array
+from detector.core.parallel import Workers
+from detector.core.progress import progress
+from detector.datasets.dataset import Dataset
+from detector.media.images import UnreadableError, read_preview
+
+_SIDE = 16
+_SAME_WITHIN = 6  # grey levels, in every pixel of a thumbnail: re-encoding moves them less
+_MOST_COMPARED = 50
+
+
+def _thumbnail(path: Path) -> Array | str:
+    try:
+        grey = cv2.cvtColor(read_preview(path, 16 * _SIDE), cv2.COLOR_RGB2GRAY)
+    except UnreadableError as error:
+        return str(error)
+    return cv2.resize(grey, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
+
+
+def inspect_images(dataset: Dataset, workers: Workers) -> list[tuple[Path, Path]]:
+    """Adds to `dataset.unreadable`, and returns (first, copy) for each duplicate.
+
+    A copy may be re-encoded or resized. Thumbnails are compared when the light and dark of one of
+    their four quarters' patterns agree, which keeps the work linear.
+    """
+    paths = [s.path for s in dataset.samples if s.path not in dataset.unreadable]
+    buckets: dict[tuple[int, bytes], list[tuple[Path, Array]]] = defaultdict(list)
+    duplicates = []
+    results = progress(workers.map(_thumbnail, paths), "Checking images", len(paths))
+    for path, thumbnail in zip(paths, results, strict=True):
+        if isinstance(thumbnail, str):
+            dataset.unreadable[path] = thumbnail
+            continue
+        light = thumbnail > thumbnail.mean()
+        ours = [buckets[k, np.packbits(light[k // 2 :: 2, k % 2 :: 2]).tobytes()] for k in range(4)]
+        near = (other for bucket in ours for other in bucket[-_MOST_COMPARED:])
+        same = (p for p, other in near if cv2.norm(thumbnail, other, cv2.NORM_INF) <= _SAME_WITHIN)
+        if first := next(same, None):
+            duplicates.append((first, path))
+        else:
+            for bucket in ours:
+                bucket.append((path, thumbnail))
+    return duplicates

@@ -1,0 +1,79 @@
+"""What the pyramid asks of a kind of feature."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import cv2
+import numpy as np
+
+from detector.core.archive import require
+from detector.core.arrays import Array, Grid, Pixels
+
+
+@dataclass(frozen=True, slots=True)
+class Lattice:
+    """Where a grid's cells lie in an image: the corner of the first, and their side in pixels."""
+
+    x: float
+    y: float
+    step: float
+    rows: int
+    cols: int
+
+    def grown(self, cells: int) -> "Lattice":
+        """With `cells` more on every side."""
+        shift = cells * self.step
+        rows, cols = self.rows + 2 * cells, self.cols + 2 * cells
+        return Lattice(self.x - shift, self.y - shift, self.step, rows, cols)
+
+
+@dataclass(frozen=True)
+class Extractor(ABC):
+    """Image -> (rows, cols, channels), in two steps so that nearby scales share the first."""
+
+    cell: int
+    """Side of a cell in pixels, at the scale that the model was trained for."""
+
+    channels: ClassVar[int]
+    dtype: ClassVar[type[np.generic]]
+
+    def __post_init__(self) -> None:
+        require(isinstance(self.cell, int) and 1 <= self.cell <= 64, "cell must be 1 to 64 px")
+
+    @property
+    def pool(self) -> int:
+        """Crops that start at a multiple of this many pixels give the cells of the whole image."""
+        return 1
+
+    def prepare(self, image: Pixels) -> Array:
+        """The work that all scales from `cell` to twice `cell` pixels a cell have in common."""
+        return image
+
+    @abstractmethod
+    def grid(self, prepared: Array, lattice: Lattice) -> Grid:
+        """The features of these cells. Outside the image, its border repeats."""
+
+    @abstractmethod
+    def mirror_channels(self) -> Array:
+        """For each channel of a mirrored image, the channel that it was in the original."""
+
+    def __call__(self, image: Pixels) -> Grid:
+        """The features of every whole cell of `image`."""
+        rows, cols = image.shape[0] // self.cell, image.shape[1] // self.cell
+        return self.grid(self.prepare(image), Lattice(0, 0, self.cell, rows, cols))
+
+    def mirror(self, rows: int, cols: int) -> Array:
+        """The permutation that turns a flat window's features into those of its mirror image."""
+        index = np.arange(rows * cols * self.channels).reshape(rows, cols, self.channels)
+        return index[:, ::-1, self.mirror_channels()].ravel()
+
+
+def pixels_under(image: Array, lattice: Lattice, cell: int) -> Array:
+    """The image under `lattice`, resampled to `cell` pixels a cell."""
+    ratio = lattice.step / cell
+    shift = (ratio - 1) / 2  # from pixel corners to pixel centres
+    source = np.array([[ratio, 0, lattice.x + shift], [0, ratio, lattice.y + shift]])
+    size = (lattice.cols * cell, lattice.rows * cell)
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    return cv2.warpAffine(image, source, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)

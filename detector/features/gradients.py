@@ -1,0 +1,156 @@
+"""Gradients, and their votes summed in small squares of pixels.
+
+A pixel's gradient is the [-1, 0, 1] difference of its strongest colour channel. Its angle picks a
+row of a table of votes, one column a channel, so one multiply-add of vectors bins a pixel into
+every orientation at once, with linear interpolation between bins.
+"""
+
+import math
+
+import numpy as np
+
+from detector.core import simd
+from detector.core.arrays import Array, Pixels
+from detector.core.jit import kernel
+from detector.core.simd import LANES
+
+ANGLES = 144  # rows of a vote table: 2.5 degrees each, and a multiple of every bin count
+
+
+def orientation_votes(bins: int, signed: bool) -> Array:
+    """(ANGLES, bins) shares of each angle's vote. Bin 0 is centred on a gradient along +x."""
+    position = np.arange(ANGLES)[:, None] * bins * (1 if signed else 2) / ANGLES
+    distance = (position - np.arange(bins) + bins / 2) % bins - bins / 2
+    return np.asarray(np.maximum(0, 1 - np.abs(distance)))
+
+
+def mirrored_bins(bins: int, signed: bool) -> Array:
+    """The bin that each of `orientation_votes` becomes when x is reversed."""
+    return ((bins // 2 if signed else 0) - np.arange(bins)) % bins
+
+
+def vote_table(*columns: Array) -> Array:
+    """The columns side by side, padded with zeros to whole vectors."""
+    votes = np.hstack(columns)
+    width = -(-votes.shape[1] // LANES) * LANES
+    table = simd.aligned(ANGLES * width, np.float32).reshape(ANGLES, width)
+    table[:] = np.pad(votes, ((0, 0), (0, width - votes.shape[1])))
+    return table
+
+
+def pooled_votes(image: Pixels, pool: int, votes: Array, colour: bool = False) -> Array:
+    """Mean votes in squares of `pool` pixels: (rows, cols, table width).
+
+    With `colour`, the last three channels hold mean brightness, red - green and blue - yellow.
+    """
+    shape = (-(-image.shape[0] // pool), -(-image.shape[1] // pool), votes.shape[1])
+    cells = simd.aligned(math.prod(shape), np.float32).reshape(shape)
+    width = shape[1] * pool
+    planes = np.empty((3, 3, width + 2), np.float32)
+    sums = np.empty((3, width + 2), np.float32)
+    magnitude, angle = np.empty((2, pool, width), np.float32)
+    flat = image.reshape(len(image), -1)
+    flat.flags.writeable = False  # one compiled signature, whatever the caller's array
+    _pool_votes(flat, votes, colour, planes, sums, magnitude, angle, cells)
+    return cells
+
+
+@kernel
+def _pool_votes(
+    image: Array,
+    votes: Array,
+    colour: bool,
+    planes: Array,
+    sums: Array,
+    magnitude: Array,
+    angle: Array,
+    cells: Array,
+) -> None:
+    """`planes` is a ring of three image rows, each split by colour; the rest is scratch too."""
+    pool, last = len(magnitude), len(image) - 1
+    _split_colours(image[0], planes[0])
+    _split_colours(image[0], planes[2])
+    for row in range(len(cells)):
+        sums.fill(0)
+        for line in range(pool):
+            y = row * pool + line
+            above, here, below = planes[(y + 2) % 3], planes[y % 3], planes[(y + 1) % 3]
+            _split_colours(image[min(y + 1, last)], below)
+            row_gradients(above, here, below, magnitude[line], angle[line])
+            if colour:
+                for c in range(3):
+                    for x in range(sums.shape[1]):
+                        sums[c, x] += here[c, x]
+        _add_votes(magnitude, angle, votes, cells[row])
+        if colour:
+            _add_colours(sums, pool, cells[row])
+
+
+@kernel
+def _split_colours(pixels: Array, planes: Array) -> None:
+    """RGBRGB... -> (3, 1 + width + spare), with the end pixels repeated."""
+    width = len(pixels) // 3
+    for x in range(width):
+        planes[0, x + 1] = pixels[3 * x]
+        planes[1, x + 1] = pixels[3 * x + 1]
+        planes[2, x + 1] = pixels[3 * x + 2]
+    for c in range(3):
+        planes[c, 0] = planes[c, 1]
+        for x in range(width + 1, planes.shape[1]):
+            planes[c, x] = planes[c, width]
+
+
+@kernel
+def row_gradients(above: Array, here: Array, below: Array, magnitude: Array, angle: Array) -> None:
+    """Three (3, width + 2) rows -> the middle one's magnitudes, and angles in turns (0..1)."""
+    real = np.float32
+    for x in range(len(magnitude)):
+        dx, dy, best = real(0), real(0), real(0)
+        for c in range(3):
+            across, down = here[c, x + 2] - here[c, x], below[c, x + 1] - above[c, x + 1]
+            energy = across * across + down * down
+            if energy > best:
+                dx, dy, best = across, down, energy
+        steep = abs(dy) > abs(dx)
+        t = (abs(dx) if steep else abs(dy)) / ((abs(dy) if steep else abs(dx)) + real(1e-12))
+        s = t * t  # an odd polynomial for atan(t) / 2 pi on 0..1, good to 1e-4 radians
+        turn = t * (real(0.1590298) + s * (real(-0.051117) + s * (real(0.0232786) - s * real(0.0062049))))
+        turn = real(0.25) - turn if steep else turn
+        turn = real(0.5) - turn if dx < 0 else turn
+        angle[x] = real(1) - turn if dy < 0 else turn
+        magnitude[x] = math.sqrt(best)
+
+
+@kernel
+def _add_votes(magnitude: Array, angle: Array, votes: Array, cells: Array) -> None:
+    """(pool, width) gradients -> one row of (cols, channels) mean votes. Overwrites `angle`."""
+    pool, width = magnitude.shape
+    channels = votes.shape[1]
+    vote_at = angle.view(np.uint32)
+    for line in range(pool):
+        for x in range(width):
+            nearest = np.int32(angle[line, x] * np.float32(ANGLES) + np.float32(0.5))
+            vote_at[line, x] = np.int32(nearest * channels) if nearest < ANGLES else np.int32(0)
+    share = np.float32(1 / (pool * pool))
+    for lane in range(0, channels, LANES):
+        for col in range(len(cells)):
+            mean = simd.floats(0)
+            for k in range(pool):
+                x, column = np.uintp(col * pool + k), simd.floats(0)
+                for line in range(pool):
+                    column += simd.load(votes, vote_at[line, x] + lane) * magnitude[line, x]
+                mean += column
+            simd.store(cells, col * channels + lane, mean * share)
+
+
+@kernel
+def _add_colours(sums: Array, pool: int, cells: Array) -> None:
+    share = np.float32(1 / (pool * pool))
+    for col in range(len(cells)):
+        red = green = blue = np.float32(0)
+        for k in range(pool):
+            x = np.uintp(col * pool + k + 1)
+            red, green, blue = red + sums[0, x], green + sums[1, x], blue + sums[2, x]
+        cells[col, -3] = (red + green + green + blue) * np.float32(0.25) * share
+        cells[col, -2] = (red - green) * share
+        cells[col, -1] = (blue - (red + green) * np.float32(0.5)) * share

@@ -1,0 +1,42 @@
+"""Grey pixels as features, and their equalisation after Sung and Poggio (1998)."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from detector.core.arrays import Array, Grid, Pixels
+from detector.features.extractor import Extractor, Lattice, pixels_under
+
+
+@dataclass(frozen=True)
+class Grey(Extractor):
+    """One byte a cell."""
+
+    channels = 1
+    dtype = np.uint8
+
+    def prepare(self, image: Pixels) -> Array:
+        grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
+        return cv2.blur(grey, (self.cell | 1, self.cell | 1))
+
+    def grid(self, prepared: Array, lattice: Lattice) -> Grid:
+        return pixels_under(prepared, lattice, 1)[:, :, None]
+
+    def mirror_channels(self) -> Array:
+        return np.zeros(1, np.intp)
+
+
+def equalise(patches: Array) -> Array:
+    """(n, rows, cols) -> (n, rows * cols) in 0..1: less the best-fit plane, then by rank."""
+    count, rows, cols = patches.shape
+    flat = patches.reshape(count, rows * cols).astype(np.float64)
+    for ramp in np.mgrid[:rows, :cols].reshape(2, -1):
+        ramp = ramp - ramp.mean()
+        flat -= np.outer(flat @ ramp / max(ramp @ ramp, 1), ramp)
+    # Whole grey levels, so that rounding noise does not order the pixels of a flat patch.
+    levels = np.rint(flat - flat.min(axis=1, keepdims=True)).astype(np.intp).clip(0, 511)
+    levels += 512 * np.arange(count)[:, None]
+    counts = np.bincount(levels.ravel(), minlength=512 * count).reshape(count, 512)
+    middle_rank = counts.cumsum(axis=1) - counts / 2
+    return np.asarray(middle_rank.ravel()[levels] / (rows * cols), np.float32)

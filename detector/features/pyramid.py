@@ -1,0 +1,159 @@
+"""Feature grids at many scales.
+
+The image is resized only at a few *anchor* scales an octave. Each anchor is prepared once, and
+the levels between it and the next are read from it. Large anchors are cut into strips; a window
+belongs to the strip that holds its object's centre, so strips give the windows of the whole.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from detector.core.archive import require
+from detector.core.arrays import Array, Boxes, Grid, Pixels
+from detector.features.extractor import Extractor, Lattice
+
+STRIP_PIXELS = 10_000_000
+CONTEXT_CELLS = 5  # the most that a cell's features depend on, to each side
+
+
+@dataclass(frozen=True, slots=True)
+class Level:
+    """A grid with its place in the image: the only code that turns cells into pixels."""
+
+    grid: Grid
+    x: float
+    y: float
+    step: float
+    centres: tuple[float, float, float, float]
+    """The level answers for the objects whose centres lie in this box, in cells."""
+
+    def to_pixels(self, cells: Boxes) -> Boxes:
+        return cells * self.step + (self.x, self.y, self.x, self.y)
+
+
+@dataclass(frozen=True, slots=True)
+class Footprint:
+    """In cells: how far the windows reach from their objects' centres, and the smallest object."""
+
+    reach_x: float
+    reach_y: float
+    width: float
+    height: float
+
+
+@dataclass(frozen=True, slots=True)
+class PendingLevel:
+    """A level whose features are yet to be computed, by whichever thread takes it."""
+
+    extractor: Extractor
+    prepared: Array
+    lattice: Lattice
+    place: tuple[float, float, float]
+    centres: tuple[float, float, float, float]
+
+    def compute(self) -> Level:
+        return Level(self.extractor.grid(self.prepared, self.lattice), *self.place, self.centres)
+
+
+def rescale(image: Pixels, scale: float) -> Pixels:
+    """`image` with every coordinate multiplied by exactly `scale`."""
+    while scale != 1 and min(image.shape[:2]) * max(scale, 0.5) >= 1:
+        factor = 0.5 if scale <= 0.5 else scale  # halving first keeps aliasing out
+        resized = cv2.resize(image, None, fx=factor, fy=factor, interpolation=cv2.INTER_LINEAR)
+        image, scale = np.asarray(resized, np.uint8), scale / factor
+    return image
+
+
+@dataclass(frozen=True)
+class Pyramid:
+    extractor: Extractor
+    levels_per_octave: int = 8
+    anchors_per_octave: int = 1
+    overhang: float = 0.15
+    """The share of an object's width or height that may lie outside the image."""
+
+    def __post_init__(self) -> None:
+        require(isinstance(self.extractor, Extractor), "a pyramid needs an extractor")
+        require(1 <= self.anchors_per_octave <= self.levels_per_octave <= 64, "levels an octave")
+        require(self.levels_per_octave % self.anchors_per_octave == 0, "anchors must divide levels")
+        require(0 <= self.overhang <= 0.5, "overhang must be 0 to 0.5")
+
+    def levels(
+        self,
+        image: Pixels,
+        footprint: Footprint,
+        first_step: float,
+        last_step: float = math.inf,
+        regions: Boxes | None = None,
+    ) -> Iterator[PendingLevel]:
+        """Levels from `first_step` pixels a cell to `last_step`, or until no object fits.
+
+        `regions`, which must not overlap, limit the objects' centres.
+        """
+        height, width = image.shape[:2]
+        inside = 1 - 2 * self.overhang
+        fit = min(width / footprint.width, height / footprint.height) / max(inside, 0.8)
+        octaves = math.log2(min(fit, last_step) / first_step)
+        count = math.floor(octaves * self.levels_per_octave + 1e-9) + 1
+        shared = self.levels_per_octave // self.anchors_per_octave
+        bases: dict[int, tuple[Pixels, float]] = {}
+        for number, first in enumerate(range(0, count, shared)):
+            octave, phase = divmod(number, self.anchors_per_octave)
+            if octave:
+                anchor, scale = rescale(bases[phase][0], 0.5), bases[phase][1] / 2
+            else:
+                scale = self.extractor.cell / first_step * 2 ** (-phase / self.anchors_per_octave)
+                anchor = rescale(image, scale)
+            bases[phase] = anchor, scale
+            ratios = [2 ** (k / self.levels_per_octave) for k in range(min(shared, count - first))]
+            whole = [[-math.inf, -math.inf, math.inf, math.inf]]
+            for region in whole if regions is None else (regions * scale).tolist():
+                for strip in _strips(region, anchor.shape):
+                    yield from self._levels_of(anchor, scale, ratios, strip, footprint)
+
+    def _levels_of(
+        self,
+        anchor: Pixels,
+        scale: float,
+        ratios: list[float],
+        region: Sequence[float],
+        footprint: Footprint,
+    ) -> Iterator[PendingLevel]:
+        cell, pool = self.extractor.cell, self.extractor.pool
+        height, width = anchor.shape[:2]
+        x1, y1, x2, y2 = region
+        spare_x = (footprint.reach_x + CONTEXT_CELLS) * cell * ratios[-1]
+        spare_y = (footprint.reach_y + CONTEXT_CELLS) * cell * ratios[-1]
+        left, top = (int(max(edge, 0)) // pool * pool for edge in (x1 - spare_x, y1 - spare_y))
+        crop = anchor[top : int(min(y2 + spare_y, height)), left : int(min(x2 + spare_x, width))]
+        if not crop.size:
+            return
+        prepared = self.extractor.prepare(np.ascontiguousarray(crop))
+        inset_x, inset_y = ((0.5 - self.overhang) * s for s in (footprint.width, footprint.height))
+        for ratio in ratios:
+            step = cell * ratio
+            low_x, high_x = max(x1 / step, inset_x), min(x2 / step, width / step - inset_x)
+            low_y, high_y = max(y1 / step, inset_y), min(y2 / step, height / step - inset_y)
+            if low_x >= high_x or low_y >= high_y:
+                continue
+            col, row = math.ceil(low_x - footprint.reach_x), math.ceil(low_y - footprint.reach_y)
+            cols = math.floor(high_x + footprint.reach_x) - col
+            rows = math.floor(high_y + footprint.reach_y) - row
+            yield PendingLevel(
+                self.extractor,
+                prepared,
+                Lattice(col * step - left, row * step - top, step, rows, cols),
+                (col * step / scale, row * step / scale, step / scale),
+                (low_x - col, low_y - row, high_x - col, high_y - row),
+            )
+
+
+def _strips(region: Sequence[float], shape: tuple[int, ...]) -> list[Sequence[float]]:
+    x1, y1, x2, y2 = region
+    height = max(STRIP_PIXELS // shape[1], 512)
+    cuts = [y1, *(y for y in range(height, shape[0], height) if y1 < y < y2), y2]
+    return [(x1, top, x2, bottom) for top, bottom in zip(cuts, cuts[1:], strict=False)]

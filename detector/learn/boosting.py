@@ -1,0 +1,182 @@
+"""Real AdaBoost over shallow trees, on byte features.
+
+Each tree sees a fresh random set of candidate features (single cells, and differences of two cells
+of one channel) and a sample of the examples drawn by weight. Splits minimise weighted Gini
+impurity over 64 bins. A leaf is a shrunk half log-ratio of the weights of all examples in it.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from detector.core.arrays import Array
+from detector.core.jit import kernel
+from detector.core.progress import progress
+from detector.learn.cascade import LEAF_UNIT, Cascade
+
+BINS = 64
+BIN_WIDTH = 4
+PAIR_SHIFT = 128  # differences are binned from -128 to 127
+
+
+@dataclass(frozen=True)
+class Boosting:
+    depth: int = 3
+    shrinkage: float = 0.3
+    candidates: int = 1024
+    """Features offered to each tree."""
+    sample: int = 6000
+    """Examples that choose each tree's splits."""
+    pairs: float = 0.6
+    """The share of candidates that are differences."""
+    lost: float = 0.002
+    """The share of the positives that may lie under a tree's floor."""
+    slack: float = 1.0
+    """Floors lie this far under the positives, and under zero."""
+
+    def fit(
+        self, X: Array, positive: Array, rows: Array, shape: tuple[int, int, int], trees: int, seed: int
+    ) -> Cascade:
+        """Boost on these `rows` of `X`, which holds flat (rows, cols, channels) windows."""
+        rng = np.random.default_rng(seed)
+        rows = rows[np.argsort(~positive[rows], kind="stable")]
+        count = int(positive[rows].sum())
+        by_feature = np.empty((X.shape[1], len(rows)), np.uint8)
+        _transpose(X, rows, by_feature)
+        size = 2**self.depth - 1
+        features, thresholds = np.zeros((trees, size, 2), np.int32), np.zeros((trees, size), np.int16)
+        leaves, floors = np.zeros((trees, size + 1), np.int16), np.zeros(trees, np.int32)
+        is_positive = positive[rows]
+        sign = np.where(is_positive, -LEAF_UNIT, LEAF_UNIT)
+        prior = -np.log(np.where(is_positive, count, len(rows) - count))
+        sums = np.zeros(len(rows), np.int32)
+        binned = np.empty((self.candidates, 2 * self.sample), np.uint8)
+        for tree in progress(range(trees), "Boosting"):
+            loss = prior + sign * sums
+            weights = np.exp(loss - loss.max())
+            weights /= weights.sum()
+            chance = np.minimum(1, weights * self.sample)
+            drawn = np.flatnonzero(rng.random(len(rows)) < chance)[: binned.shape[1]]
+            offered = self._candidates(shape, rng)
+            _bin(by_feature, offered, drawn, binned)
+            drawn_weights = (weights[drawn] / chance[drawn]).astype(np.float32)
+            _grow(binned, offered, drawn_weights, is_positive[drawn], features[tree], thresholds[tree])
+            leaf = _leaves_of(by_feature, features[tree], thresholds[tree])
+            mass = np.bincount(2 * leaf + is_positive, weights, 2 * size + 2) + 1e-4
+            value = self.shrinkage * np.log(mass[1::2] / mass[::2]) / 2
+            leaves[tree] = np.rint(value / LEAF_UNIT)
+            sums += leaves[tree][leaf]
+            kept = int(self.lost * count)
+            floors[tree] = min(np.partition(sums[:count], kept)[kept], 0) - self.slack / LEAF_UNIT
+        return Cascade(features, thresholds, leaves, floors)
+
+    def _candidates(self, shape: tuple[int, int, int], rng: np.random.Generator) -> Array:
+        """(candidates, 2) features; a pair is near, across the mirror line, or anywhere."""
+        count = self.candidates
+        y, x, channel = (rng.integers(side, size=count) for side in shape)
+        kind = rng.random(count)
+        reach = np.where(kind < 0.4, 1, np.where(kind < 0.75, 3, max(shape[:2]) // 2))
+        other_y = np.clip(y + rng.integers(-reach, reach + 1), 0, shape[0] - 1)
+        other_x = np.clip(x + rng.integers(-reach, reach + 1), 0, shape[1] - 1)
+        across = kind > 0.92
+        other_y[across], other_x[across] = y[across], shape[1] - 1 - x[across]
+        first = np.ravel_multi_index((y, x, channel), shape)
+        second = np.ravel_multi_index((other_y, other_x, channel), shape)
+        second = np.where((rng.random(count) < self.pairs) & (second != first), second, -1)
+        return np.column_stack([first, second]).astype(np.int32)
+
+
+@kernel
+def _transpose(X: Array, rows: Array, by_feature: Array) -> None:
+    tile = 64
+    for first in range(0, len(rows), tile):
+        count = min(tile, len(rows) - first)
+        block = np.empty((tile, X.shape[1] + tile), np.uint8)  # padded against cache aliasing
+        for i in range(count):
+            source = X[rows[first + i]]
+            for feature in range(len(source)):
+                block[i, feature] = source[feature]
+        for feature in range(X.shape[1]):
+            target = by_feature[feature, first:]
+            for i in range(count):
+                target[i] = block[i, feature]
+
+
+@kernel
+def _bin(by_feature: Array, offered: Array, drawn: Array, binned: Array) -> None:
+    """The bin of each offered feature, for each drawn example."""
+    for f in range(len(offered)):
+        first, second = by_feature[offered[f, 0]], by_feature[offered[f, 1]]
+        if offered[f, 1] < 0:
+            for i in range(len(drawn)):
+                binned[f, i] = first[np.uintp(drawn[i])] // BIN_WIDTH
+        else:
+            for i in range(len(drawn)):
+                at = np.uintp(drawn[i])
+                value = np.int32(first[at]) - np.int32(second[at]) + PAIR_SHIFT
+                binned[f, i] = min(max(value, 0), 255) // BIN_WIDTH
+
+
+@kernel
+def _grow(
+    binned: Array, offered: Array, weights: Array, positive: Array, features: Array, thresholds: Array
+) -> None:
+    """Choose one tree's splits, a depth at a time."""
+    count = len(weights)
+    place = np.zeros(count, np.uint32)  # each example's node, counted within its depth
+    slot = np.empty(count, np.uint32)
+    width = 1
+    while width <= len(thresholds):
+        for i in range(count):
+            slot[i] = (2 * place[i] + positive[i]) * BINS
+        best_gain = np.full(width, -1.0, np.float32)
+        best = np.zeros((width, 2), np.intp)
+        histogram = np.empty(width * 2 * BINS, np.float32)
+        gains = np.empty(BINS, np.float32)
+        for f in range(len(offered)):
+            histogram.fill(0)
+            for i in range(count):
+                histogram[slot[i] + binned[f, i]] += weights[i]
+            for node in range(width):
+                _split_gains(histogram[node * 2 * BINS :], gains)
+                for cut in range(BINS - 1):
+                    if gains[cut] > best_gain[node]:
+                        best_gain[node], best[node, 0], best[node, 1] = gains[cut], f, cut + 1
+        for node in range(width):
+            f, cut = best[node, 0], best[node, 1]
+            features[width - 1 + node, 0] = offered[f, 0]
+            features[width - 1 + node, 1] = offered[f, 1]
+            thresholds[width - 1 + node] = cut * BIN_WIDTH - PAIR_SHIFT * (offered[f, 1] >= 0)
+        for i in range(count):
+            place[i] = 2 * place[i] + (binned[best[place[i], 0], i] >= best[place[i], 1])
+        width *= 2
+
+
+@kernel
+def _split_gains(histogram: Array, gains: Array) -> None:
+    """The purity after cutting behind each bin. `histogram` starts with negatives, positives."""
+    negative = positive = np.float32(0)
+    for cut in range(BINS):
+        negative, positive = negative + histogram[cut], positive + histogram[BINS + cut]
+        histogram[cut], histogram[BINS + cut] = positive + negative, positive - negative
+    tiny = np.float32(1e-6)
+    for cut in range(BINS):
+        mass, lead = histogram[cut], histogram[BINS + cut]
+        other_mass, other_lead = positive + negative - mass, positive - negative - lead
+        gains[cut] = lead * lead / (mass + tiny) + other_lead * other_lead / (other_mass + tiny)
+
+
+@kernel
+def _leaves_of(by_feature: Array, features: Array, thresholds: Array) -> Array:
+    """The leaf of one tree that each example reaches."""
+    size, count = len(thresholds), by_feature.shape[1]
+    place = np.zeros(count, np.uint8)
+    for node in range(size):
+        first, second = by_feature[features[node, 0]], by_feature[features[node, 1]]
+        mask, threshold = (255 if features[node, 1] >= 0 else 0), thresholds[node]
+        for i in range(count):
+            right = np.int16(first[i]) - np.int16(second[i] & mask) >= threshold
+            place[i] = 2 * node + 1 + right if place[i] == node else place[i]
+    for i in range(count):
+        place[i] -= size
+    return place

@@ -1,0 +1,91 @@
+"""Kernel SVMs. scikit-learn solves the dual on our Gram matrix; we keep plain arrays."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from detector.core.archive import require
+from detector.core.arrays import Array
+from detector.learn.kernels import Kernel
+
+LEVELS = 32  # of each feature under the intersection kernel
+_ROWS_AT_ONCE = 1024
+
+
+def solve_dual(gram: Array, positive: Array, costs: Array) -> tuple[Array, float]:
+    """A coefficient for each example (0 off the support), and the bias."""
+    from sklearn.svm import SVC
+
+    solver = SVC(kernel="precomputed", C=1.0).fit(gram, positive, sample_weight=costs)
+    coefficients = np.zeros(len(gram))
+    coefficients[solver.support_] = solver.dual_coef_[0]
+    return coefficients, float(solver.intercept_[0])
+
+
+@dataclass(frozen=True, eq=False)
+class KernelSvm:
+    kernel: Kernel
+    centre: Array
+    """Taken from every example first, which keeps a polynomial's terms comparable."""
+    support: Array
+    coefficients: Array
+    bias: float
+
+    def __post_init__(self) -> None:
+        require(self.support.shape == (len(self.coefficients), len(self.centre)), "support shape")
+
+    @property
+    def features(self) -> int:
+        return len(self.centre)
+
+    def decision(self, X: Array) -> Array:
+        parts = np.split(X, range(_ROWS_AT_ONCE, len(X), _ROWS_AT_ONCE))
+        sums = [self.kernel(part - self.centre, self.support) @ self.coefficients for part in parts]
+        return np.concatenate(sums) + self.bias
+
+
+@dataclass(frozen=True, eq=False)
+class IntersectionSvm:
+    """The intersection kernel is a sum over features, so its SVM is a table for each feature
+    (Maji, Berg and Malik, 2008). Features are rounded to `LEVELS`, which makes the tables exact.
+    """
+
+    step: float
+    tables: Array
+    """(features, LEVELS)."""
+    bias: float
+
+    def __post_init__(self) -> None:
+        require(self.tables.ndim == 2 and self.tables.shape[1] == LEVELS and self.step > 0, "tables")
+
+    @property
+    def features(self) -> int:
+        return len(self.tables)
+
+    def decision(self, X: Array) -> Array:
+        entries = to_levels(X, self.step) + LEVELS * np.arange(self.features, dtype=np.int32)
+        return np.asarray(self.tables.take(entries).sum(axis=1, dtype=np.float64) + self.bias)
+
+
+def to_levels(X: Array, step: float) -> Array:
+    return np.asarray((X * np.float32(1 / step) + np.float32(0.5)).clip(0, LEVELS - 1), np.int32)
+
+
+def fit_kernel_svm(
+    X: Array, positive: Array, name: str, C: float, degree: int = 2, gamma: float = 1.0
+) -> KernelSvm | IntersectionSvm:
+    """A two-class SVM on the rows of `X`. `gamma` is relative: see `Kernel.scaled_to`."""
+    X, costs = np.asarray(X, np.float32), np.full(len(X), C)
+    if name == "intersection":
+        step = max(float(X.max()), 1e-12) / (LEVELS - 1)
+        levels = to_levels(X, step).astype(np.float32)
+        kernel = Kernel.scaled_to(levels, name, gamma=gamma)
+        coefficients, bias = solve_dual(kernel(levels, levels), positive, costs)
+        levels, weights = levels[coefficients != 0], kernel.gamma * coefficients[coefficients != 0]
+        tables = [weights @ np.minimum(levels, level) for level in range(LEVELS)]
+        return IntersectionSvm(step, np.ascontiguousarray(np.transpose(tables), np.float32), bias)
+    centre = X.mean(axis=0)
+    X = X - centre
+    kernel = Kernel.scaled_to(X, name, degree, gamma)
+    coefficients, bias = solve_dual(kernel(X, X), positive, costs)
+    return KernelSvm(kernel, centre, X[coefficients != 0], coefficients[coefficients != 0], bias)

@@ -1,0 +1,94 @@
+"""A linear classifier, and its dense scan of a grid."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from detector.core import simd
+from detector.core.archive import require
+from detector.core.arrays import Array, Grid
+from detector.core.jit import kernel
+from detector.core.simd import LANES
+from detector.learn.classifier import Scanner, Window
+
+BLOCK = 6  # windows scored together: their sums and one weight fill AVX2's 16 registers
+
+
+@dataclass(frozen=True, eq=False)
+class Linear(Scanner):
+    weights: Array
+    bias: float
+    floor: float = -1.0
+    """A scan keeps the windows that score above this."""
+
+    def __post_init__(self) -> None:
+        require(self.weights.ndim == 1 and self.weights.dtype == np.float32, "weights: float32")
+        require(np.isfinite(self.weights).all() and np.isfinite(self.bias), "weights: finite")
+        require(not np.isnan(self.floor), "floor: a number")
+
+    def decision(self, X: Array) -> Array:
+        return np.asarray(X @ self.weights + self.bias, np.float64)
+
+    def permuted(self, order: Array) -> Self:
+        return replace(self, weights=self.weights[order])
+
+    def takes(self, features: int, dtype: type) -> bool:
+        return len(self.weights) == features and dtype is np.float32
+
+    def scan(self, grid: Grid, window: Window) -> tuple[Array, Array]:
+        scores = self.score_map(grid, window)
+        rows, cols = (scores > self.floor).nonzero()
+        return np.array((cols, rows)).T, scores[rows, cols].astype(np.float64)
+
+    def score_map(self, grid: Grid, window: Window) -> Array:
+        """The score of the window at every cell where one fits."""
+        rows, cols = max(grid.shape[0] - window[0] + 1, 0), max(grid.shape[1] - window[1] + 1, 0)
+        scores = np.empty((rows, cols), np.float32)
+        if scores.size:
+            weights = self._aligned_weights.reshape(window[0], -1)
+            _correlate(np.ascontiguousarray(grid), weights, np.float32(self.bias), scores)
+        return scores
+
+    @cached_property
+    def _aligned_weights(self) -> Array:
+        weights = simd.aligned(len(self.weights), np.float32)
+        weights[:] = self.weights
+        return weights
+
+
+@kernel
+def _correlate(grid: Array, weights: Array, bias: float, scores: Array) -> None:
+    """`weights` is (window rows, window cols * channels): a window's row is contiguous."""
+    _, width, channels = grid.shape
+    rows, cols = scores.shape
+    length = weights.shape[1]
+    vectors = length - length % LANES
+    flat = grid.reshape(-1)
+    for row in range(rows):
+        for first in range(0, cols, BLOCK):
+            # Past the last column, the last is scored again.
+            last = min(BLOCK, cols - first) - 1
+            x1, x2, x3 = min(1, last) * channels, min(2, last) * channels, min(3, last) * channels
+            x4, x5 = min(4, last) * channels, last * channels
+            s0 = s1 = s2 = s3 = s4 = s5 = simd.floats(0)
+            for y in range(len(weights)):
+                start = ((row + y) * width + first) * channels
+                for i in range(0, vectors, LANES):
+                    weight, at = simd.load(weights, y * length + i), start + i
+                    s0 += simd.load(grid, at) * weight
+                    s1 += simd.load(grid, at + x1) * weight
+                    s2 += simd.load(grid, at + x2) * weight
+                    s3 += simd.load(grid, at + x3) * weight
+                    s4 += simd.load(grid, at + x4) * weight
+                    s5 += simd.load(grid, at + x5) * weight
+            sums = (s0, s1, s2, s3, s4, s5)
+            for k in range(last + 1):
+                scores[row, first + k] = bias + simd.total(sums[k])
+        for y in range(len(weights) if vectors < length else 0):
+            for col in range(cols):
+                start, rest = ((row + y) * width + col) * channels, np.float32(0)
+                for i in range(vectors, length):
+                    rest += flat[np.uintp(start + i)] * weights[y, np.uintp(i)]
+                scores[row, col] += rest

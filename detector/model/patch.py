@@ -1,0 +1,62 @@
+"""Features around one box, as a scan would compute them, without scanning the image."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from detector.core.arrays import Array, Pixels
+from detector.features.extractor import Lattice
+from detector.features.pyramid import CONTEXT_CELLS, Level, Pyramid, rescale
+from detector.model.template import Frame
+from detector.model.windows import whole_windows
+
+_ANYWHERE = (-math.inf, -math.inf, math.inf, math.inf)
+
+
+class Patch:
+    """The part of an image around an object whose cells are about `step` pixels wide.
+
+    It is resized to the anchor that a scan from `first_step` would use. `alter` may change its
+    pixels first; it gets them with the object's centre among them.
+    """
+
+    def __init__(
+        self,
+        pyramid: Pyramid,
+        frame: Frame,
+        image: Pixels,
+        centre: Array,
+        step: float,
+        first_step: float,
+        alter: Callable[[Pixels, Array], Pixels] | None = None,
+    ) -> None:
+        self.extractor, self.frame, self.centre, self.step = pyramid.extractor, frame, centre, step
+        anchor = math.floor(math.log2(step / first_step) * pyramid.anchors_per_octave + 0.1)
+        self.scale = self.extractor.cell / first_step * 2 ** (-anchor / pyramid.anchors_per_octave)
+        reach = (np.array([frame.cols, frame.rows]) * 0.6 + CONTEXT_CELLS) * step
+        size = np.array(image.shape[1::-1])
+        self.corner = np.clip(centre - reach, 0, size - 1).astype(int)
+        (left, top), (right, bottom) = self.corner, np.clip(centre + reach, self.corner + 1, size)
+        crop = rescale(image[top : int(bottom), left : int(right)], self.scale)
+        if alter:
+            crop = alter(crop, (centre - self.corner) * self.scale)
+        self.prepared = self.extractor.prepare(np.ascontiguousarray(crop))
+
+    def level(self, shift: Array | float = 0.0, zoom: float = 1.0, spare: int = 0) -> Level:
+        """The window moved by `shift` cells and scaled by `zoom`, with `spare` cells around it."""
+        step, rows, cols = self.step * zoom, self.frame.rows + 2 * spare, self.frame.cols + 2 * spare
+        origin = self.centre + (shift - np.array([cols, rows]) / 2) * step
+        x, y = (origin - self.corner) * self.scale
+        grid = self.extractor.grid(self.prepared, Lattice(x, y, step * self.scale, rows, cols))
+        return Level(grid, origin[0], origin[1], step, _ANYWHERE)
+
+    def nearby(self, shift: Array | float = 0.0, zoom: float = 1.0) -> tuple[Array, Array]:
+        """The features and boxes of the 27 windows within a cell and a scale of that one."""
+        windows, boxes = [], []
+        for nudge in (1, 2**-0.125, 2**0.125):
+            level = self.level(shift, zoom * nudge, spare=1)
+            cells = self.frame.every_cell(level)
+            windows.append(whole_windows(level.grid, cells, self.frame.window))
+            boxes.append(self.frame.boxes(level, cells))
+        return np.concatenate(windows), np.concatenate(boxes)

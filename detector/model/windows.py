@@ -1,0 +1,65 @@
+"""Reading windows' features out of a grid."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from detector.core.archive import require
+from detector.core.arrays import Array, Grid
+from detector.core.jit import kernel
+from detector.learn.classifier import Window
+
+
+def whole_windows(grid: Grid, cells: Array, window: Window) -> Array:
+    """(n, features) for the windows whose first cells, as x and y, are `cells`."""
+    rows, cols = window
+    windows = np.empty((len(cells), rows, cols, grid.shape[2]), grid.dtype)
+    for target, (x, y) in zip(windows, cells.tolist(), strict=True):
+        target[:] = grid[y : y + rows, x : x + cols]
+    return windows.reshape(len(cells), rows * cols * grid.shape[2])
+
+
+@dataclass(frozen=True, eq=False)
+class Picks:
+    """Some of a window's features, in a given order."""
+
+    index: Array
+    shape: tuple[int, int, int]
+    """Of the window: rows, cols, channels."""
+
+    def __post_init__(self) -> None:
+        require(self.index.ndim == 1 and self.index.dtype.kind == "i", "picks must be integers")
+        require(0 <= self.index.min() <= self.index.max() < np.prod(self.shape), "picks' range")
+
+    def permuted(self, order: Array) -> "Picks":
+        """The picks that read from `X[:, order]` what these read from `X`."""
+        return Picks(np.argsort(order)[self.index].astype(np.int32), self.shape)
+
+    def read(self, grid: Grid, cells: Array) -> Array:
+        """(n, picks) float32."""
+        values = np.empty((len(cells), len(self.index)), np.float32)
+        _read(grid.ravel("K"), grid.strides, np.ascontiguousarray(cells), self._places, values)
+        return values
+
+    @cached_property
+    def _places(self) -> Array:
+        return np.array(np.unravel_index(self.index, self.shape), np.uint32)
+
+
+@kernel
+def _read(
+    memory: Array, strides: tuple[int, ...], cells: Array, places: Array, values: Array
+) -> None:
+    down, across, deep = (
+        strides[0] // memory.itemsize,
+        strides[1] // memory.itemsize,
+        strides[2] // memory.itemsize,
+    )
+    offsets = np.empty(places.shape[1], np.uint32)
+    for k in range(len(offsets)):
+        offsets[k] = places[0, k] * down + places[1, k] * across + places[2, k] * deep
+    for i in range(len(cells)):
+        window = memory[cells[i, 1] * down + cells[i, 0] * across :]
+        for k in range(len(offsets)):
+            values[i, k] = window[offsets[k]]

@@ -1,0 +1,119 @@
+"""Choosing the cell, the window and the upsampling from the labelled boxes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from detector.core.arrays import Array
+from detector.core.boxes import sizes
+from detector.core.errors import DetectError
+from detector.core.sample import Sample
+from detector.features.channels import Channels
+from detector.features.extractor import Extractor
+from detector.features.pyramid import Pyramid
+from detector.model.store import EXTRACTORS
+from detector.model.template import MAX_WINDOW, Frame
+from detector.training.config import Config
+
+SMALL_PERCENTILE = 4  # the few boxes under this do not set the cost of every scan
+SMALLEST_SIDE = 4  # pixels
+ODD_SHAPE = 3.5  # times wider, or narrower, than its class's median
+SMALLEST_SHARE = 0.7  # of `min_size`: a box under this has too few pixels to teach anything
+_CELLS = {"hog": (8, 6, 4), "dalal-triggs": (8, 6, 4), "channels": (4,), "pixels": (1,)}
+
+
+@dataclass(frozen=True)
+class Geometry:
+    pyramid: Pyramid
+    heights: dict[str, float]
+    """Of each label's object, in cells."""
+    aspects: dict[str, float]
+    """Each label's median width over height."""
+    margins: dict[str, float]
+    min_size: float
+
+    @property
+    def first_step(self) -> float:
+        return self.min_size / min(self.heights.values())
+
+    def frame(self, label: str, aspect: float | None = None) -> Frame:
+        height = self.heights[label]
+        width = max(height * (aspect or self.aspects[label]), 1.0)
+        rows, cols = (max(round(side + 2 * self.margins[label]), 2) for side in (height, width))
+        if max(rows, cols) > MAX_WINDOW:
+            raise DetectError(f"A window of {cols}x{rows} cells is too large. Raise `cell`.")
+        return Frame(rows, cols, width, height)
+
+    def unfit(self, width: float, height: float, label: str) -> str | None:
+        """Why a box cannot be trained on, or None."""
+        if min(width, height) < SMALLEST_SIDE:
+            return "too small"
+        if abs(math.log(width / height / self.aspects[label])) > math.log(ODD_SHAPE):
+            return "an odd shape"
+        return "too small" if height < SMALLEST_SHARE * self.first_step * self.heights[label] else None
+
+    def describe(self, label: str) -> str:
+        cell, frame = self.pyramid.extractor.cell, self.frame(label)
+        scale = cell / self.first_step
+        return (
+            f"{frame.cols * cell}x{frame.rows * cell} px window around a "
+            f"{frame.width * cell:.0f}x{frame.height * cell:.0f} px object, {cell} px cells, "
+            f"from {self.first_step * frame.height:.0f} px high"
+            + (f" (upsampling {scale:.2g} times)" if scale > 1.005 else "")
+        )
+
+
+def choose_geometry(samples: Sequence[Sample], config: Config) -> Geometry:
+    shapes = _sizes_by_label(samples)
+    aspects = {label: float(np.median(wh[:, 0] / wh[:, 1])) for label, wh in shapes.items()}
+    small = {label: _small_height(wh, aspects[label]) for label, wh in shapes.items()}
+    ideal = {label: math.sqrt(config.object_cells / aspects[label]) for label in shapes}
+    room = min(small[label] / ideal[label] for label in shapes)  # pixels a cell, if not upsampled
+    options = _CELLS[config.features]
+    cell = config.cell or next((c for c in options if room / c >= 0.85), options[-1])
+    squeeze = 0.85 if config.learner == "svm" else 0.55  # fewer cells, before any upsampling
+    heights = {
+        label: config.object_height / cell
+        or min(max(small[label] / cell, squeeze * ideal[label]), ideal[label])
+        for label in shapes
+    }
+    step = min(small[label] / heights[label] for label in shapes)
+    if step > cell:  # large objects: leave room for smaller ones, but do not scan for specks
+        step = max(cell, step / 2)
+    margins = {label: 0.0 if _only_tight_crops(samples, label) else config.margin for label in shapes}
+    pyramid = Pyramid(_extractor(config, cell), config.levels_per_octave, config.anchors_per_octave)
+    min_size = config.min_size or step * min(heights.values())
+    return Geometry(pyramid, heights, aspects, margins, min_size)
+
+
+def _sizes_by_label(samples: Sequence[Sample]) -> dict[str, Array]:
+    shapes = np.concatenate([sizes(s.boxes[~s.ignore]) for s in samples] or [np.zeros((0, 2))])
+    labels = np.concatenate([s.labels[~s.ignore] for s in samples] or [np.zeros(0, str)])
+    usable = shapes.min(axis=1) >= SMALLEST_SIDE
+    if not usable.any():
+        raise DetectError(
+            f"There are no positives: no image has a box of {SMALLEST_SIDE} px or more to train on."
+        )
+    return {str(label): shapes[usable & (labels == label)] for label in np.unique(labels[usable])}
+
+
+def _small_height(shapes: Array, aspect: float) -> float:
+    """A low percentile of the heights, which one stray box among few does not move."""
+    usual = np.abs(np.log(shapes[:, 0] / shapes[:, 1] / aspect)) <= math.log(ODD_SHAPE)
+    heights = shapes[usual if usual.any() else slice(None), 1]
+    low = np.percentile(heights, SMALL_PERCENTILE, method="higher")
+    return float(low // 4 * 4 if low >= 32 else low)
+
+
+def _only_tight_crops(samples: Sequence[Sample], label: str) -> bool:
+    """Crops cut at the object's edge have no context for a margin to learn."""
+    return all(s.crop and not s.boxes[0, :2].any() for s in samples if label in s.labels)
+
+
+def _extractor(config: Config, cell: int) -> Extractor:
+    if config.features == "channels":
+        return Channels(cell, config.blur, config.fine)
+    extractor: Extractor = EXTRACTORS[config.features](cell)
+    return extractor

@@ -1,0 +1,55 @@
+"""The examples that one template is fitted to, in memory that never grows."""
+
+import heapq
+
+import numpy as np
+
+from detector.core.arrays import Array
+
+STATE = ("X", "image", "used", "alpha", "score")
+
+
+class ExamplePool:
+    """Rows of `X`: first the positives, then slots for negatives."""
+
+    def __init__(self, positives: int, negatives: int, features: int, dtype: type) -> None:
+        size = positives + negatives
+        self.positives = positives
+        self.X: Array = np.empty((size, features), dtype)
+        self.X.fill(0)  # claims the memory now, and not hours into a large set
+        self.image = np.zeros(size, np.intp)
+        """The number of the image that each example is from."""
+        self.used = np.arange(size) < positives
+        self.alpha = np.zeros(size)
+        """The SVM's dual variables, for a warm start."""
+        self.score = np.zeros(size)
+        """Under the latest template."""
+        self._claims: list[tuple[float, int]] = []
+
+    @property
+    def positive(self) -> Array:
+        return np.arange(len(self.X)) < self.positives
+
+    @property
+    def negatives(self) -> int:
+        return int(self.used[self.positives :].sum())
+
+    @property
+    def intake(self) -> int:
+        """The most negatives that a round adds."""
+        return (len(self.X) - self.positives) // 2
+
+    def open_round(self) -> None:
+        """Offer the empty slots, then those of the easiest negatives, to this round's finds."""
+        hardness = np.where(self.used, self.score, -np.inf)[self.positives :]
+        slots = self.positives + np.argsort(hardness, kind="stable")[: self.intake]
+        self._claims = [(-1e9 + rank, slot) for rank, slot in enumerate(slots.tolist())]
+
+    def offer(self, windows: Array, scores: Array, priorities: Array, image: int) -> None:
+        """Keep these negatives if their priorities are among the round's highest."""
+        for window, score, priority in zip(windows, scores, priorities.tolist(), strict=True):
+            lowest, slot = self._claims[0]
+            if priority > lowest:
+                heapq.heapreplace(self._claims, (priority, slot))
+                self.X[slot], self.score[slot], self.image[slot] = window, score, image
+                self.used[slot], self.alpha[slot] = True, 0

@@ -1,0 +1,109 @@
+"""What a data set holds and what training would make of it: `detect check`, and step one of
+`detect train`."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from detector.core.boxes import sizes
+from detector.core.errors import DetectError, listing
+from detector.core.parallel import Workers
+from detector.core.sample import Sample
+from detector.datasets.dataset import Dataset
+from detector.datasets.inspection import inspect_images
+from detector.media.images import UnreadableError, require_within_limit
+from detector.training.config import Config
+from detector.training.geometry import Geometry, choose_geometry
+
+CROP_SLACK = 1.5  # a negative no larger than this many positive crops is a crop too
+
+
+@dataclass(frozen=True)
+class Survey:
+    dataset: Dataset
+    duplicates: list[tuple[Path, Path]]
+    samples: list[Sample]
+    """To train on: readable, with the boxes that are left out marked as ignored."""
+    geometry: Geometry | None
+    left_out: list[str]
+
+    def summary(self) -> list[str]:
+        samples = self.dataset.samples
+        splits = Counter(self.dataset.splits.values())
+        by_split = f" ({', '.join(f'{n} {name}' for name, n in splits.items())})" if splits else ""
+        empty = sum(not len(sample.boxes) for sample in samples)
+        ignored = sum(int(sample.ignore.sum()) for sample in samples)
+        lines = [
+            f"Format: {', '.join(self.dataset.formats) or 'none that could be read'}",
+            f"Images: {len(samples)}{by_split}, {empty} with no objects",
+            f"Boxes: {sum(len(s.boxes) for s in samples) - ignored}, and {ignored} marked to ignore",
+        ]
+        for label in self.dataset.labels:
+            shapes = np.concatenate([sizes(s.boxes[(s.labels == label) & ~s.ignore]) for s in samples])
+            low, middle, high = np.percentile(shapes[:, 1], [0, 50, 100])
+            aspects = np.percentile(shapes[:, 0] / np.maximum(shapes[:, 1], 1e-9), [5, 50, 95])
+            lines.append(
+                f"  {label}: {len(shapes)} boxes, {low:.0f} to {high:.0f} px high (median "
+                f"{middle:.0f}), width/height {aspects[0]:.2f} to {aspects[2]:.2f} (median {aspects[1]:.2f})"
+            )
+            if self.geometry and label in self.geometry.heights:
+                lines.append(f"    {self.geometry.describe(label)}")
+        return lines
+
+    def findings(self, most: int) -> list[str]:
+        """Everything amiss but `dataset.errors`, with the first `most` of each kind named."""
+        splits = self.dataset.splits
+        copies = [f"{copy} = {first}" for first, copy in self.duplicates]
+        across = [splits.get(first) != splits.get(copy) for first, copy in self.duplicates]
+        kinds = {
+            "Unreadable images": list(self.dataset.unreadable.values()),
+            "Images with no label file (not used)": list(map(str, self.dataset.unlabelled)),
+            "Boxes left out of training": self.left_out,
+            "Duplicate images": [line for line, apart in zip(copies, across, strict=True) if not apart],
+            "Duplicate images across splits (they flatter the test score)": [
+                line for line, apart in zip(copies, across, strict=True) if apart
+            ],
+        }
+        return [
+            f"{kind}: {len(items)}\n" + listing([f"  {item}" for item in items], most)
+            for kind, items in kinds.items()
+            if items
+        ]
+
+
+def survey(dataset: Dataset, config: Config, workers: Workers) -> Survey:
+    duplicates = inspect_images(dataset, workers)
+    samples = [s for s in dataset.samples if s.path not in dataset.unreadable]
+    try:
+        training = [s for s in samples if dataset.splits.get(s.path, "train") == "train"]
+        geometry = choose_geometry(training or samples, config)
+    except DetectError as error:
+        dataset.errors.append(str(error))
+        return Survey(dataset, duplicates, samples, None, [])
+    left_out: list[str] = []
+    scale = geometry.pyramid.extractor.cell / geometry.first_step
+    crops = [dataset.sizes[sample.path] for sample in samples if sample.crop]
+    crop_size = CROP_SLACK * np.max(crops, axis=0) if crops else np.zeros(2)
+    usable = []
+    for sample in samples:
+        width, height = dataset.sizes[sample.path]
+        try:
+            require_within_limit(width * scale, height * scale, f"{sample.path}, upsampled,")
+        except UnreadableError as error:
+            dataset.unreadable[sample.path] = str(error)
+            continue
+        crop = sample.crop or (not len(sample.boxes) and bool(((width, height) <= crop_size).all()))
+        usable.append(replace(sample, ignore=_ignored(sample, geometry, left_out), crop=crop))
+    return Survey(dataset, duplicates, usable, geometry, left_out)
+
+
+def _ignored(sample: Sample, geometry: Geometry, left_out: list[str]) -> np.ndarray:
+    ignore = sample.ignore.copy()
+    for row in np.flatnonzero(~ignore):
+        width, height = sizes(sample.boxes)[row]
+        if reason := geometry.unfit(width, height, sample.labels[row]):
+            ignore[row] = True
+            left_out.append(f"{sample.path}: a {width:.0f}x{height:.0f} box is {reason}")
+    return ignore
