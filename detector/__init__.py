@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from detector.core.detections import Detections
     from detector.core.errors import DetectError
-    from detector.evaluation import evaluate
+    from detector.evaluation.evaluate import evaluate
     from detector.model.detector import Detector
     from detector.model.store import load
     from detector.training.train import train
@@ -22,7 +22,7 @@ _HOMES = {
     "DetectError": "core.errors",
     "Detections": "core.detections",
     "Detector": "model.detector",
-    "evaluate": "evaluation",
+    "evaluate": "evaluation.evaluate",
     "load": "model.store",
     "train": "training.train",
 }

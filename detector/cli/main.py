@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from detector.cli.printing import harmless
 from detector.core.errors import DetectError
 
 COMMANDS = ("run", "train", "eval", "check", "info", "explain", "classify", "convert")
@@ -26,7 +27,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except DetectError as error:
-            raise click.ClickException(str(error)) from error
+            raise click.ClickException(harmless(str(error))) from error
         except BrokenPipeError:
             raise  # click ends quietly
         except OSError as error:
@@ -47,7 +48,7 @@ class _AboveBars(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
-        tqdm.write(record.getMessage(), file=sys.stderr)
+        tqdm.write(harmless(record.getMessage()), file=sys.stderr)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

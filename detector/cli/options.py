@@ -36,3 +36,15 @@ min_size = click.option(
 max_size = click.option(
     "--max-size", type=click.FloatRange(min=1), metavar="PX", help="Height of the largest object."
 )
+json = click.option("--json", metavar="FILE|-", help="Write one JSON line for each image or frame.")
+config = click.option(
+    "--config", metavar="NAME|FILE", help="hog (the default), cascade, another name, or a TOML file."
+)
+settings = click.option(
+    "--set", "settings", multiple=True, metavar="KEY=VALUE", help="Change one key of the config."
+)
+
+
+def check_sizes(smallest: float | None, largest: float | None) -> None:
+    if smallest and largest and largest < smallest:
+        raise click.UsageError("--max-size is under --min-size.")

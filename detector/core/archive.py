@@ -9,7 +9,8 @@ import dataclasses
 import json
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -83,6 +84,22 @@ def save(path: Path, model: object, kinds: Kinds) -> None:
 
 def load(path: Path, root: type[T], kinds: Kinds) -> T:
     """The `root` object in the file at `path`."""
+    with _opened(path) as (tree, arrays):
+        wanted = next(name for name, kind in kinds.items() if kind is root)
+        if tree["kind"] != wanted:
+            raise DetectError(f"{path} holds a {tree['kind']}, not a {wanted}.")
+        model: T = _decode(tree, arrays, kinds)
+        return model
+
+
+def kind_in(path: Path) -> str:
+    with _opened(path) as (tree, _):
+        return str(tree["kind"])
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[Any, Mapping[str, Array]]]:
+    """The model's tree and arrays. Whatever fails in the block is blamed on the file."""
     with path.open("rb") as file:
         try:
             with zipfile.ZipFile(file) as listing:
@@ -91,23 +108,16 @@ def load(path: Path, root: type[T], kinds: Kinds) -> T:
             file.seek(0)
             with np.load(file, allow_pickle=False) as arrays:
                 settings = json.loads(str(arrays["settings"]))
-                _check_header(path, settings, next(k for k in kinds if kinds[k] is root))
-                model: T = _decode(settings["model"], arrays, kinds)
-                return model
+                if settings["format"] > FORMAT_VERSION:
+                    raise DetectError(
+                        f"{path} has model format {settings['format']}, newer than the "
+                        f"{FORMAT_VERSION} that this version reads. Upgrade detect."
+                    )
+                yield settings["model"], arrays
         except _DAMAGE as error:
             raise DetectError(
                 f"{path} is damaged or is not a model file ({error}). Copy or train it again."
             ) from error
-
-
-def _check_header(path: Path, settings: Any, wanted: str) -> None:
-    if settings["format"] > FORMAT_VERSION:
-        raise DetectError(
-            f"{path} has model format {settings['format']}, newer than the {FORMAT_VERSION} "
-            "that this version reads. Upgrade detect."
-        )
-    if settings["model"]["kind"] != wanted:
-        raise DetectError(f"{path} holds a {settings['model']['kind']}, not a {wanted}.")
 
 
 def _decode(value: Any, arrays: Mapping[str, Array], kinds: Kinds) -> Any:

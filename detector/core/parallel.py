@@ -21,13 +21,14 @@ class Workers:
     executor: Executor
     count: int
 
-    def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        """Results in order. Unlike `Executor.map`, it takes items only as results are taken."""
+    def map(self, work: Callable[[T], R], items: Iterable[T], ahead: int = 0) -> Iterator[R]:
+        """Results in order. Unlike `Executor.map`, it takes items only as results are taken:
+        at most `ahead` are under way (by default, a few for each worker)."""
         pending: deque[Future[R]] = deque()
         try:
             for item in items:
                 pending.append(self.executor.submit(work, item))
-                if len(pending) >= TASKS_PER_WORKER * self.count:
+                if len(pending) >= (ahead or TASKS_PER_WORKER * self.count):
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()

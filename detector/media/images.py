@@ -1,5 +1,6 @@
 """Still images in and out, as a viewer shows them."""
 
+import io
 import os
 import struct
 import warnings
@@ -12,7 +13,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from detector.core.arrays import Array, Pixels
 from detector.core.errors import DetectError
-from detector.core.files import replacing
+from detector.core.files import write_whole
 
 ImageLike = str | os.PathLike[str] | Image.Image | Array
 
@@ -87,10 +88,15 @@ def _decode(image: Image.Image) -> Pixels:
     return _from_pillow(image)
 
 
+def encode_image(pixels: Array, suffix: str, quality: int = 92) -> bytes:
+    """A JPEG or PNG file's bytes, with no metadata."""
+    file, kind = io.BytesIO(), "JPEG" if suffix.lower() in (".jpg", ".jpeg") else "PNG"
+    Image.fromarray(pixels).save(file, kind, quality=quality, compress_level=3)
+    return file.getvalue()
+
+
 def write_image(path: Path, pixels: Array) -> None:
-    """Save in the format of the suffix, with no metadata."""
-    with replacing(path) as scratch:
-        Image.fromarray(pixels).save(scratch, quality=92)
+    write_whole(path, encode_image(pixels, path.suffix))
 
 
 def to_pixels(image: ImageLike, upsampling: float = 1.0) -> Pixels:

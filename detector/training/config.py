@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -143,3 +143,13 @@ def _require_consistent(config: Config, where: str) -> None:
         raise DetectError(f'{where}: features = "{config.features}" needs learner = "{learner}".')
     if config.levels_per_octave % config.anchors_per_octave:
         raise DetectError(f"{where}: anchors_per_octave must divide levels_per_octave.")
+
+
+def parse_settings(settings: Iterable[str]) -> dict[str, Any]:
+    """`key=value` words. A value is TOML, or bare text."""
+    changes: dict[str, Any] = {}
+    for setting in settings:
+        key, _, value = (part.strip() for part in setting.partition("="))
+        bare = value[:1].isalpha() and value not in ("true", "false")
+        changes[key] = value if bare else parse_toml(f"v = {value}", f"--set {setting}")["v"]
+    return changes

@@ -1,0 +1,27 @@
+"""`detect info`."""
+
+import click
+
+from detector.cli import printing
+
+
+@click.command("info")
+@click.argument("model")
+def command(model: str) -> None:
+    """Say what a model finds, what it was trained on, and how it scores.
+
+    \b
+    Example:
+      detect info person
+    """
+    from detector.core.archive import kind_in
+    from detector.model import store, summary
+
+    path = store.locate(model)
+    if kind_in(path) == "classifier":
+        from detector.classify.model import load
+
+        lines = load(path).summary()
+    else:
+        lines = summary.summary(store.load(path))
+    printing.say("\n".join([f"Model: {model} ({path.stat().st_size / 1e6:.2f} MB)", *lines]))

@@ -1,0 +1,48 @@
+"""`detect train`."""
+
+import shlex
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+from detector.cli import options, printing
+
+
+@click.command("train")
+@options.data
+@options.model_output
+@options.config
+@options.settings
+@options.label
+@click.option("--no-mirror", is_flag=True, help="A mirror image is not the same object, as with arrows.")
+@options.seed
+@options.threads
+@click.option("--resume", is_flag=True, help="Continue an interrupted training from its last round.")
+@options.scheduler
+def command(
+    data: tuple[Path, ...], output: Path, config: str | None, settings: tuple[str, ...], no_mirror: bool, **given: Any
+) -> None:
+    """Train a detector on labelled folders or label files.
+
+    \b
+    Examples:
+      detect train my_photos -o thing.npz
+      detect train labels.json --label cat --config cascade -o cat.npz
+    """
+    from detector.training.config import load_config, parse_settings
+    from detector.training.train import train
+
+    started = time.perf_counter()
+    changes = parse_settings(settings) | ({"mirror": False} if no_mirror else {})
+    model = train(data, output, config=load_config(config, **changes), **given)
+    printing.say(f"Wrote {output} in {time.perf_counter() - started:.0f} s.")
+    if held := model.card["held_out"]:
+        printing.say(f"Held-out AP {held['ap']:.3f} (voc; {held['images']} images, {held['objects']} objects)")
+    else:
+        printing.say("No held-out AP: that needs objects in two images. Its scores will be too sure.")
+    named = shlex.quote(str(output) if output.suffix else f"./{output}")
+    printing.say(f"Try next: detect run YOUR_PHOTO -m {named} --out found")
+    if model.card["unreadable_images"]:
+        raise click.ClickException(f"{model.card['unreadable_images']} unreadable images were left out.")

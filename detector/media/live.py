@@ -1,0 +1,116 @@
+"""Cameras, the live window, and keeping up with a source that does not wait."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Generator, Iterator
+from fractions import Fraction
+from itertools import count
+
+import av
+import cv2
+from av.video.reformatter import VideoReformatter
+
+from detector.core.arrays import Pixels
+from detector.core.errors import DetectError
+from detector.media.images import UnreadableError
+from detector.media.video import Frame
+
+_ESCAPE = 27
+
+
+class Camera:
+    """The counterpart of `Video` for a camera's index."""
+
+    file = length = None
+    live, origin, pixel_aspect = True, 0.0, Fraction(1)
+
+    def __init__(self, index: int) -> None:
+        self.name = f"camera {index}"
+        level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+        self._capture = cv2.VideoCapture(index)
+        cv2.utils.logging.setLogLevel(level)
+        if not self._capture.isOpened():
+            raise UnreadableError(f"Cannot open {self.name}: it is missing, busy or not allowed.")
+        self.rate = Fraction(max(round(self._capture.get(cv2.CAP_PROP_FPS)), 0) or 30)
+
+    def frames(self) -> Iterator[Frame]:
+        converter, started = VideoReformatter(), None
+        for index in count():
+            read, bgr = self._capture.read()
+            if not read:
+                raise UnreadableError(f"{self.name} stopped after {index} frames.")
+            now = time.monotonic()
+            started = started or now
+            raw = av.VideoFrame.from_ndarray(bgr.astype("uint8", copy=False), format="bgr24")
+            yield Frame(index, round(now - started, 6), raw, converter)
+
+    def close(self) -> None:
+        self._capture.release()
+
+
+def newest(frames: Iterator[Frame]) -> Generator[Frame]:
+    """Reads `frames` in a thread, and hands on only the latest each time one is asked for."""
+    changed, stopping = threading.Condition(), threading.Event()
+    waiting: list[Frame] = []
+    ending: list[Exception | None] = []
+
+    def read() -> None:
+        failure = None
+        try:
+            for frame in frames:
+                with changed:
+                    waiting[:] = [frame]
+                    changed.notify()
+                if stopping.is_set():
+                    break
+        except Exception as error:  # raised again in the consumer
+            failure = error
+        with changed:
+            ending.append(failure)
+            changed.notify()
+
+    reader = threading.Thread(target=read, daemon=True)
+    reader.start()
+    try:
+        while True:
+            with changed:
+                changed.wait_for(lambda: waiting or ending)
+                frame = waiting.pop() if waiting else None
+            if frame is None:
+                break
+            yield frame
+        if ending[0]:
+            raise ending[0]
+    finally:
+        stopping.set()
+        reader.join()
+
+
+class Window:
+    """OpenCV's window. Use it from the main thread."""
+
+    TITLE = "detect (q to quit)"
+
+    def __init__(self) -> None:
+        if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
+            raise DetectError("--show needs a screen, and DISPLAY is not set. Use --out instead.")
+        try:
+            cv2.namedWindow(self.TITLE, cv2.WINDOW_NORMAL | cv2.WINDOW_KEEPRATIO)
+        except cv2.error as error:
+            raise DetectError("--show needs opencv-python; the headless build has no window.") from error
+        self.closed, self._shape = False, (0, 0)
+
+    def show(self, pixels: Pixels, seconds: float) -> None:
+        """For that long, or until a key is pressed."""
+        height, width = pixels.shape[:2]
+        if (height, width) != self._shape:
+            self._shape, fit = (height, width), min(1, 1280 / width, 800 / height)
+            cv2.resizeWindow(self.TITLE, round(width * fit), round(height * fit))
+        cv2.imshow(self.TITLE, cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))
+        key = cv2.waitKey(max(round(seconds * 1000), 1)) & 0xFF
+        self.closed = key in (ord("q"), _ESCAPE) or not cv2.getWindowProperty(self.TITLE, cv2.WND_PROP_VISIBLE)
+
+    def close(self) -> None:
+        cv2.destroyAllWindows()

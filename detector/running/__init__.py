@@ -1,0 +1,1 @@
+"""`detect run`: sources in; records, pictures and label files out."""

@@ -1,0 +1,227 @@
+"""Scanning a video. This thread decodes, the workers scan, and one more thread encodes."""
+
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from itertools import chain, repeat
+from pathlib import Path
+
+import numpy as np
+
+from detector.core.arrays import Boxes, Pixels
+from detector.core.boxes import as_boxes
+from detector.core.detections import Detections
+from detector.core.files import free_name
+from detector.core.parallel import Workers
+from detector.core.progress import progress
+from detector.datasets.records import Record
+from detector.media.encoder import Encoder
+from detector.media.images import UnreadableError
+from detector.media.live import Camera, newest
+from detector.media.video import Frame, Video, without_secrets
+from detector.running import motion
+from detector.running.outputs import Outcome, Outputs, encode_crops
+from detector.running.search import Query, Search
+from detector.running.sources import Source
+from detector.running.tracking import GAP_SECONDS, Tracker
+from detector.viz.draw import with_blur
+
+BLUR_SECONDS = 0.4  # a box is hidden for this long before and after the frame that has it
+MOST_HELD = 30  # frames, whatever the rate
+ENCODER_QUEUE = 4
+
+
+@dataclass
+class _Shot:
+    """A frame on its way. `frame` is dropped when no output needs pixels; `record` is None for
+    a frame that is only copied."""
+
+    frame: Frame | None
+    record: Record | None = None
+    hidden: Boxes | None = None
+
+
+@dataclass(frozen=True)
+class _Scanner:
+    search: Search
+
+    def __call__(self, job: tuple[Pixels, Query] | None) -> tuple[Detections, Record] | None:
+        if job is None:
+            return None
+        candidates = self.search.candidates(*job)
+        return candidates, self.search.record("", job[0], candidates)
+
+
+def scan_clip(source: Source, search: Search, outputs: Outputs, workers: Workers) -> Outcome:
+    target = source.target
+    outcome = Outcome(without_secrets(target) if isinstance(target, str) else str(target), frames=0)
+    try:
+        with ExitStack() as stack:
+            video = Camera(target) if isinstance(target, int) else Video(target)
+            stack.callback(video.close)
+            _Clip(video, source, search, outputs, workers, outcome, stack).run()
+    except UnreadableError as error:
+        outcome.error = str(error)
+    return outcome
+
+
+@dataclass
+class _Clip:
+    video: Video | Camera
+    source: Source
+    search: Search
+    outputs: Outputs
+    workers: Workers
+    outcome: Outcome
+    stack: ExitStack
+
+    def __post_init__(self) -> None:
+        self.options = options = self.outputs.options
+        self.draws = bool(options.out or options.show)
+        self.done = self.outputs.journal.last_frame(self.video.file)
+
+    def run(self) -> None:
+        shots = self._scanned(self._chosen())
+        if self.options.blur:
+            shots = _with_hidden(shots, self._frames_in(BLUR_SECONDS))
+        if self.options.track:
+            shots = self._tracked(shots)
+        shots = self._recorded(shots)
+        if self.draws:
+            self._draw(shots)
+        else:
+            deque(shots, maxlen=0)
+
+    def _frames_in(self, seconds: float) -> int:
+        return int(np.clip(round(seconds * self.video.rate / self.options.every), 1, MOST_HELD))
+
+    def _chosen(self) -> Iterator[Frame]:
+        """A failure is noted and ends the frames, so that those under way are still written."""
+        frames = self.video.frames()
+        if self.video.live:
+            frames = self.stack.enter_context(closing(newest(frames)))
+        try:
+            for frame in progress(frames, self.source.name.name, self.video.length):
+                if frame.time >= self.options.end:
+                    return
+                if frame.time >= self.options.start or not self.options.start:
+                    yield frame
+        except UnreadableError as error:
+            self.outcome.error = str(error)
+
+    def _scanned(self, frames: Iterator[Frame]) -> Iterator[_Shot]:
+        options, live = self.options, self.video.live
+        smallest = options.min_size or min(model.min_size for model in self.search.models)
+        watcher = motion.Motion(smallest, self.search.threshold) if options.motion else None
+        # To resume, frames that are done are scanned again only if later ones depend on them.
+        first = 0 if options.track or options.motion or self.draws else self.done + 1
+        waiting: deque[tuple[Frame, bool]] = deque()
+
+        def jobs() -> Iterator[tuple[Pixels, Query] | None]:
+            due = 0
+            for frame in frames:
+                if wanted := frame.index >= due:
+                    due = frame.index + options.every
+                if frame.index < first or not (wanted or self.draws):
+                    continue
+                regions = watcher.regions(frame.brightness()) if watcher and wanted else None
+                waiting.append((frame, wanted))
+                busy = wanted and (regions is None or len(regions))
+                yield (frame.pixels, Query(regions, threads=self.workers.count if live else 1)) if busy else None
+
+        ahead = 1 if live else motion.LAG if watcher else 0
+        for result in self.workers.map(_Scanner(self.search), jobs(), ahead):
+            frame, wanted = waiting.popleft()
+            shot = _Shot(frame if self.draws or options.crops else None)
+            if wanted:
+                candidates, record = result or (Detections(), Record("", *frame.size, Detections()))
+                shot.record = replace(record, source=self.outcome.source, frame=frame.index, time=frame.time)
+                if watcher:
+                    watcher.saw(candidates)
+            yield shot
+
+    def _tracked(self, shots: Iterable[_Shot]) -> Iterator[_Shot]:
+        tracker = Tracker(self._frames_in(GAP_SECONDS), fill=not self.video.live)
+        held: deque[_Shot] = deque()
+
+        def release(records: list[Record]) -> Iterator[_Shot]:
+            for record in records:
+                yield replace(held.popleft(), record=record)
+                while held and held[0].record is None:
+                    yield held.popleft()
+
+        for shot in shots:
+            if shot.record is None and not held:
+                yield shot
+                continue
+            held.append(shot)
+            if shot.record:
+                yield from release(tracker.push(shot.record))
+                self.outcome.tracks = tracker.count
+        yield from release(tracker.flush())
+
+    def _recorded(self, shots: Iterable[_Shot]) -> Iterator[_Shot]:
+        for shot in shots:
+            if shot.record and (shot.record.frame or 0) > self.done:
+                crop = shot.frame and self.options.crops and len(shot.record.found)
+                crops = encode_crops(shot.frame.pixels, shot.record) if shot.frame and crop else []
+                self.outputs.add(shot.record, self.source.name, crops, self.outcome)
+                self.outcome.frames = (self.outcome.frames or 0) + 1
+            yield shot
+
+    def _draw(self, shots: Iterable[_Shot]) -> None:
+        window, record, write, clock = self.outputs.window, None, None, None
+        for shot in shots:
+            frame, record = shot.frame, shot.record or record  # boxes stay until the next scan
+            assert frame is not None and record is not None
+            if shot.hidden is None:
+                picture = self.search.annotated(frame.pixels, record)
+            else:
+                picture = with_blur(frame.pixels, shot.hidden)
+            if self.options.out:
+                write = write or self._open_copy(self.options.out, frame)
+                write(picture, frame.time)
+            if window:
+                clock = clock or time.monotonic() - frame.time
+                window.show(picture, 0 if self.video.live else clock + frame.time - time.monotonic())
+                if window.closed:
+                    return
+
+    def _open_copy(self, folder: Path, first: Frame) -> "_Writer":
+        self.outcome.written = free_name(folder / self.source.name.with_suffix(".mp4"))
+        start = first.time if self.options.start or self.video.live else min(first.time, 0)
+        encoder = Encoder(self.outcome.written, self.video, first.size, start)
+        return self.stack.enter_context(closing(_Writer(encoder)))
+
+
+class _Writer:
+    """An encoder in a thread of its own, behind a short queue."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self._encoder, self._thread = encoder, ThreadPoolExecutor(1)
+        self._queue: deque[Future[None]] = deque()
+
+    def __call__(self, picture: Pixels, time: float) -> None:
+        self._queue.append(self._thread.submit(self._encoder.write, picture, time))
+        if len(self._queue) > ENCODER_QUEUE:
+            self._queue.popleft().result()
+
+    def close(self) -> None:
+        self._queue.append(self._thread.submit(self._encoder.close))
+        self._thread.shutdown()
+        for task in self._queue:
+            task.result()
+
+
+def _with_hidden(shots: Iterable[_Shot], reach: int) -> Iterator[_Shot]:
+    """Each shot with the boxes of all within `reach` of it, so that a missed frame shows nothing."""
+    boxes: deque[Boxes] = deque(maxlen=2 * reach + 1)
+    held: deque[_Shot | None] = deque()
+    for shot in chain(shots, repeat(None, reach)):
+        boxes.append(shot.record.found.boxes if shot and shot.record else as_boxes([]))
+        held.append(shot)
+        if len(held) > reach and (ready := held.popleft()):
+            yield replace(ready, hidden=np.concatenate(boxes))

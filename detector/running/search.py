@@ -1,0 +1,69 @@
+"""From pixels to a record: every model of a run, then its classifier."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from detector.core.arrays import Boxes, Pixels
+from detector.core.detections import Detections
+from detector.datasets.records import Record
+from detector.model.detector import Detector
+from detector.viz.draw import region, with_boxes
+
+if TYPE_CHECKING:
+    from detector.classify.model import Classifier
+
+
+@dataclass(frozen=True)
+class Query:
+    """Where to look in one image: everywhere, around `regions`, or only at `proposals`."""
+
+    regions: Boxes | None = None
+    proposals: Boxes | None = None
+    threads: int = 1
+
+
+@dataclass(frozen=True)
+class Search:
+    models: tuple[Detector, ...]
+    threshold: float
+    min_size: float | None = None
+    max_size: float | None = None
+    classifier: "Classifier | None" = None
+
+    @property
+    def labels(self) -> list[str]:
+        if self.classifier:
+            return list(self.classifier.classes)
+        return list(dict.fromkeys(label for model in self.models for label in model.labels))
+
+    @property
+    def upsampling(self) -> float:
+        return max(model.upsampling(self.min_size) for model in self.models)
+
+    def candidates(self, pixels: Pixels, query: Query) -> Detections:
+        """With no threshold."""
+        return Detections.concatenate(
+            model.detect(pixels, 0, self.min_size, self.max_size, query.threads, query.regions)
+            if query.proposals is None
+            else model.score_boxes(pixels, query.proposals)
+            for model in self.models
+        ).best_first()
+
+    def record(self, source: str, pixels: Pixels, candidates: Detections) -> Record:
+        found = candidates[candidates.scores >= self.threshold]
+        notes: tuple[dict[str, Any], ...] = ()
+        if self.classifier and len(found):
+            crops = [region(pixels, box) for box in found.boxes]
+            guesses = self.classifier.predict([c if c.size else pixels[:1, :1] for c in crops])
+            pairs = zip(found.labels.tolist(), guesses.scores.tolist(), strict=True)
+            notes = tuple({"detected_as": label, "class_score": score} for label, score in pairs)
+            found = Detections(found.boxes, found.scores, guesses.labels)
+        return Record(source, pixels.shape[1], pixels.shape[0], found, notes=notes)
+
+    def annotated(self, pixels: Pixels, record: Record) -> Pixels:
+        captions, colours = [], []
+        for _, score, label, notes in record.rows():
+            track = f" #{notes['id']}" if "id" in notes else ""
+            captions.append(f"{label}{track} {score:.2f}")
+            colours.append(notes.get("id", self.labels.index(label)))
+        return with_boxes(pixels, record.found.boxes, captions, colours)

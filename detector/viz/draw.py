@@ -1,0 +1,113 @@
+"""Drawing on pixels: boxes, blur, and sheets of small pictures."""
+
+from collections.abc import Sequence
+from functools import cache, lru_cache
+
+import cv2
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from detector.core.arrays import Array, Boxes, Pixels
+from detector.core.boxes import clip, scaled
+
+Colour = tuple[int, int, int]
+PALETTE: tuple[Colour, ...] = (
+    (0, 220, 110),
+    (255, 190, 0),
+    (70, 190, 255),
+    (255, 120, 170),
+    (190, 150, 255),
+    (255, 140, 70),
+)
+WHITE: Colour = (255, 255, 255)
+BLUR_MARGIN = 1.4  # times the box's width and height
+BLUR_BLOCKS = 4  # across the shorter side: too few to recognise anyone by
+_MOST_LETTERS = 60
+
+
+@cache
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    """Matplotlib's DejaVu Sans, found without importing it: Pillow's own font is ASCII only."""
+    from importlib.metadata import distribution
+
+    path = distribution("matplotlib").locate_file("matplotlib/mpl-data/fonts/ttf/DejaVuSans.ttf")
+    return ImageFont.truetype(str(path), size)
+
+
+@lru_cache(256)
+def tag(text: str, size: int, colour: Colour) -> Pixels:
+    """Black text on a strip of colour."""
+    text = " ".join(text.encode(errors="replace").decode().split())[:_MOST_LETTERS]
+    image = Image.new("RGB", (int(_font(size).getlength(text)) + 6, size * 5 // 4 + 1), colour)
+    ImageDraw.Draw(image).text((3, 0), text, "black", _font(size))
+    return np.asarray(image)
+
+
+def paste(canvas: Pixels, piece: Pixels, x: int, y: int) -> None:
+    part = canvas[y : y + len(piece), x : x + piece.shape[1]]
+    part[:] = piece[: part.shape[0], : part.shape[1]]
+
+
+def with_boxes(pixels: Pixels, boxes: Boxes, captions: Sequence[str], colours: Sequence[int]) -> Pixels:
+    """A copy with each box outlined and captioned; the first lies on top."""
+    canvas, thickness = pixels.copy(), max(round(max(pixels.shape) / 400), 1)
+    for box, caption, number in reversed(list(zip(boxes, captions, colours, strict=True))):
+        x1, y1, x2, y2 = box.round().astype(int).tolist()
+        colour = PALETTE[number % len(PALETTE)]
+        cv2.rectangle(canvas, (x1, y1), (x2 - 1, y2 - 1), colour, thickness)
+        if caption:
+            strip = tag(caption, 9 + 2 * thickness, colour)
+            left = max(min(x1, canvas.shape[1] - strip.shape[1]), 0)
+            paste(canvas, strip, left, max(y1 - len(strip), 0))
+    return canvas
+
+
+def region(pixels: Pixels, box: Array) -> Pixels:
+    """A view of the whole pixels that `box` touches."""
+    x1, y1, x2, y2 = clip(box[None], *pixels.shape[1::-1])[0]
+    return pixels[int(y1) : int(np.ceil(y2)), int(x1) : int(np.ceil(x2))]
+
+
+def with_blur(pixels: Pixels, boxes: Boxes) -> Pixels:
+    """A copy in which each box, and a margin, is reduced to a few smooth patches of colour."""
+    canvas = pixels.copy()
+    for box in scaled(boxes, BLUR_MARGIN):
+        if (part := region(canvas, box)).size:
+            size = part.shape[1::-1]
+            blocks = [min(round(BLUR_BLOCKS * side / min(size)), 2 * BLUR_BLOCKS) for side in size]
+            coarse = cv2.resize(part, blocks, interpolation=cv2.INTER_AREA)
+            part[:] = cv2.resize(coarse, size, interpolation=cv2.INTER_LINEAR)
+    return canvas
+
+
+def as_rgb(picture: Array) -> Pixels:
+    return np.repeat(picture[:, :, None], 3, axis=2) if picture.ndim == 2 else picture
+
+
+def resized(picture: Array, width: int, height: int) -> Pixels:
+    method = cv2.INTER_AREA if height < len(picture) else cv2.INTER_CUBIC
+    size = max(width, 1), max(height, 1)
+    return as_rgb(cv2.resize(picture, size, interpolation=method))
+
+
+def fitted(picture: Array, side: int) -> Pixels:
+    """Resized so that its longer side is `side`."""
+    scale = side / max(picture.shape[:2])
+    return resized(picture, round(picture.shape[1] * scale), round(picture.shape[0] * scale))
+
+
+def sheet(pictures: Sequence[Array], captions: Sequence[str] = (), columns: int = 0, gap: int = 6) -> Pixels:
+    """The pictures in rows on white, each under its caption. By default, one row."""
+    columns = min(columns or len(pictures), len(pictures))
+    strips = [tag(caption, 12, WHITE) for caption in captions]
+    top = len(strips[0]) if strips else 0
+    width = max(picture.shape[1] for picture in [*pictures, *strips]) + gap
+    height = max(len(picture) for picture in pictures) + top + gap
+    rows = -(-len(pictures) // columns)
+    canvas = np.full((rows * height + gap, columns * width + gap, 3), 255, np.uint8)
+    for n, picture in enumerate(pictures):
+        x, y = gap + n % columns * width, gap + n // columns * height
+        paste(canvas, as_rgb(picture), x, y + top)
+        if strips:
+            paste(canvas, strips[n], x, y)
+    return canvas

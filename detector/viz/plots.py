@@ -1,0 +1,80 @@
+"""Curves and confusion matrices as PNG files."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from detector.core.arrays import Array
+from detector.core.files import replacing
+
+Line = tuple[str, Array, Array]
+"""A name, x and y."""
+
+_MOST_LETTERS = 48
+_MOST_NAMED = 15  # lines in a legend
+_MOST_NUMBERED = 25  # classes in a confusion matrix
+
+
+def _short(text: str) -> str:
+    text = " ".join(text.encode(errors="replace").decode().split())
+    return text if len(text) <= _MOST_LETTERS else "…" + text[1 - _MOST_LETTERS :]
+
+
+@contextmanager
+def plot(path: Path, title: str, x: str, y: str, size: tuple[float, float] = (6.4, 4.8)) -> Iterator[Axes]:
+    """Axes on which users' text stays text, saved to `path` when the block ends."""
+    with rc_context({"text.parse_math": False, "text.usetex": False}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = Figure(size, dpi=120, layout="constrained")
+        axes = figure.add_subplot(title=title, xlabel=x, ylabel=y)
+        yield axes
+        with replacing(path) as scratch:
+            figure.savefig(scratch)
+
+
+def _steps(axes: Axes, lines: Sequence[Line], style: str, corner: str) -> None:
+    drawn = [axes.plot(x, y, drawstyle=style)[0] for _, x, y in lines]
+    names = [_short(name) for name, _, _ in lines]  # given apart, so that "_name" is not hidden
+    axes.legend(drawn[:_MOST_NAMED], names[:_MOST_NAMED], loc=corner, fontsize="small")
+    axes.grid(alpha=0.3)
+
+
+def plot_precision_recall(path: Path, title: str, lines: Sequence[Line]) -> None:
+    with plot(path, title, "Recall", "Precision") as axes:
+        _steps(axes, lines, "steps-pre", "lower left")
+        axes.set(xlim=(0, 1), ylim=(0, 1.02))
+
+
+def plot_roc(path: Path, title: str, lines: Sequence[Line]) -> None:
+    with plot(path, title, "False positive rate", "True positive rate") as axes:
+        _steps(axes, lines, "default", "lower right")
+        axes.set(xlim=(0, 1), ylim=(0, 1.02))
+
+
+def plot_miss_rate(path: Path, title: str, lines: Sequence[Line]) -> None:
+    with plot(path, title, "False positives an image", "Miss rate") as axes:
+        axes.set(xscale="log", yscale="log", xlim=(1e-3, 10), ylim=(0.02, 1.05))
+        _steps(axes, [(n, x.clip(1e-4), y.clip(1e-3)) for n, x, y in lines], "steps-post", "lower left")
+        across, up = [0.001, 0.01, 0.1, 1, 10], [0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 1]
+        axes.set_xticks(across, [f"{tick:g}" for tick in across])
+        axes.set_yticks(up, [f"{tick:.0%}" for tick in up])
+        axes.minorticks_off()
+
+
+def plot_confusion(path: Path, title: str, names: Sequence[str], counts: Array) -> None:
+    side = min(4 + 0.3 * len(names), 16)
+    with plot(path, title, "Predicted", "True", (side + 1, side)) as axes:
+        shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+        axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+        ticks, short = range(len(names)), [_short(name)[-24:] for name in names]
+        axes.set_xticks(ticks, short, rotation=45, ha="right")
+        axes.set_yticks(ticks, short)
+        for (row, col), count in np.ndenumerate(counts) if len(names) <= _MOST_NUMBERED else ():
+            colour = "white" if shares[row, col] > 0.5 else "black"
+            axes.text(col, row, str(count), ha="center", va="center", color=colour)
