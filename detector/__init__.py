@@ -29,6 +29,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "classify":
+        return import_module("detector.classify")
     if name not in _HOMES:
         raise AttributeError(f"module 'detector' has no attribute {name!r}")
     return getattr(import_module(f"detector.{_HOMES[name]}"), name)

@@ -14,10 +14,17 @@ _MOST_NAMED = 20
 @options.config
 @options.settings
 @options.label
-@click.option("--out", type=options.FOLDER, metavar="DIR", help="Draw a contact sheet of the boxes here.")
+@click.option(
+    "--out", type=options.FOLDER, metavar="DIR", help="Draw a contact sheet of the boxes here."
+)
 @options.threads
 def command(
-    data: tuple[Path, ...], config: str | None, settings: tuple[str, ...], label: str | None, out: Path | None, threads: int | None
+    data: tuple[Path, ...],
+    config: str | None,
+    settings: tuple[str, ...],
+    label: str | None,
+    out: Path | None,
+    threads: int | None,
 ) -> None:
     """Look over labelled data before training on it.
 
@@ -45,6 +52,6 @@ def command(
         printing.say(f"Wrote {out / 'contact_sheet.jpg'}")
     if dataset.errors:
         raise click.ClickException(listing(dataset.errors, _MOST_NAMED))
-    if dataset.unreadable:
+    if dataset.unusable:
         raise click.ClickException("Some images are unreadable. Training would leave them out.")
     printing.say("Ready to train.")

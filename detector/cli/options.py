@@ -38,7 +38,9 @@ max_size = click.option(
 )
 json = click.option("--json", metavar="FILE|-", help="Write one JSON line for each image or frame.")
 config = click.option(
-    "--config", metavar="NAME|FILE", help="hog (the default), cascade, another name, or a TOML file."
+    "--config",
+    metavar="NAME|FILE",
+    help="hog (the default), cascade, another name, or a TOML file.",
 )
 settings = click.option(
     "--set", "settings", multiple=True, metavar="KEY=VALUE", help="Change one key of the config."

@@ -23,6 +23,15 @@ def table(rows: Iterable[Sequence[object]], left: int = 1) -> str:
     cells = [[str(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join(
-        "  ".join(c.ljust(w) if i < left else c.rjust(w) for i, (c, w) in enumerate(zip(row, widths, strict=True))).rstrip()
+        "  ".join(
+            c.ljust(w) if i < left else c.rjust(w)
+            for i, (c, w) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
         for row in cells
     )
+
+
+def fail_if_unreadable(count: int) -> None:
+    """Exit with status 1, once the rest of the work is done."""
+    if count:
+        raise click.ClickException(f"Unreadable images were left out: {count}.")

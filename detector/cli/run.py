@@ -21,7 +21,12 @@ _SECONDS = click.FloatRange(min=0)
 @click.command("run")
 @click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
 @click.option(
-    "-m", "--model", "models", multiple=True, default=["person"], metavar="MODEL",
+    "-m",
+    "--model",
+    "models",
+    multiple=True,
+    default=["person"],
+    metavar="MODEL",
     help="person (the default), person-hog, face, face-hog, or a file. Repeat it to run several.",
 )
 @options.threshold
@@ -32,16 +37,42 @@ _SECONDS = click.FloatRange(min=0)
 @click.option("--resume", is_flag=True, help="Continue an interrupted --json file.")
 @click.option("--out", type=options.FOLDER, metavar="DIR", help="Write annotated copies here.")
 @click.option("--crops", type=options.FOLDER, metavar="DIR", help="Save each detection here.")
-@click.option("--blur", is_flag=True, help="Hide detections in the copies; the threshold becomes 0.05.")
+@click.option(
+    "--blur", is_flag=True, help="Hide detections in the copies; the threshold becomes 0.05."
+)
 @click.option("--show", is_flag=True, help="Show the result in a window; q quits.")
 @click.option(
-    "--export", type=(click.Choice(EXPORTS), options.PATH), multiple=True, metavar="FORMAT PATH",
+    "--export",
+    type=(click.Choice(EXPORTS), options.PATH),
+    multiple=True,
+    metavar="FORMAT PATH",
     help="Also write labels: coco, coco-results, csv or mot to a file; yolo or voc to a folder.",
 )
-@click.option("--coco-ids", type=options.PATH, metavar="FILE", help="Give coco-results the ids of this COCO set.")
-@click.option("--proposals", type=options.PATH, metavar="FILE", help="Score only the boxes in this detections file.")
-@click.option("--classify", type=options.PATH, metavar="MODEL", help="Label each detection with this classifier.")
-@click.option("--every", type=click.IntRange(min=1), default=1, metavar="N", help="Video: scan every Nth frame.")
+@click.option(
+    "--coco-ids",
+    type=options.PATH,
+    metavar="FILE",
+    help="Give coco-results the ids of this COCO set.",
+)
+@click.option(
+    "--proposals",
+    type=options.PATH,
+    metavar="FILE",
+    help="Score only the boxes in this detections file.",
+)
+@click.option(
+    "--classify",
+    type=options.PATH,
+    metavar="MODEL",
+    help="Label each detection with this classifier.",
+)
+@click.option(
+    "--every",
+    type=click.IntRange(min=1),
+    default=1,
+    metavar="N",
+    help="Video: scan every Nth frame.",
+)
 @click.option("--start", type=_SECONDS, default=0, metavar="SECONDS", help="Video: begin here.")
 @click.option("--end", type=_SECONDS, default=math.inf, metavar="SECONDS", help="Video: stop here.")
 @click.option("--track", is_flag=True, help="Video: give ids, smooth boxes and bridge short gaps.")
@@ -87,7 +118,8 @@ def _check_usage(sources: tuple[str, ...], given: dict[str, Any]) -> None:
         "--blur scans all of every frame: drop --every and --motion.": given["blur"]
         and (given["every"] > 1 or given["motion"]),
         "--end must be after --start.": not given["end"] > given["start"],
-        "--export mot needs --track and one video.": mot and (len(sources) > 1 or not given["track"]),
+        "--export mot needs --track and one video.": mot
+        and (len(sources) > 1 or not given["track"]),
     }
     for message, broken in rules.items():
         if broken:
@@ -102,7 +134,9 @@ def _counts(counts: Counter[str]) -> str:
 def _describe(outcome: "Outcome") -> str:
     line = f"{outcome.source}: {_counts(outcome.counts)}"
     if outcome.frames is not None:
-        line += f" in {outcome.frames} frames" + (f", {outcome.tracks} tracks" if outcome.tracks else "")
+        line += f" in {outcome.frames} frames" + (
+            f", {outcome.tracks} tracks" if outcome.tracks else ""
+        )
     elif outcome.last and len(scores := outcome.last.found.scores):
         shown = [f"{score:.3f}" for score in scores[:_SCORES_SHOWN]]
         line += f" ({', '.join(shown + ['...'] * (len(scores) > _SCORES_SHOWN))})"

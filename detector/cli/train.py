@@ -16,13 +16,22 @@ from detector.cli import options, printing
 @options.config
 @options.settings
 @options.label
-@click.option("--no-mirror", is_flag=True, help="A mirror image is not the same object, as with arrows.")
+@click.option(
+    "--no-mirror", is_flag=True, help="A mirror image is not the same object, as with arrows."
+)
 @options.seed
 @options.threads
-@click.option("--resume", is_flag=True, help="Continue an interrupted training from its last round.")
+@click.option(
+    "--resume", is_flag=True, help="Continue an interrupted training from its last round."
+)
 @options.scheduler
 def command(
-    data: tuple[Path, ...], output: Path, config: str | None, settings: tuple[str, ...], no_mirror: bool, **given: Any
+    data: tuple[Path, ...],
+    output: Path,
+    config: str | None,
+    settings: tuple[str, ...],
+    no_mirror: bool,
+    **given: Any,
 ) -> None:
     """Train a detector on labelled folders or label files.
 
@@ -39,10 +48,13 @@ def command(
     model = train(data, output, config=load_config(config, **changes), **given)
     printing.say(f"Wrote {output} in {time.perf_counter() - started:.0f} s.")
     if held := model.card["held_out"]:
-        printing.say(f"Held-out AP {held['ap']:.3f} (voc; {held['images']} images, {held['objects']} objects)")
+        printing.say(
+            f"Held-out AP {held['ap']:.3f} (voc; {held['images']} images, {held['objects']} objects)"
+        )
     else:
-        printing.say("No held-out AP: that needs objects in two images. Its scores will be too sure.")
+        printing.say(
+            "No held-out AP: that needs objects in two images. Its scores will be too sure."
+        )
     named = shlex.quote(str(output) if output.suffix else f"./{output}")
     printing.say(f"Try next: detect run YOUR_PHOTO -m {named} --out found")
-    if model.card["unreadable_images"]:
-        raise click.ClickException(f"{model.card['unreadable_images']} unreadable images were left out.")
+    printing.fail_if_unreadable(model.card["unreadable_images"])

@@ -15,17 +15,23 @@ def open_cluster(address: str) -> Iterator[tuple[Executor, int]]:
     try:
         import distributed
     except ImportError as error:
-        raise DetectError("--scheduler needs Dask: run `pip install 'dask[distributed]'`.") from error
+        raise DetectError(
+            "--scheduler needs Dask: run `pip install 'dask[distributed]'`."
+        ) from error
 
     try:
         client = distributed.Client(address, timeout=WAIT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise DetectError(f"No Dask scheduler answers at {address}. Start `dask scheduler`.") from error
+        raise DetectError(
+            f"No Dask scheduler answers at {address}. Start `dask scheduler`."
+        ) from error
     with client:
         try:
             client.wait_for_workers(1, timeout=WAIT_SECONDS)
         except TimeoutError as error:
-            raise DetectError(f"The cluster has no workers. Start `dask worker {address}`.") from error
+            raise DetectError(
+                f"The cluster has no workers. Start `dask worker {address}`."
+            ) from error
         try:
             yield client.get_executor(pure=False), sum(client.nthreads().values())
         except (distributed.KilledWorker, distributed.client.FutureCancelledError) as error:

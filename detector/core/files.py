@@ -23,7 +23,9 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def write_whole(path: Path, content: bytes | str) -> None:
     with replacing(path) as scratch:
-        scratch.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
+        scratch.write_bytes(
+            content.encode(errors="replace") if isinstance(content, str) else content
+        )
 
 
 def free_name(path: Path) -> Path:

@@ -38,6 +38,9 @@ class Dataset:
     """By image, where the set has several."""
     sizes: dict[Path, tuple[int, int]] = field(default_factory=dict)
     unreadable: dict[Path, str] = field(default_factory=dict)
+    """Why, by the path of a sample."""
+    lost: list[str] = field(default_factory=list)
+    """Unreadable images that became no sample, as their boxes depend on their size."""
     unlabelled: list[Path] = field(default_factory=list)
     """Images that no label file mentions. They are never mined and never scored."""
     errors: list[str] = field(default_factory=list)
@@ -48,6 +51,10 @@ class Dataset:
     @property
     def labels(self) -> list[str]:
         return sorted({str(label) for s in self.samples for label in s.labels[~s.ignore]})
+
+    @property
+    def unusable(self) -> list[str]:
+        return [*self.lost, *self.unreadable.values()]
 
     def require_sound(self) -> "Dataset":
         if self.errors:
@@ -118,7 +125,7 @@ def _entries(layout: Layout, purpose: str | None, dataset: Dataset) -> list[Entr
         try:
             found = _read_source(source, layout, dataset, project_of)
         except UnreadableError as error:
-            dataset.unreadable[source.path] = str(error)
+            dataset.lost.append(str(error))
             continue
         except DetectError as error:
             dataset.errors.append(str(error))
@@ -135,7 +142,9 @@ def _entries(layout: Layout, purpose: str | None, dataset: Dataset) -> list[Entr
     folders_used = {entry.image.parent for entry in entries}
     if any(source.format in PER_IMAGE for source in layout.sources) or purpose is None:
         dataset.unlabelled += [
-            image for image in layout.images if image.parent in folders_used and image not in mentioned
+            image
+            for image in layout.images
+            if image.parent in folders_used and image not in mentioned
         ]
     return entries
 
@@ -201,7 +210,9 @@ def _impossible(mark: Mark, size: tuple[int, int] | None) -> str | None:
     return None
 
 
-def _add(sample: Sample, entry: Entry, dataset: Dataset, seen: dict[Path, tuple[Sample, str]]) -> None:
+def _add(
+    sample: Sample, entry: Entry, dataset: Dataset, seen: dict[Path, tuple[Sample, str]]
+) -> None:
     """An image may be labelled twice, as when a folder holds two exports, if both agree."""
     if entry.image_id is not None:
         dataset.image_ids[entry.image_id] = sample.path

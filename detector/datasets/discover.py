@@ -55,7 +55,12 @@ def discover(path: Path, finders: dict[Path, ImageFinder]) -> Layout:
         path = path.parent
     folder = path if path.is_dir() else path.parent
     if path.is_dir() and "images" in folder.parts[-2:]:  # YOLO keeps labels/ beside images/
-        twin = Path(*(p if p != "images" or i < len(path.parts) - 2 else "labels" for i, p in enumerate(path.parts)))
+        twin = Path(
+            *(
+                p if p != "images" or i < len(path.parts) - 2 else "labels"
+                for i, p in enumerate(path.parts)
+            )
+        )
         if twin.is_dir() and any(file.suffix.lower() == ".txt" for file in walk(twin)):
             return discover(twin, finders)
     search = _image_root(folder)
@@ -132,7 +137,12 @@ def _text_format(file: Path, head: str, finder: ImageFinder) -> str | None:
     if re.search(r"PASCAL\s+Annotation|Image\s+filename|Bounding\s+box\s+for", head):
         return "PASCAL text"
     rows = [line.split() for line in head.splitlines() if line.strip()][:3]
-    if len(rows) > 1 and len(rows[1]) == 1 and rows[1][0].isdecimal() and not rows[0][0].isdecimal():
+    if (
+        len(rows) > 1
+        and len(rows[1]) == 1
+        and rows[1][0].isdecimal()
+        and not rows[0][0].isdecimal()
+    ):
         columns = len(rows[2]) if len(rows) > 2 else 0
         if columns in (4, 10) or (columns not in (5, 6) and is_image(Path(rows[0][-1]))):
             return "WIDER FACE"

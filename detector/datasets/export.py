@@ -50,7 +50,10 @@ def open_export(kind: str, path: Path, names: Names) -> Iterator[Add]:
         yield _yolo(path, names.labels) if kind == "yolo" else _voc(path)
         return
     failure = None
-    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", errors="replace", newline="") as file:
+    with (
+        replacing(path) as scratch,
+        scratch.open("w", encoding="utf-8", errors="replace", newline="") as file,
+    ):
         with _STREAMS[kind](file, path, names) as add:
             try:
                 yield add
@@ -130,7 +133,9 @@ def _mot(file: IO[str], *_: object) -> Iterator[Add]:
     def add(record: Record, _: Path) -> None:
         for (x1, y1, x2, y2), score, _label, more in record.rows():
             place = f"{x1 + 1:.2f},{y1 + 1:.2f},{x2 - x1:.2f},{y2 - y1:.2f}"
-            file.write(f"{(record.frame or 0) + 1},{more.get('id', -1)},{place},{score:.6f},-1,-1,-1\n")
+            file.write(
+                f"{(record.frame or 0) + 1},{more.get('id', -1)},{place},{score:.6f},-1,-1,-1\n"
+            )
 
     yield add
 
@@ -153,7 +158,13 @@ class _JsonList:
 def _coco_boxes(record: Record, image_id: Id, ids: Mapping[str, Id]) -> Iterator[dict[str, Any]]:
     for (x1, y1, x2, y2), score, label, _ in record.rows():
         box = [x1, y1, round(x2 - x1, 2), round(y2 - y1, 2)]
-        yield {"image_id": image_id, "category_id": ids[label], "bbox": box, "score": score, "label": label}
+        yield {
+            "image_id": image_id,
+            "category_id": ids[label],
+            "bbox": box,
+            "score": score,
+            "label": label,
+        }
 
 
 @contextmanager

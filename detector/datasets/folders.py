@@ -34,4 +34,8 @@ def read_crop(image: Path, label: str) -> list[Entry]:
     size = width, height = image_size(image)
     inner_width, inner_height = _INRIA_PERSON if size in _INRIA_CROPS else size
     x, y = (width - inner_width) / 2, (height - inner_height) / 2
-    return [Entry(image, str(image), [Mark((x, y, width - x, height - y), label, str(image))], crop=True)]
+    return [
+        Entry(
+            image, str(image), [Mark((x, y, width - x, height - y), label, str(image))], crop=True
+        )
+    ]

@@ -33,7 +33,9 @@ def read_text(path: Path, encoding: str = "utf-8-sig") -> str:
         return read_bytes(path).decode(encoding)
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise DetectError(f"{at(path, line)}: this is not UTF-8. Save the file as UTF-8.") from error
+        raise DetectError(
+            f"{at(path, line)}: this is not UTF-8. Save the file as UTF-8."
+        ) from error
 
 
 def lines(path: Path, encoding: str = "utf-8-sig") -> Iterator[tuple[str, str]]:

@@ -34,7 +34,9 @@ class Record:
         return zip(*columns, notes, strict=True)
 
     def to_json(self) -> str:
-        found = [{"box": b, "score": s, "label": label, **more} for b, s, label, more in self.rows()]
+        found = [
+            {"box": b, "score": s, "label": label, **more} for b, s, label, more in self.rows()
+        ]
         where = {"source": self.source, "frame": self.frame, "time": self.time}
         return json.dumps(where | {"width": self.width, "height": self.height, "detections": found})
 
@@ -44,7 +46,9 @@ class Record:
         source, listed = str(member(item, "source", where)), numbered(item, "detections", where)
         boxes = [four_numbers(one, "box", place) for place, one in listed]
         labels = [str(one.get("label", UNNAMED)) for _, one in listed]
-        notes = [{k: one[k] for k in one if k not in ("box", "score", "label")} for _, one in listed]
+        notes = [
+            {k: one[k] for k in one if k not in ("box", "score", "label")} for _, one in listed
+        ]
         width, height = (int(number(item.get(key) or 0, where)) for key in ("width", "height"))
         frame = None if item.get("frame") is None else int(number(item["frame"], where))
         found = _checked(boxes, listed, labels)

@@ -82,7 +82,9 @@ def _add_row(entry: Entry, cells: dict[str, str], where: str) -> None:
 
     by_corners = "x2" in cells and "y2" in cells
     far = ("x2", "y2") if by_corners else ("width", "height")
-    size = ("width", "height") if by_corners and "width" in cells else ("image_width", "image_height")
+    size = (
+        ("width", "height") if by_corners and "width" in cells else ("image_width", "image_height")
+    )
     if all(cells.get(key) for key in size):
         entry.stated_size = value(size[0]), value(size[1])
     if not any(cells[key] for key in ("x1", "y1", *far)):

@@ -45,4 +45,6 @@ def read_imglab(path: Path, finder: ImageFinder) -> list[Entry]:
 
 
 def _size(width: str, height: str, element: Element) -> tuple[float, float] | None:
-    return (number(width, element.where), number(height, element.where)) if width and height else None
+    return (
+        (number(width, element.where), number(height, element.where)) if width and height else None
+    )

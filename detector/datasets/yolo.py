@@ -45,7 +45,9 @@ def find_project(folder: Path) -> Project:
 
 
 def _may_list_names(path: Path) -> bool:
-    return path.is_file() and (path.stem.lower() == "data" or b"\nnames:" in b"\n" + read_bytes(path))
+    return path.is_file() and (
+        path.stem.lower() == "data" or b"\nnames:" in b"\n" + read_bytes(path)
+    )
 
 
 def read_project(path: Path) -> Project:
@@ -55,7 +57,10 @@ def read_project(path: Path) -> Project:
         names = dict(enumerate(names))
     if not isinstance(names, dict) or not all(isinstance(name, str) for name in names.values()):
         raise DetectError(f"{path}: expected the classes, as in `names: [cat, dog]`.")
-    bases = [path.parent, path.parent / (document["path"] if isinstance(document.get("path"), str) else "")]
+    bases = [
+        path.parent,
+        path.parent / (document["path"] if isinstance(document.get("path"), str) else ""),
+    ]
     splits = {}
     for split in ("test", "val", "train"):  # a folder listed twice is for training
         listed = document.get(split) or []

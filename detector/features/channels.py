@@ -71,7 +71,9 @@ class Channels(Extractor):
         cells = resample(prepared, self.pool, lattice.grown(1), self.blur)
         planes = np.empty((lattice.rows, self.channels, lattice.cols), np.uint8)
         scratch = np.empty((2, self.channels * lattice.cols), np.uint8)
-        _quantise(cells, _SCALING, np.empty((3, LANES * (lattice.cols + 2)), np.float32), scratch, planes)
+        _quantise(
+            cells, _SCALING, np.empty((3, LANES * (lattice.cols + 2)), np.float32), scratch, planes
+        )
         return planes.transpose(0, 2, 1)
 
     def mirror_channels(self) -> Array:

@@ -35,6 +35,7 @@ class DalalTriggs(Extractor):
 
     channels = 4 * BINS
     dtype = np.float32
+    spill = 1
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -105,7 +106,9 @@ def _vote(planes: Array, weights: Array, centres: Array, used: Array, sums: Arra
             weight = weights[cell_y, y % cell + lower * cell]
             start = ((y // cell + 1 - lower) * 2 + cell_y) * len(across)
             for i in range(0, len(across), LANES):
-                simd.store(sums, start + i, simd.load(sums, start + i) + simd.load(across, i) * weight)
+                simd.store(
+                    sums, start + i, simd.load(sums, start + i) + simd.load(across, i) * weight
+                )
 
 
 @kernel

@@ -37,6 +37,8 @@ class Extractor(ABC):
 
     channels: ClassVar[int]
     dtype: ClassVar[type[np.generic]]
+    spill: ClassVar[int] = 0
+    """A window's side in cells, less its side in grid entries."""
 
     def __post_init__(self) -> None:
         require(isinstance(self.cell, int) and 1 <= self.cell <= 64, "cell must be 1 to 64 px")

@@ -114,7 +114,9 @@ def row_gradients(above: Array, here: Array, below: Array, magnitude: Array, ang
         steep = abs(dy) > abs(dx)
         t = (abs(dx) if steep else abs(dy)) / ((abs(dy) if steep else abs(dx)) + real(1e-12))
         s = t * t  # an odd polynomial for atan(t) / 2 pi on 0..1, good to 1e-4 radians
-        turn = t * (real(0.1590298) + s * (real(-0.051117) + s * (real(0.0232786) - s * real(0.0062049))))
+        turn = t * (
+            real(0.1590298) + s * (real(-0.051117) + s * (real(0.0232786) - s * real(0.0062049)))
+        )
         turn = real(0.25) - turn if steep else turn
         turn = real(0.5) - turn if dx < 0 else turn
         angle[x] = real(1) - turn if dy < 0 else turn

@@ -84,4 +84,6 @@ def _normalise(cells: Array, signed_lanes: Array, norms: Array) -> None:
             simd.store(cells, target, low_sum * 0.5)
             simd.store(cells, target + LANES, high_sum * 0.5)
             for block in range(4):
-                flat[np.uintp(target + TEXTURE + block)] = textures[block] * np.float32(SIGNED**-0.5)
+                flat[np.uintp(target + TEXTURE + block)] = textures[block] * np.float32(
+                    SIGNED**-0.5
+                )

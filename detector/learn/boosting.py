@@ -16,6 +16,7 @@ from detector.learn.cascade import LEAF_UNIT, Cascade
 
 BINS = 64
 BIN_WIDTH = 4
+SLACK_TREES = 1024
 PAIR_SHIFT = 128  # differences are binned from -128 to 127
 
 
@@ -32,10 +33,19 @@ class Boosting:
     lost: float = 0.002
     """The share of the positives that may lie under a tree's floor."""
     slack: float = 1.0
-    """Floors lie this far under the positives, and under zero."""
+    """How far the floors sink, under the positives and under zero, in `SLACK_TREES` trees.
+
+    Early trees say the same of new objects as of the training ones; late trees flatter the latter.
+    """
 
     def fit(
-        self, X: Array, positive: Array, rows: Array, shape: tuple[int, int, int], trees: int, seed: int
+        self,
+        X: Array,
+        positive: Array,
+        rows: Array,
+        shape: tuple[int, int, int],
+        trees: int,
+        seed: int,
     ) -> Cascade:
         """Boost on these `rows` of `X`, which holds flat (rows, cols, channels) windows."""
         rng = np.random.default_rng(seed)
@@ -44,7 +54,10 @@ class Boosting:
         by_feature = np.empty((X.shape[1], len(rows)), np.uint8)
         _transpose(X, rows, by_feature)
         size = 2**self.depth - 1
-        features, thresholds = np.zeros((trees, size, 2), np.int32), np.zeros((trees, size), np.int16)
+        features, thresholds = (
+            np.zeros((trees, size, 2), np.int32),
+            np.zeros((trees, size), np.int16),
+        )
         leaves, floors = np.zeros((trees, size + 1), np.int16), np.zeros(trees, np.int32)
         is_positive = positive[rows]
         sign = np.where(is_positive, -LEAF_UNIT, LEAF_UNIT)
@@ -60,14 +73,17 @@ class Boosting:
             offered = self._candidates(shape, rng)
             _bin(by_feature, offered, drawn, binned)
             drawn_weights = (weights[drawn] / chance[drawn]).astype(np.float32)
-            _grow(binned, offered, drawn_weights, is_positive[drawn], features[tree], thresholds[tree])
+            _grow(
+                binned, offered, drawn_weights, is_positive[drawn], features[tree], thresholds[tree]
+            )
             leaf = _leaves_of(by_feature, features[tree], thresholds[tree])
             mass = np.bincount(2 * leaf + is_positive, weights, 2 * size + 2) + 1e-4
             value = self.shrinkage * np.log(mass[1::2] / mass[::2]) / 2
             leaves[tree] = np.rint(value / LEAF_UNIT)
             sums += leaves[tree][leaf]
             kept = int(self.lost * count)
-            floors[tree] = min(np.partition(sums[:count], kept)[kept], 0) - self.slack / LEAF_UNIT
+            slack = self.slack / LEAF_UNIT * tree / SLACK_TREES
+            floors[tree] = min(np.partition(sums[:count], kept)[kept], 0) - slack
         return Cascade(features, thresholds, leaves, floors)
 
     def _candidates(self, shape: tuple[int, int, int], rng: np.random.Generator) -> Array:
@@ -119,7 +135,12 @@ def _bin(by_feature: Array, offered: Array, drawn: Array, binned: Array) -> None
 
 @kernel
 def _grow(
-    binned: Array, offered: Array, weights: Array, positive: Array, features: Array, thresholds: Array
+    binned: Array,
+    offered: Array,
+    weights: Array,
+    positive: Array,
+    features: Array,
+    thresholds: Array,
 ) -> None:
     """Choose one tree's splits, a depth at a time."""
     count = len(weights)

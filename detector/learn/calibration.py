@@ -18,7 +18,9 @@ def fit_platt(scores: Array, right: Array, prior: tuple[float, float]) -> tuple[
 
     def loss(line: Array) -> float:
         logits = inputs @ line
-        return float((np.logaddexp(0, logits) - target * logits).sum() + pull @ (line - start) ** 2 / 2)
+        return float(
+            (np.logaddexp(0, logits) - target * logits).sum() + pull @ (line - start) ** 2 / 2
+        )
 
     line = start
     for _ in range(100):
@@ -31,3 +33,18 @@ def fit_platt(scores: Array, right: Array, prior: tuple[float, float]) -> tuple[
         if np.abs(step).max() < 1e-7:
             break
     return max(float(line[0]), prior[0] / 100), float(line[1])  # a rising curve keeps the ranking
+
+
+def softmax(logits: Array) -> Array:
+    powers = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return np.asarray(powers / powers.sum(axis=1, keepdims=True))
+
+
+def fit_sharpness(decisions: Array, targets: Array, weights: Array) -> tuple[float, float]:
+    """The factor on (n, classes) decisions whose softmax fits best, and its mean log loss."""
+    doubt = 1 / (len(targets) + 2)  # as in Platt's targets: no run of successes proves certainty
+    wanted = np.eye(decisions.shape[1])[targets] * (1 - doubt) + doubt / decisions.shape[1]
+    factors = np.geomspace(0.1, 50, 60)
+    logs = (np.log(softmax(factor * decisions).clip(1e-300)) for factor in factors)
+    losses = [-np.average((wanted * log).sum(axis=1), weights=weights) for log in logs]
+    return float(factors[np.argmin(losses)]), float(min(losses))

@@ -26,7 +26,6 @@ def solve_dual(gram: Array, positive: Array, costs: Array) -> tuple[Array, float
 class KernelSvm:
     kernel: Kernel
     centre: Array
-    """Taken from every example first, which keeps a polynomial's terms comparable."""
     support: Array
     coefficients: Array
     bias: float
@@ -56,7 +55,9 @@ class IntersectionSvm:
     bias: float
 
     def __post_init__(self) -> None:
-        require(self.tables.ndim == 2 and self.tables.shape[1] == LEVELS and self.step > 0, "tables")
+        require(
+            self.tables.ndim == 2 and self.tables.shape[1] == LEVELS and self.step > 0, "tables"
+        )
 
     @property
     def features(self) -> int:
@@ -84,8 +85,8 @@ def fit_kernel_svm(
         levels, weights = levels[coefficients != 0], kernel.gamma * coefficients[coefficients != 0]
         tables = [weights @ np.minimum(levels, level) for level in range(LEVELS)]
         return IntersectionSvm(step, np.ascontiguousarray(np.transpose(tables), np.float32), bias)
-    centre = X.mean(axis=0)
-    X = X - centre
     kernel = Kernel.scaled_to(X, name, degree, gamma)
+    centre = kernel.centre_of(X)
+    X = X - centre
     coefficients, bias = solve_dual(kernel(X, X), positive, costs)
     return KernelSvm(kernel, centre, X[coefficients != 0], coefficients[coefficients != 0], bias)

@@ -7,15 +7,17 @@ import numpy as np
 from detector.core.archive import require
 from detector.core.arrays import Array
 from detector.core.jit import kernel
+from detector.learn.pyramid_match import pyramid_match
 
-KERNELS = ("linear", "poly", "rbf", "intersection")
+KERNELS = ("linear", "poly", "rbf", "intersection", "pyramid-match")
 DISTANCES = ("euclidean", "l1", "chi2")
 _SMALLER, _L1, _CHI2 = range(3)
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """x.y, (gamma x.y + 1)^degree, exp(-gamma |x - y|^2), or gamma sum(min(x, y))."""
+    """gamma x.y, (gamma x.y + 1)^degree, exp(-gamma |x - y|^2), gamma sum(min(x, y)), or the
+    pyramid match of rows that encode sets."""
 
     name: str
     gamma: float = 1.0
@@ -27,14 +29,24 @@ class Kernel:
     @staticmethod
     def scaled_to(X: Array, name: str, degree: int = 2, gamma: float = 1.0) -> "Kernel":
         """The kernel with `gamma` in units that suit `X`, so that one C suits any features."""
+        if name == "pyramid-match":
+            return Kernel(name)
         if name == "intersection":
             spread = np.abs(X - X.mean(axis=0)).sum(axis=1).mean()
         else:
             spread = X.var(axis=0, dtype=np.float64).sum()
         return Kernel(name, gamma / max(float(spread), 1e-12), degree)
 
+    def centre_of(self, X: Array) -> Array:
+        """What to take from every example first. It keeps a polynomial's terms comparable."""
+        if self.name in ("intersection", "pyramid-match"):
+            return np.zeros(X.shape[1], X.dtype)
+        return np.asarray(X.mean(axis=0))
+
     def __call__(self, A: Array, B: Array) -> Array:
         """The (len(A), len(B)) Gram matrix."""
+        if self.name == "pyramid-match":
+            return pyramid_match(A, B)
         if self.name == "intersection":
             return self.gamma * _pairwise(A, B, _SMALLER)
         if self.name == "rbf":

@@ -20,7 +20,9 @@ _BT601 = 6  # SMPTE 170M: what the conversion from RGB uses
 class Encoder:
     """The copy of `source` from `start` seconds on, for frames of `size`."""
 
-    def __init__(self, path: Path, source: Video | Camera, size: tuple[int, int], start: float) -> None:
+    def __init__(
+        self, path: Path, source: Video | Camera, size: tuple[int, int], start: float
+    ) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         self.path, self._start, self._last_tick = path, start, -1
         self._frame_seconds = float(1 / source.rate)
@@ -79,7 +81,11 @@ def _sound(path: Path, origin: float) -> Iterator[av.AudioFrame]:
         try:
             for decoded in container.decode(audio=0) if container.streams.audio else ():
                 for frame in resampler.resample(decoded):
-                    stated = position if frame.pts is None else round((frame.time - origin) * _SOUND_RATE)
+                    stated = (
+                        position
+                        if frame.pts is None
+                        else round((frame.time - origin) * _SOUND_RATE)
+                    )
                     if stated >= 0:
                         frame.pts, frame.time_base = max(stated, position), Fraction(1, _SOUND_RATE)
                         position = frame.pts + frame.samples

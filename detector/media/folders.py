@@ -13,7 +13,12 @@ VIDEO_SUFFIXES = frozenset(
 
 def is_litter(name: str) -> bool:
     """Hidden files, and what operating systems and NAS boxes leave in folders."""
-    return name.startswith(".") or name.lower() in ("thumbs.db", "desktop.ini", "__macosx", "@eadir")
+    return name.startswith(".") or name.lower() in (
+        "thumbs.db",
+        "desktop.ini",
+        "__macosx",
+        "@eadir",
+    )
 
 
 def is_image(path: Path) -> bool:

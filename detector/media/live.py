@@ -99,7 +99,9 @@ class Window:
         try:
             cv2.namedWindow(self.TITLE, cv2.WINDOW_NORMAL | cv2.WINDOW_KEEPRATIO)
         except cv2.error as error:
-            raise DetectError("--show needs opencv-python; the headless build has no window.") from error
+            raise DetectError(
+                "--show needs opencv-python; the headless build has no window."
+            ) from error
         self.closed, self._shape = False, (0, 0)
 
     def show(self, pixels: Pixels, seconds: float) -> None:
@@ -110,7 +112,9 @@ class Window:
             cv2.resizeWindow(self.TITLE, round(width * fit), round(height * fit))
         cv2.imshow(self.TITLE, cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))
         key = cv2.waitKey(max(round(seconds * 1000), 1)) & 0xFF
-        self.closed = key in (ord("q"), _ESCAPE) or not cv2.getWindowProperty(self.TITLE, cv2.WND_PROP_VISIBLE)
+        self.closed = key in (ord("q"), _ESCAPE) or not cv2.getWindowProperty(
+            self.TITLE, cv2.WND_PROP_VISIBLE
+        )
 
     def close(self) -> None:
         cv2.destroyAllWindows()

@@ -75,7 +75,9 @@ class Video:
                 self._container = open_file(source)
             else:
                 options = {"rtsp_transport": "tcp"} if urlsplit(source).scheme == "rtsp" else {}
-                self._container = av.open(source, options=options, timeout=TIMEOUT_SECONDS, metadata_errors="ignore")
+                self._container = av.open(
+                    source, options=options, timeout=TIMEOUT_SECONDS, metadata_errors="ignore"
+                )
         except (av.FFmpegError, ValueError) as error:
             raise UnreadableError(f"Cannot open {self.name}: {_reason(error)}.") from None
         streams = self._container.streams.video
@@ -106,13 +108,19 @@ class Video:
                 except av.FFmpegError as error:
                     decoded, fault = [], _reason(error)
                 for raw in decoded:
-                    time = raw.time - self.origin if raw.pts is not None else max(time + 1 / self.rate, 0)
+                    time = (
+                        raw.time - self.origin
+                        if raw.pts is not None
+                        else max(time + 1 / self.rate, 0)
+                    )
                     yield Frame(index, round(float(time), 6), raw, converter)
                     index += 1
         except av.FFmpegError as error:
             fault = _reason(error)
         if self.live:
-            raise UnreadableError(f"{self.name} stopped after {index} frames: {fault or 'the stream ended'}.")
+            raise UnreadableError(
+                f"{self.name} stopped after {index} frames: {fault or 'the stream ended'}."
+            )
         if fault or not index or self._ends_early(packets, max(time, last_other - self.origin)):
             raise UnreadableError(
                 f"{self.name} is cut off or damaged: only {index} frames could be read"

@@ -45,6 +45,10 @@ class Curve:
         found = self.true_positives + self.false_positives
         return np.asarray(2 * self.true_positives / (found + self.objects))
 
+    def points(self) -> Array:
+        """Rows of threshold, precision, recall and false positives an image."""
+        return np.column_stack([self.thresholds, self.precision, self.recall, self.fppi])
+
     def area(self) -> float:
         """Under the precision envelope."""
         return float(np.diff(self.recall, prepend=0) @ self._envelope())

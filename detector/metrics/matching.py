@@ -47,7 +47,9 @@ def match_coco(boxes: Boxes, truth: Sample, least: float = 0.5) -> Array:
         overlaps[:, truth.crowd] = geometry.covered(part, truth.boxes[truth.crowd])
         for i in np.flatnonzero((overlaps >= least).any(axis=1)):
             close = free & (overlaps[i] >= least)
-            options = np.flatnonzero(close & ~truth.ignore if (close & ~truth.ignore).any() else close)
+            options = np.flatnonzero(
+                close & ~truth.ignore if (close & ~truth.ignore).any() else close
+            )
             if len(options):
                 best = options[::-1][overlaps[i, options[::-1]].argmax()]  # a tie goes to the last
                 outcome[first + i] = IGNORED if truth.ignore[best] else best
@@ -63,4 +65,6 @@ def match_caltech(boxes: Boxes, truth: Sample) -> Array:
 
 
 def _standard_width(boxes: Boxes) -> Boxes:
-    return geometry.around(geometry.centres(boxes), geometry.sizes(boxes)[:, 1:] * (CALTECH_ASPECT, 1))
+    return geometry.around(
+        geometry.centres(boxes), geometry.sizes(boxes)[:, 1:] * (CALTECH_ASPECT, 1)
+    )

@@ -45,7 +45,11 @@ class Patch:
 
     def level(self, shift: Array | float = 0.0, zoom: float = 1.0, spare: int = 0) -> Level:
         """The window moved by `shift` cells and scaled by `zoom`, with `spare` cells around it."""
-        step, rows, cols = self.step * zoom, self.frame.rows + 2 * spare, self.frame.cols + 2 * spare
+        step, rows, cols = (
+            self.step * zoom,
+            self.frame.rows + 2 * spare,
+            self.frame.cols + 2 * spare,
+        )
         origin = self.centre + (shift - np.array([cols, rows]) / 2) * step
         x, y = (origin - self.corner) * self.scale
         grid = self.extractor.grid(self.prepared, Lattice(x, y, step * self.scale, rows, cols))

@@ -82,6 +82,8 @@ def _correct(values: Array, weights: Array, bias: Array, boxes: Boxes) -> None:
                 shift += values[i, k] * weights[axis, k]
                 stretch += values[i, k] * weights[axis + 2, k]
             side = boxes[i, axis + 2] - boxes[i, axis]
-            centre = boxes[i, axis] + side * (0.5 + min(max(shift, -MAX_CORRECTION), MAX_CORRECTION))
+            centre = boxes[i, axis] + side * (
+                0.5 + min(max(shift, -MAX_CORRECTION), MAX_CORRECTION)
+            )
             half = side / 2 * np.exp(min(max(stretch, -MAX_CORRECTION), MAX_CORRECTION))
             boxes[i, axis], boxes[i, axis + 2] = centre - half, centre + half

@@ -33,6 +33,16 @@ class Frame:
     def window(self) -> Window:
         return self.rows, self.cols
 
+    def window_size(self, extractor: Extractor) -> tuple[int, int]:
+        """Width and height in pixels."""
+        cell, spill = extractor.cell, extractor.spill
+        return (self.cols + spill) * cell, (self.rows + spill) * cell
+
+    def describe(self, extractor: Extractor) -> str:
+        (width, height), cell = self.window_size(extractor), extractor.cell
+        inner = f"{self.width * cell:.0f}x{self.height * cell:.0f}"
+        return f"{width}x{height} px window around a {inner} px object"
+
     def boxes(self, level: Level, cells: Array) -> Boxes:
         """The objects' boxes, in pixels, for the windows that start at `cells`."""
         return level.to_pixels(np.concatenate([cells, cells], axis=1) + self._box)
@@ -56,11 +66,15 @@ class Frame:
     @cached_property
     def _box(self) -> Array:
         width, height = self.width, self.height
-        return (np.array([self.cols, self.rows] * 2) + np.array([-width, -height, width, height])) / 2
+        return (
+            np.array([self.cols, self.rows] * 2) + np.array([-width, -height, width, height])
+        ) / 2
 
 
 def footprint_of(frames: Iterable[Frame]) -> Footprint:
-    cols, rows, widths, heights = zip(*((f.cols, f.rows, f.width, f.height) for f in frames), strict=True)
+    cols, rows, widths, heights = zip(
+        *((f.cols, f.rows, f.width, f.height) for f in frames), strict=True
+    )
     return Footprint(max(cols) / 2, max(rows) / 2, min(widths), min(heights))
 
 

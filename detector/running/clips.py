@@ -130,7 +130,11 @@ class _Clip:
                 regions = watcher.regions(frame.brightness()) if watcher and wanted else None
                 waiting.append((frame, wanted))
                 busy = wanted and (regions is None or len(regions))
-                yield (frame.pixels, Query(regions, threads=self.workers.count if live else 1)) if busy else None
+                yield (
+                    (frame.pixels, Query(regions, threads=self.workers.count if live else 1))
+                    if busy
+                    else None
+                )
 
         ahead = 1 if live else motion.LAG if watcher else 0
         for result in self.workers.map(_Scanner(self.search), jobs(), ahead):
@@ -138,7 +142,9 @@ class _Clip:
             shot = _Shot(frame if self.draws or options.crops else None)
             if wanted:
                 candidates, record = result or (Detections(), Record("", *frame.size, Detections()))
-                shot.record = replace(record, source=self.outcome.source, frame=frame.index, time=frame.time)
+                shot.record = replace(
+                    record, source=self.outcome.source, frame=frame.index, time=frame.time
+                )
                 if watcher:
                     watcher.saw(candidates)
             yield shot
@@ -186,7 +192,9 @@ class _Clip:
                 write(picture, frame.time)
             if window:
                 clock = clock or time.monotonic() - frame.time
-                window.show(picture, 0 if self.video.live else clock + frame.time - time.monotonic())
+                window.show(
+                    picture, 0 if self.video.live else clock + frame.time - time.monotonic()
+                )
                 if window.closed:
                     return
 

@@ -45,12 +45,12 @@ class Journal:
         frame = self._last_frames.get(path.resolve()) if path else None
         return -1 if frame is None else frame
 
-    def write(self, record: Record) -> None:
+    def write(self, line: str) -> None:
         if self._to_stdout:
-            sys.stdout.write(record.to_json() + "\n")
+            sys.stdout.write(line + "\n")
             sys.stdout.flush()
         elif self._path:
-            self._append(self._path, (record.to_json() + "\n").encode())
+            self._append(self._path, (line + "\n").encode())
 
     def close(self) -> None:
         if self._file:

@@ -84,7 +84,7 @@ class Outputs:
             self._export(record, name)
         except UnreadableError as error:
             outcome.error = str(error)
-        self.journal.write(record)
+        self.journal.write(record.to_json())
         outcome.counts.update(record.found.labels.tolist())
         outcome.last = record
 
@@ -92,11 +92,15 @@ class Outputs:
         """With no `name`, an earlier run's record: its own label files exist already."""
         for (kind, _), add in self._exports.items():
             if record.frame is not None and kind not in ("csv", "mot"):
-                raise UnreadableError(f"{kind} labels are for images, and {record.source} is a video.")
+                raise UnreadableError(
+                    f"{kind} labels are for images, and {record.source} is a video."
+                )
             if name or kind not in ("yolo", "voc"):
                 add(record, name or Path())
 
-    def _open_exports(self, labels: Sequence[str], stack: ExitStack) -> "dict[tuple[str, Path], Add]":
+    def _open_exports(
+        self, labels: Sequence[str], stack: ExitStack
+    ) -> "dict[tuple[str, Path], Add]":
         from detector.datasets.dataset import read_dataset
         from detector.datasets.export import Names, open_export
 
@@ -104,7 +108,9 @@ class Outputs:
         if self.options.coco_ids:
             known = read_dataset(self.options.coco_ids).require_sound()
             names = Names(labels, known.categories, known.image_ids)
-        return {item: stack.enter_context(open_export(*item, names)) for item in self.options.export}
+        return {
+            item: stack.enter_context(open_export(*item, names)) for item in self.options.export
+        }
 
     @staticmethod
     def _save_crops(folder: Path, record: Record, name: Path, crops: list[bytes]) -> None:

@@ -92,6 +92,8 @@ class _Proposals:
             if not (name.is_file() and image.is_file()) or name.samefile(image)
         ]
         if len(names) > 1:
-            raise DetectError(f"The proposals for {image} could be those of {names[0]} or {names[1]}.")
+            raise DetectError(
+                f"The proposals for {image} could be those of {names[0]} or {names[1]}."
+            )
         self.used |= bool(names)
         return Query(proposals=as_boxes(self._boxes[names[0]] if names else []))

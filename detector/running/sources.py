@@ -45,4 +45,6 @@ def expand(words: Sequence[str], skip: Sequence[Path] = ()) -> Iterator[Source]:
             continue
         for file in walk(target, frozenset(folder.resolve() for folder in skip)):
             if is_image(file) or is_video(file):
-                yield Source(file, (name if len(targets) > 1 else Path()) / file.relative_to(target))
+                yield Source(
+                    file, (name if len(targets) > 1 else Path()) / file.relative_to(target)
+                )

@@ -51,7 +51,11 @@ class _Scanner:
         record = self.search.record(name, pixels, self.search.candidates(pixels, query))
         picture = copy = None
         if options.out or options.show:
-            picture = with_blur(pixels, record.found.boxes) if options.blur else self.search.annotated(pixels, record)
+            picture = (
+                with_blur(pixels, record.found.boxes)
+                if options.blur
+                else self.search.annotated(pixels, record)
+            )
             copy = encode_image(picture, _copy_name(source.name).suffix) if options.out else None
         crops = encode_crops(pixels, record) if options.crops else []
         return _Scanned(source, record, copy, crops, picture if options.show else None)

@@ -68,7 +68,9 @@ class Tracker:
     def _match(self, boxes: Array, kinds: list[str]) -> dict[int, _Track]:
         """Greedily, by overlap with where each track is expected or was last."""
         expected = as_boxes([track.expected(self._step) for track in self._tracks])
-        overlaps = np.maximum(iou(boxes, expected), 0.9 * iou(boxes, as_boxes([t.box for t in self._tracks])))
+        overlaps = np.maximum(
+            iou(boxes, expected), 0.9 * iou(boxes, as_boxes([t.box for t in self._tracks]))
+        )
         rows, cols = np.nonzero(overlaps >= LEAST_IOU)
         matches: dict[int, _Track] = {}
         taken = set()
@@ -79,7 +81,9 @@ class Tracker:
                 taken.add(track.id)
         return matches
 
-    def _advance(self, track: _Track, box: Array, score: float, label: str, notes: Mapping[str, Any]) -> None:
+    def _advance(
+        self, track: _Track, box: Array, score: float, label: str, notes: Mapping[str, Any]
+    ) -> None:
         steps, before, expected = self._step - track.step, track.box, track.expected(self._step)
         gain = POSITION_GAIN if steps == 1 else 1.0  # after a gap, the forecast is stale
         surprise = box - expected
@@ -89,7 +93,9 @@ class Tracker:
         track.speed = track.speed + SPEED_GAIN * np.tile(surprise[:2] + surprise[2:], 2) / 2 / steps
         for back in range(1, min(steps, len(self._held) + 1)):
             held = self._held[-back]
-            between = clip((track.box + (before - track.box) * back / steps)[None], held.width, held.height)
+            between = clip(
+                (track.box + (before - track.box) * back / steps)[None], held.width, held.height
+            )
             found = held.found + Detections(between, [min(score, track.score)], [label])
             note = {**notes, "id": track.id, "bridged": True}
             self._held[-back] = replace(held, found=found, notes=(*held.notes, note))

@@ -21,7 +21,9 @@ class Checkpoint:
 
     def save(self, rounds_done: int) -> None:
         arrays: dict[str, Any] = {
-            f"{name}{n}": getattr(pool, name) for n, pool in enumerate(self.trainer.pools) for name in STATE
+            f"{name}{n}": getattr(pool, name)
+            for n, pool in enumerate(self.trainer.pools)
+            for name in STATE
         }
         with replacing(self.path) as scratch, scratch.open("wb") as file:
             np.savez(file, rounds_done=rounds_done, fingerprint=self._fingerprint(), **arrays)

@@ -56,7 +56,7 @@ class Config:
     memory_mb: int = _between(900, 10, 1000000)
     doubt: float = _between(0.5, 0, 100)
     near_iou: float = _between(0.3, 0, 0.5)
-    parts: bool = True
+    parts: bool = False
 
     learner: str = _one_of("svm", "boost")
     C: float = _between(0.0, 0, 1e6)
@@ -66,8 +66,8 @@ class Config:
     candidates: int = _between(1024, 16, 16384)
     sample: int = _between(6000, 100, 100000)
     pairs: float = _between(0.6, 0, 1)
-    lost: float = _between(0.002, 0, 0.2)
-    slack: float = _between(1.0, 0, 100)
+    lost: float = _between(0.01, 0, 0.2)
+    slack: float = _between(2.0, 0, 100)
 
     kernel: str = _one_of("none", "poly", "rbf", "intersection")
     degree: int = _between(2, 1, 6)
@@ -97,7 +97,9 @@ def load_config(config: ConfigLike = None, **changes: Any) -> Config:
         values, where = _read(config or "hog"), str(config)
     base = values.pop("base", None)
     if base is not None and base not in named_configs():
-        raise DetectError(f"{where}: no config is named '{base}'. {suggestion(str(base), named_configs())}")
+        raise DetectError(
+            f"{where}: no config is named '{base}'. {suggestion(str(base), named_configs())}"
+        )
     start = load_config(base) if base else Config()
     result = dataclasses.replace(start, **_checked(values, where) | _checked(changes, "Setting"))
     _require_consistent(result, where)
@@ -130,9 +132,13 @@ def _checked(values: Mapping[str, Any], where: str) -> dict[str, Any]:
             wanted = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
             raise DetectError(f"{where}: {key} must be {wanted[kind]}, not {value!r}.")
         if "choices" in rules and value not in rules["choices"]:
-            raise DetectError(f"{where}: {key} cannot be '{value}'. {suggestion(value, rules['choices'])}")
+            raise DetectError(
+                f"{where}: {key} cannot be '{value}'. {suggestion(value, rules['choices'])}"
+            )
         if "range" in rules and not rules["range"][0] <= value <= rules["range"][1]:
-            raise DetectError("{}: {} must be from {:g} to {:g}.".format(where, key, *rules["range"]))
+            raise DetectError(
+                "{}: {} must be from {:g} to {:g}.".format(where, key, *rules["range"])
+            )
         checked[key] = kind(value)
     return checked
 

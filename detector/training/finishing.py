@@ -39,12 +39,17 @@ def choose_C(trainer: Trainer, folds: list[Array]) -> float:
 
 def _merit(result: LabelScore) -> float:
     """AP, with the squared error of the scores to part the many ties of a small set."""
-    scores, outcome = np.concatenate([f.scores for f in result.found]), np.concatenate(result.outcomes)
+    scores, outcome = (
+        np.concatenate([f.scores for f in result.found]),
+        np.concatenate(result.outcomes),
+    )
     error = ((scores - (outcome >= 0)) ** 2)[outcome != holdout.IGNORED].sum()
     return result.ap - 0.1 * float(error) / max(result.curve.objects, 1)
 
 
-def finish(trainer: Trainer, templates: list[Template], folds: list[Array]) -> tuple[Detector, dict[str, Any]]:
+def finish(
+    trainer: Trainer, templates: list[Template], folds: list[Array]
+) -> tuple[Detector, dict[str, Any]]:
     """The calibrated detector, and its held-out figures.
 
     Those come from twins of the templates, fitted to the same pools less the held-out images.
@@ -77,21 +82,35 @@ def _watch(
             templates = trainer.with_regressors(templates, examples, fold)
         twin, groups = trainer.assemble(templates)
         samples = [trainer.samples[n] for n in np.flatnonzero(fold if folds else ~fold)]
-        sightings += progress(trainer.scanners.map(holdout.Watcher(twin), samples), "Held-out images", len(samples))
+        sightings += progress(
+            trainer.scanners.map(holdout.Watcher(twin), samples), "Held-out images", len(samples)
+        )
     return twin, groups, sightings
 
 
-def _calibrate(trainer: Trainer, twin: Detector, groups: list[list[int]], sightings: list[holdout.Sighting]) -> holdout.Lines:
+def _calibrate(
+    trainer: Trainer, twin: Detector, groups: list[list[int]], sightings: list[holdout.Sighting]
+) -> holdout.Lines:
     config = trainer.config
     prior = (3.0, 0.0) if config.learner == "svm" or config.kernel != "none" else (0.2, -1.0)
     lines: holdout.Lines = {}
     for label in twin.labels:
-        ours = [(v, group) for v, group in zip(trainer.views, groups, strict=True) if v.label == label]
+        ours = [
+            (v, group) for v, group in zip(trainer.views, groups, strict=True) if v.label == label
+        ]
         chosen = holdout.calibrate(twin, sightings, [g for view, g in ours if not view.roll], prior)
         if any(view.roll for view, _ in ours):
             rolled = holdout.calibrate(twin, sightings, [group for _, group in ours], prior)
-            gain = holdout.score(twin, sightings, rolled, label).ap - holdout.score(twin, sightings, chosen, label).ap
-            log.info("Rolled views of %s: %+.3f held-out AP, %s.", label, gain, "kept" if gain > ROLL_GAIN else "dropped")
+            gain = (
+                holdout.score(twin, sightings, rolled, label).ap
+                - holdout.score(twin, sightings, chosen, label).ap
+            )
+            log.info(
+                "Rolled views of %s: %+.3f held-out AP, %s.",
+                label,
+                gain,
+                "kept" if gain > ROLL_GAIN else "dropped",
+            )
             chosen = rolled if gain > ROLL_GAIN else chosen
         lines |= chosen
     return lines

@@ -35,28 +35,45 @@ def fit_first(
     """The first stage of round `number`, on the pool's `rows` (a mask). `alpha` is overwritten."""
     first: Scanner
     if config.learner == "svm":
-        first = fit_linear(pool.X, np.where(pool.positive, 1, -1), rows * default_C(pool, config), alpha)
+        first = fit_linear(
+            pool.X, np.where(pool.positive, 1, -1), rows * default_C(pool, config), alpha
+        )
     else:
         boosting = Boosting(
-            config.depth, config.shrinkage, config.candidates, config.sample, config.pairs, config.lost, config.slack
+            config.depth,
+            config.shrinkage,
+            config.candidates,
+            config.sample,
+            config.pairs,
+            config.lost,
+            config.slack,
         )
         trees = trees_in_round(number, config)
-        first = boosting.fit(pool.X, pool.positive, np.flatnonzero(rows), _shape(view, pool), trees, seed + number)
+        first = boosting.fit(
+            pool.X, pool.positive, np.flatnonzero(rows), _shape(view, pool), trees, seed + number
+        )
     return Template(view.label, view.frame, first)
 
 
-def with_kernel(template: Template, view: View, pool: ExamplePool, rows: Array, config: Config) -> Template:
+def with_kernel(
+    template: Template, view: View, pool: ExamplePool, rows: Array, config: Config
+) -> Template:
     """`template` with a kernel stage fitted to some positives and the hardest negatives."""
     if config.kernel == "none":
         return template
-    positives, negatives = np.flatnonzero(rows & pool.positive), np.flatnonzero(rows & ~pool.positive)
+    positives, negatives = (
+        np.flatnonzero(rows & pool.positive),
+        np.flatnonzero(rows & ~pool.positive),
+    )
     positives = np.random.default_rng(0).permutation(positives)[: config.kernel_examples * 2 // 5]
     negatives = negatives[np.argsort(-pool.score[negatives], kind="stable")]
     chosen = np.concatenate([positives, negatives])[: config.kernel_examples]
     picks = Picks(np.arange(pool.X.shape[1], dtype=np.int32), _shape(view, pool))
     equalised = config.features == "pixels"
     X = kernel_input(pool.X[chosen], picks, equalised)
-    svm = fit_kernel_svm(X, pool.positive[chosen], config.kernel, config.kernel_C, config.degree, config.gamma)
+    svm = fit_kernel_svm(
+        X, pool.positive[chosen], config.kernel, config.kernel_C, config.degree, config.gamma
+    )
     return replace(template, later=(Rescorer(picks, svm, equalised),))
 
 

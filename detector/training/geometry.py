@@ -41,7 +41,8 @@ class Geometry:
     def frame(self, label: str, aspect: float | None = None) -> Frame:
         height = self.heights[label]
         width = max(height * (aspect or self.aspects[label]), 1.0)
-        rows, cols = (max(round(side + 2 * self.margins[label]), 2) for side in (height, width))
+        spare = 2 * self.margins[label] - self.pyramid.extractor.spill
+        rows, cols = (max(round(side + spare), 2) for side in (height, width))
         if max(rows, cols) > MAX_WINDOW:
             raise DetectError(f"A window of {cols}x{rows} cells is too large. Raise `cell`.")
         return Frame(rows, cols, width, height)
@@ -52,14 +53,15 @@ class Geometry:
             return "too small"
         if abs(math.log(width / height / self.aspects[label])) > math.log(ODD_SHAPE):
             return "an odd shape"
-        return "too small" if height < SMALLEST_SHARE * self.first_step * self.heights[label] else None
+        return (
+            "too small" if height < SMALLEST_SHARE * self.first_step * self.heights[label] else None
+        )
 
     def describe(self, label: str) -> str:
         cell, frame = self.pyramid.extractor.cell, self.frame(label)
         scale = cell / self.first_step
         return (
-            f"{frame.cols * cell}x{frame.rows * cell} px window around a "
-            f"{frame.width * cell:.0f}x{frame.height * cell:.0f} px object, {cell} px cells, "
+            f"{frame.describe(self.pyramid.extractor)}, {cell} px cells, "
             f"from {self.first_step * frame.height:.0f} px high"
             + (f" (upsampling {scale:.2g} times)" if scale > 1.005 else "")
         )
@@ -82,7 +84,9 @@ def choose_geometry(samples: Sequence[Sample], config: Config) -> Geometry:
     step = min(small[label] / heights[label] for label in shapes)
     if step > cell:  # large objects: leave room for smaller ones, but do not scan for specks
         step = max(cell, step / 2)
-    margins = {label: 0.0 if _only_tight_crops(samples, label) else config.margin for label in shapes}
+    margins = {
+        label: 0.0 if _only_tight_crops(samples, label) else config.margin for label in shapes
+    }
     pyramid = Pyramid(_extractor(config, cell), config.levels_per_octave, config.anchors_per_octave)
     min_size = config.min_size or step * min(heights.values())
     return Geometry(pyramid, heights, aspects, margins, min_size)

@@ -19,7 +19,9 @@ ENOUGH_OBJECTS = 150
 MOST_IMAGES = 400  # of a fold, with objects; and as many without
 
 
-def choose_folds(samples: Sequence[Sample], twins: list[tuple[int, int]], rng: np.random.Generator) -> list[Array]:
+def choose_folds(
+    samples: Sequence[Sample], twins: list[tuple[int, int]], rng: np.random.Generator
+) -> list[Array]:
     """Masks over the images: as few fifths as hold enough objects. One image cannot be split.
 
     Each pair of `twins`, an image and its copy, stays together.
@@ -61,11 +63,23 @@ class Watcher:
         if sample.crop:
             box = sample.boxes[:1] if len(sample.boxes) else np.array([[0.0, 0, width, height]])
             hits = [
-                (box, np.array([t.decision(self.detector.patch(pixels, box[0], t).level().grid.reshape(1, -1)).max()]), n)
+                (
+                    box,
+                    np.array(
+                        [
+                            t.decision(
+                                self.detector.patch(pixels, box[0], t).level().grid.reshape(1, -1)
+                            ).max()
+                        ]
+                    ),
+                    n,
+                )
                 for n, t in enumerate(self.detector.templates)
             ]
         else:
-            hits = [hit for level in self.detector.levels(pixels) for hit in self.detector.hits(level)]
+            hits = [
+                hit for level in self.detector.levels(pixels) for hit in self.detector.hits(level)
+            ]
         return Sighting(sample, (width, height), hits)
 
 
@@ -73,16 +87,25 @@ Lines = dict[int, tuple[float, float]]
 """Calibrations by the number of the template. A template with none is not used."""
 
 
-def score(detector: Detector, sightings: list[Sighting], lines: Lines, label: str, protocol: str = "voc") -> LabelScore:
+def score(
+    detector: Detector, sightings: list[Sighting], lines: Lines, label: str, protocol: str = "voc"
+) -> LabelScore:
     found: list[Detections] = []
     for sighting in sightings:
-        hits = [(boxes, raw * lines[n][0] + lines[n][1], n) for boxes, raw, n in sighting.hits if n in lines]
+        hits = [
+            (boxes, raw * lines[n][0] + lines[n][1], n)
+            for boxes, raw, n in sighting.hits
+            if n in lines
+        ]
         found.append(detector.finish(hits, *sighting.size))
     return score_label([sighting.sample for sighting in sightings], found, label, protocol)
 
 
 def calibrate(
-    detector: Detector, sightings: list[Sighting], groups: list[list[int]], prior: tuple[float, float]
+    detector: Detector,
+    sightings: list[Sighting],
+    groups: list[list[int]],
+    prior: tuple[float, float],
 ) -> Lines:
     """Lines for the templates of one label. Each group (a view and its mirror) is fitted alone,
     so that views compete fairly; then one more fit corrects for their competing."""

@@ -58,7 +58,9 @@ class Candidates:
         """The features of these rows, which must be sorted."""
         return np.concatenate(
             [
-                whole_windows(self.levels[n].grid, self.cells[rows[self.level[rows] == n]], self.frame.window)
+                whole_windows(
+                    self.levels[n].grid, self.cells[rows[self.level[rows] == n]], self.frame.window
+                )
                 for n in np.unique(self.level[rows])
             ]
         )
@@ -93,11 +95,15 @@ class Miner:
         if sample.crop:
             return [self._whole_crop(pixels, quarry, rng) for quarry in self.quarries]
         # A fresh scale each round gives fresh windows.
-        step = self.first_step * 2 ** (rng.random() / self.pyramid.levels_per_octave * rng.integers(2))
+        step = self.first_step * 2 ** (
+            rng.random() / self.pyramid.levels_per_octave * rng.integers(2)
+        )
         levels = scan_levels(self.pyramid, pixels, [q.frame for q in self.quarries], step)
         return [self._mine(levels, sample, quarry, rng) for quarry in self.quarries]
 
-    def _varied(self, pixels: Pixels, sample: Sample, rng: np.random.Generator) -> tuple[Pixels, Sample]:
+    def _varied(
+        self, pixels: Pixels, sample: Sample, rng: np.random.Generator
+    ) -> tuple[Pixels, Sample]:
         if self.config.mirror and rng.random() < 0.5:
             pixels, sample = flipped(pixels, sample)
         if rng.random() < self.config.grey:
@@ -105,12 +111,20 @@ class Miner:
         if sample.crop or min(pixels.shape[:2]) < 64:
             return pixels, sample
         x, y = rng.integers(8, size=2)
-        return np.ascontiguousarray(pixels[y:, x:]), replace(sample, boxes=sample.boxes - (x, y, x, y))
+        return np.ascontiguousarray(pixels[y:, x:]), replace(
+            sample, boxes=sample.boxes - (x, y, x, y)
+        )
 
-    def _whole_crop(self, pixels: Pixels, quarry: Quarry, rng: np.random.Generator) -> tuple[Array, Array, Array] | None:
+    def _whole_crop(
+        self, pixels: Pixels, quarry: Quarry, rng: np.random.Generator
+    ) -> tuple[Array, Array, Array] | None:
         size, frame = np.array(pixels.shape[1::-1]), quarry.frame
         step = float(min(size / (frame.cols, frame.rows)))
-        window = Patch(self.pyramid, frame, pixels, size / 2, step, self.first_step).level().grid.reshape(1, -1)
+        window = (
+            Patch(self.pyramid, frame, pixels, size / 2, step, self.first_step)
+            .level()
+            .grid.reshape(1, -1)
+        )
         score = quarry.template.decision(window) if quarry.template else np.zeros(1)
         return (window, score, self._priorities(score, quarry, rng)) if score[0] > -1 else None
 
@@ -139,7 +153,9 @@ class Miner:
         if not len(sample.boxes):
             return np.ones(len(boxes), bool)
         safe = ~(geometry.iou(boxes, sample.boxes[ours]) > self.config.near_iou).any(axis=1)
-        safe &= ~(geometry.covered(boxes, sample.boxes[ours & sample.ignore]) > IN_REGION).any(axis=1)
+        safe &= ~(geometry.covered(boxes, sample.boxes[ours & sample.ignore]) > IN_REGION).any(
+            axis=1
+        )
         explained = (geometry.covered(boxes, sample.boxes) > PART).any(axis=1)
         explained |= (geometry.iou(boxes, sample.boxes[~ours]) > 0.5).any(axis=1)
         if not (sample.exhaustive or self.trust_background):

@@ -66,7 +66,13 @@ class Cutter:
         order = self.pyramid.extractor.mirror(*frame.window) if member.flipped else slice(None)
         box = completed(member.box, frame, pixels)
         patch_of = partial(
-            Patch, self.pyramid, frame, pixels, (box[:2] + box[2:]) / 2, frame.step_for(box), self.first_step
+            Patch,
+            self.pyramid,
+            frame,
+            pixels,
+            (box[:2] + box[2:]) / 2,
+            frame.step_for(box),
+            self.first_step,
         )
         roll = -cut.roll if member.flipped else cut.roll
         windows, patch = [], None

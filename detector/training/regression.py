@@ -48,7 +48,9 @@ class Collector:
         examples: list[list[tuple[Array, Array]]] = [[] for _ in self.templates]
         sides = [(pixels, sample), flipped(pixels, sample)] if self.mirror else [(pixels, sample)]
         for pixels, sample in sides:
-            levels = scan_levels(self.pyramid, pixels, [t.frame for t in self.templates], self.first_step)
+            levels = scan_levels(
+                self.pyramid, pixels, [t.frame for t in self.templates], self.first_step
+            )
             for template, ours in zip(self.templates, examples, strict=True):
                 boxes = sample.boxes[(sample.labels == template.label) & ~sample.ignore]
                 truth = as_boxes([completed(box, template.frame, pixels) for box in boxes])
@@ -56,21 +58,32 @@ class Collector:
                 ours += self._examples(found, truth, rng)
         return examples
 
-    def _examples(self, found: Candidates, truth: Array, rng: np.random.Generator) -> list[tuple[Array, Array]]:
+    def _examples(
+        self, found: Candidates, truth: Array, rng: np.random.Generator
+    ) -> list[tuple[Array, Array]]:
         picks, examples = choose_picks(found.frame, self.pyramid.extractor.channels), []
         overlaps = iou(found.boxes, truth)
         for column, box in enumerate(truth[:, None]):
-            rows = np.flatnonzero((overlaps[:, column] > LEAST_IOU) & (overlaps.argmax(axis=1) == column))
+            rows = np.flatnonzero(
+                (overlaps[:, column] > LEAST_IOU) & (overlaps.argmax(axis=1) == column)
+            )
             best = rows[np.argsort(-found.scores[rows], kind="stable")[: 3 * self.per_object]]
             if len(best):
                 rows = np.sort(rng.permutation(best)[: self.per_object])
                 side = sizes(found.boxes[rows])
                 shift = (centres(box) - centres(found.boxes[rows])) / side
-                examples.append((found.windows(rows)[:, picks.index], np.hstack([shift, np.log(sizes(box) / side)])))
+                examples.append(
+                    (
+                        found.windows(rows)[:, picks.index],
+                        np.hstack([shift, np.log(sizes(box) / side)]),
+                    )
+                )
         return examples
 
 
-def fit_regressor(examples: list[tuple[Array, Array]], picks: Picks, ridge: float) -> BoxRegressor | None:
+def fit_regressor(
+    examples: list[tuple[Array, Array]], picks: Picks, ridge: float
+) -> BoxRegressor | None:
     """`ridge` is in units of the features' total variance. None if there is too little to go on."""
     from sklearn.linear_model import Ridge
 

@@ -41,7 +41,9 @@ class Survey:
             f"Boxes: {sum(len(s.boxes) for s in samples) - ignored}, and {ignored} marked to ignore",
         ]
         for label in self.dataset.labels:
-            shapes = np.concatenate([sizes(s.boxes[(s.labels == label) & ~s.ignore]) for s in samples])
+            shapes = np.concatenate(
+                [sizes(s.boxes[(s.labels == label) & ~s.ignore]) for s in samples]
+            )
             low, middle, high = np.percentile(shapes[:, 1], [0, 50, 100])
             aspects = np.percentile(shapes[:, 0] / np.maximum(shapes[:, 1], 1e-9), [5, 50, 95])
             lines.append(
@@ -58,10 +60,12 @@ class Survey:
         copies = [f"{copy} = {first}" for first, copy in self.duplicates]
         across = [splits.get(first) != splits.get(copy) for first, copy in self.duplicates]
         kinds = {
-            "Unreadable images": list(self.dataset.unreadable.values()),
+            "Unreadable images": self.dataset.unusable,
             "Images with no label file (not used)": list(map(str, self.dataset.unlabelled)),
             "Boxes left out of training": self.left_out,
-            "Duplicate images": [line for line, apart in zip(copies, across, strict=True) if not apart],
+            "Duplicate images": [
+                line for line, apart in zip(copies, across, strict=True) if not apart
+            ],
             "Duplicate images across splits (they flatter the test score)": [
                 line for line, apart in zip(copies, across, strict=True) if apart
             ],

@@ -68,7 +68,7 @@ def train(
             templates = trainer.fit(settings.rounds)
         detector, held_out = finish(trainer, templates, folds)
         card = _card(trainer, detector, as_paths(data), held_out)
-    detector = replace(detector, card=card | {"unreadable_images": len(dataset.unreadable)})
+    detector = replace(detector, card=card | {"unreadable_images": len(dataset.unusable)})
     if output and checkpoint:
         detector.save(output)
         checkpoint.path.unlink(missing_ok=True)
@@ -97,14 +97,19 @@ def _bootstrap(trainer: Trainer, checkpoint: Checkpoint | None, resume: bool) ->
             checkpoint.save(number + 1)
         log.info(
             "Round %d of %d: mined %d hard negatives; %d positives and %d negatives in the pool (%.0f s)",
-            number + 1, rounds, mined,
-            sum(pool.positives for pool in trainer.pools), sum(pool.negatives for pool in trainer.pools),
+            number + 1,
+            rounds,
+            mined,
+            sum(pool.positives for pool in trainer.pools),
+            sum(pool.negatives for pool in trainer.pools),
             time.perf_counter() - started,
         )
     return trainer.fit(rounds, templates)
 
 
-def _card(trainer: Trainer, detector: Detector, data: list[Path], held_out: dict[str, Any]) -> dict[str, Any]:
+def _card(
+    trainer: Trainer, detector: Detector, data: list[Path], held_out: dict[str, Any]
+) -> dict[str, Any]:
     scenes = [sample for sample in trainer.samples if not sample.crop]
     scenes = scenes[:: len(scenes) // SURVIVAL_IMAGES + 1]
     survivors: Counter[str] = Counter()

@@ -63,12 +63,18 @@ class Trainer:
             for n, (view, copies) in enumerate(zip(self.views, self.copies, strict=True))
         ]
         filled = [0] * len(cuts)
-        for n, member, windows in self._cut(self.pyramid, cuts, [v.members for v in self.views], self.config):
+        for n, member, windows in self._cut(
+            self.pyramid, cuts, [v.members for v in self.views], self.config
+        ):
             if self._both_sides(self.views[n]):
                 order = self.pyramid.extractor.mirror(*cuts[n].frame.window)
                 windows = np.concatenate([windows, windows[:, order]])
             rows = slice(filled[n], filled[n] + len(windows))
-            self.pools[n].X[rows], self.pools[n].image[rows], filled[n] = windows, member.image, rows.stop
+            self.pools[n].X[rows], self.pools[n].image[rows], filled[n] = (
+                windows,
+                member.image,
+                rows.stop,
+            )
 
     def mine(self, templates: list[Template] | None, number: int) -> int:
         """Add the templates' mistakes to the pools, or random windows; returns how many were seen."""
@@ -78,7 +84,10 @@ class Trainer:
             (n, sample)
             for n, sample in enumerate(self.samples)
             if not len(sample.boxes)
-            or (not sample.crop and (sample.exhaustive or trust or (templates and self.config.parts)))
+            or (
+                not sample.crop
+                and (sample.exhaustive or trust or (templates and self.config.parts))
+            )
         ]
         if not templates:
             order = np.random.default_rng(self.seed).permutation(len(jobs))
@@ -87,14 +96,23 @@ class Trainer:
         scene_count = max(sum(not sample.crop for _, sample in jobs), 1)
         quarries = []
         for n, (view, pool) in enumerate(zip(self.views, self.pools, strict=True)):
-            count = int(np.clip((2 if templates else 1) * pool.intake // scene_count + 1, *PER_IMAGE))
+            count = int(
+                np.clip((2 if templates else 1) * pool.intake // scene_count + 1, *PER_IMAGE)
+            )
             quarry = Quarry(view.label, view.frame, count)
             if templates:
                 typical = max(float(np.median(pool.score[: pool.positives])), 0.0)
                 quarry = replace(quarry, template=templates[n], doubt=self.config.doubt * typical)
             quarries.append(quarry)
             pool.open_round()
-        miner = Miner(self.pyramid, self.geometry.first_step, self.config, quarries, trust, (self.seed, number))
+        miner = Miner(
+            self.pyramid,
+            self.geometry.first_step,
+            self.config,
+            quarries,
+            trust,
+            (self.seed, number),
+        )
         seen = 0
         results = progress(self.scanners.map(miner, jobs), "Mining", len(jobs))
         for (image, _), finds in zip(jobs, results, strict=True):
@@ -117,7 +135,9 @@ class Trainer:
             if previous and number > self.config.rounds:
                 template = previous[n]
             else:
-                template = fitting.fit_first(view, pool, pool.used, self.config, number, self.seed, pool.alpha)
+                template = fitting.fit_first(
+                    view, pool, pool.used, self.config, number, self.seed, pool.alpha
+                )
                 fitting.rescore_pool(pool, template)
             if number >= self.config.rounds and self.config.kernel != "none":
                 template = fitting.with_kernel(template, view, pool, pool.used, self.config)
@@ -135,7 +155,9 @@ class Trainer:
             for side in (pool.positive, ~pool.positive):
                 if not (rows & side).any():  # all of them come from one image
                     rows |= pool.used & side
-            first = fitting.fit_first(view, pool, rows, config, config.rounds, self.seed, pool.alpha.copy())
+            first = fitting.fit_first(
+                view, pool, rows, config, config.rounds, self.seed, pool.alpha.copy()
+            )
             return fitting.with_kernel(first, view, pool, rows, config)
 
         return list(self.workers.map(fit_view, range(len(self.views))))
@@ -152,18 +174,26 @@ class Trainer:
         jobs = jobs[: np.searchsorted(objects, room) + 1]
         per_object = int(np.clip(room // objects[len(jobs) - 1], 1, 8)) if jobs else 0
         first_only = [replace(template, later=()) for template in templates]
-        collector = regression.Collector(self.pyramid, self.geometry.first_step, first_only, per_object, self.config.mirror)
+        collector = regression.Collector(
+            self.pyramid, self.geometry.first_step, first_only, per_object, self.config.mirror
+        )
         results = progress(self.scanners.map(collector, jobs), "Fitting boxes", len(jobs))
         for (image, _), found in zip(jobs, results, strict=True):
             for ours, objects_found in zip(examples, found, strict=True):
                 ours += [(image, *example) for example in objects_found]
         return examples
 
-    def with_regressors(self, templates: list[Template], examples: Examples, held_out: Array | None = None) -> list[Template]:
+    def with_regressors(
+        self, templates: list[Template], examples: Examples, held_out: Array | None = None
+    ) -> list[Template]:
         def fit_view(n: int) -> Template:
-            ours = [(X, y) for image, X, y in examples[n] if held_out is None or not held_out[image]]
+            ours = [
+                (X, y) for image, X, y in examples[n] if held_out is None or not held_out[image]
+            ]
             picks = regression.choose_picks(templates[n].frame, self.pyramid.extractor.channels)
-            return replace(templates[n], regressor=regression.fit_regressor(ours, picks, self.config.ridge))
+            return replace(
+                templates[n], regressor=regression.fit_regressor(ours, picks, self.config.ridge)
+            )
 
         return list(self.workers.map(fit_view, range(len(templates))))
 
@@ -172,11 +202,15 @@ class Trainer:
         every: list[Template] = []
         groups = []
         for view, template in zip(self.views, templates, strict=True):
-            twins = [template, template.mirrored(self.pyramid.extractor)] if view.paired else [template]
+            twins = (
+                [template, template.mirrored(self.pyramid.extractor)] if view.paired else [template]
+            )
             groups.append(list(range(len(every), len(every) + len(twins))))
             every += twins
         min_size = self.geometry.first_step * min(template.frame.height for template in every)
-        return Detector(self.pyramid, tuple(every), min_size, self.config.overlap, self.config.vote), groups
+        return Detector(
+            self.pyramid, tuple(every), min_size, self.config.overlap, self.config.vote
+        ), groups
 
     def _views_of(self, label: str) -> list[View]:
         members = [
@@ -195,16 +229,26 @@ class Trainer:
             View(
                 label,
                 self.geometry.frame(label, float(np.median(aspects[clusters == k]))),
-                [replace(members[i], flipped=bool(flips[i])) for i in np.flatnonzero(clusters == k)],
+                [
+                    replace(members[i], flipped=bool(flips[i]))
+                    for i in np.flatnonzero(clusters == k)
+                ],
                 self.config.mirror,
             )
             for k in np.unique(clusters)
         ]
         if self.config.roll:
             upright = _some(members, 2 * len(members) // count, rng)
-            either_way = [replace(m, flipped=self.config.mirror and rng.random() < 0.5) for m in upright]
-            rolls = [self.config.roll] if self.config.mirror else [self.config.roll, -self.config.roll]
-            views += [View(label, self.geometry.frame(label), either_way, self.config.mirror, roll) for roll in rolls]
+            either_way = [
+                replace(m, flipped=self.config.mirror and rng.random() < 0.5) for m in upright
+            ]
+            rolls = (
+                [self.config.roll] if self.config.mirror else [self.config.roll, -self.config.roll]
+            )
+            views += [
+                View(label, self.geometry.frame(label), either_way, self.config.mirror, roll)
+                for roll in rolls
+            ]
         return views
 
     def _looks(self, label: str, members: list[Member]) -> tuple[Array, Array]:

@@ -35,7 +35,9 @@ class View:
 
 def view_count(objects: int, asked: int) -> int:
     """Small data gets one template."""
-    return max(1, min(asked, objects // 10) if asked else min(objects // OBJECTS_PER_VIEW, MOST_VIEWS))
+    return max(
+        1, min(asked, objects // 10) if asked else min(objects // OBJECTS_PER_VIEW, MOST_VIEWS)
+    )
 
 
 def cluster(

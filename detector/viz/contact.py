@@ -5,22 +5,28 @@ from collections.abc import Sequence
 import numpy as np
 
 from detector.core.arrays import Array, Pixels
-from detector.core.boxes import clip, scaled, sizes
+from detector.core.boxes import scaled, sizes
 from detector.core.sample import Sample
 from detector.media.images import read_image
-from detector.viz.draw import fitted, region, sheet, with_boxes
+from detector.viz.draw import fitted, sheet, with_boxes
 
 TILES, COLUMNS, SIDE = 80, 10, 128
 CONTEXT = 1.4
 
 
+def with_context(pixels: Pixels, box: Array) -> tuple[Pixels, Array]:
+    """The pixels in and around a box, never none, and the box among them."""
+    size = np.array(pixels.shape[1::-1])
+    around = scaled(box[None], CONTEXT)[0]
+    left, top = corner = np.clip(around[:2] - 2, 0, size - 1).astype(int)
+    right, bottom = np.clip(around[2:] + 2, corner + 1, size).astype(int)
+    return pixels[top:bottom, left:right], box - np.tile(corner, 2)
+
+
 def outlined(pixels: Pixels, box: Array, side: int, colour: int = 0) -> Pixels:
     """The box with some context, scaled to `side` and outlined."""
-    around = clip(scaled(box[None], CONTEXT) + np.array([-2, -2, 2, 2]), *pixels.shape[1::-1])
-    crop = region(pixels, around[0])
-    tile = fitted(crop, side)
-    inner = (box - np.tile(np.floor(around[0, :2]), 2)) * side / max(crop.shape[:2])
-    return with_boxes(tile, inner[None], [""], [colour])
+    crop, inner = with_context(pixels, box)
+    return with_boxes(fitted(crop, side), inner[None] * side / max(crop.shape[:2]), [""], [colour])
 
 
 def contact_sheet(samples: Sequence[Sample]) -> Pixels:
@@ -35,6 +41,8 @@ def contact_sheet(samples: Sequence[Sample]) -> Pixels:
     for i in np.unique(np.linspace(0, len(boxes) - 1, TILES).round().astype(int)):
         height, n, row = boxes[i]
         sample = samples[n]
-        tiles.append(outlined(read_image(sample.path), sample.boxes[row], SIDE, int(sample.ignore[row])))
+        tiles.append(
+            outlined(read_image(sample.path), sample.boxes[row], SIDE, int(sample.ignore[row]))
+        )
         captions.append(f"{sample.labels[row][:10]} {height:.0f} px")
     return sheet(tiles, captions, COLUMNS)

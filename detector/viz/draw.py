@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from detector.core.arrays import Array, Boxes, Pixels
 from detector.core.boxes import clip, scaled
+from detector.features.descriptors import resize_to
 
 Colour = tuple[int, int, int]
 PALETTE: tuple[Colour, ...] = (
@@ -48,7 +49,9 @@ def paste(canvas: Pixels, piece: Pixels, x: int, y: int) -> None:
     part[:] = piece[: part.shape[0], : part.shape[1]]
 
 
-def with_boxes(pixels: Pixels, boxes: Boxes, captions: Sequence[str], colours: Sequence[int]) -> Pixels:
+def with_boxes(
+    pixels: Pixels, boxes: Boxes, captions: Sequence[str], colours: Sequence[int]
+) -> Pixels:
     """A copy with each box outlined and captioned; the first lies on top."""
     canvas, thickness = pixels.copy(), max(round(max(pixels.shape) / 400), 1)
     for box, caption, number in reversed(list(zip(boxes, captions, colours, strict=True))):
@@ -85,9 +88,7 @@ def as_rgb(picture: Array) -> Pixels:
 
 
 def resized(picture: Array, width: int, height: int) -> Pixels:
-    method = cv2.INTER_AREA if height < len(picture) else cv2.INTER_CUBIC
-    size = max(width, 1), max(height, 1)
-    return as_rgb(cv2.resize(picture, size, interpolation=method))
+    return as_rgb(resize_to(picture, width, height))
 
 
 def fitted(picture: Array, side: int) -> Pixels:
@@ -96,7 +97,9 @@ def fitted(picture: Array, side: int) -> Pixels:
     return resized(picture, round(picture.shape[1] * scale), round(picture.shape[0] * scale))
 
 
-def sheet(pictures: Sequence[Array], captions: Sequence[str] = (), columns: int = 0, gap: int = 6) -> Pixels:
+def sheet(
+    pictures: Sequence[Array], captions: Sequence[str] = (), columns: int = 0, gap: int = 6
+) -> Pixels:
     """The pictures in rows on white, each under its caption. By default, one row."""
     columns = min(columns or len(pictures), len(pictures))
     strips = [tag(caption, 12, WHITE) for caption in captions]

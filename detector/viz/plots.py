@@ -12,6 +12,8 @@ from matplotlib.figure import Figure
 
 from detector.core.arrays import Array
 from detector.core.files import replacing
+from detector.core.spreadsheet import write_csv
+from detector.metrics.confusion import confusion_rows
 
 Line = tuple[str, Array, Array]
 """A name, x and y."""
@@ -27,7 +29,9 @@ def _short(text: str) -> str:
 
 
 @contextmanager
-def plot(path: Path, title: str, x: str, y: str, size: tuple[float, float] = (6.4, 4.8)) -> Iterator[Axes]:
+def plot(
+    path: Path, title: str, x: str, y: str, size: tuple[float, float] = (6.4, 4.8)
+) -> Iterator[Axes]:
     """Axes on which users' text stays text, saved to `path` when the block ends."""
     with rc_context({"text.parse_math": False, "text.usetex": False}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
@@ -60,16 +64,20 @@ def plot_roc(path: Path, title: str, lines: Sequence[Line]) -> None:
 def plot_miss_rate(path: Path, title: str, lines: Sequence[Line]) -> None:
     with plot(path, title, "False positives an image", "Miss rate") as axes:
         axes.set(xscale="log", yscale="log", xlim=(1e-3, 10), ylim=(0.02, 1.05))
-        _steps(axes, [(n, x.clip(1e-4), y.clip(1e-3)) for n, x, y in lines], "steps-post", "lower left")
+        _steps(
+            axes, [(n, x.clip(1e-4), y.clip(1e-3)) for n, x, y in lines], "steps-post", "lower left"
+        )
         across, up = [0.001, 0.01, 0.1, 1, 10], [0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 1]
         axes.set_xticks(across, [f"{tick:g}" for tick in across])
         axes.set_yticks(up, [f"{tick:.0%}" for tick in up])
         axes.minorticks_off()
 
 
-def plot_confusion(path: Path, title: str, names: Sequence[str], counts: Array) -> None:
+def write_confusion(folder: Path, title: str, names: Sequence[str], counts: Array) -> None:
+    """`confusion.csv` and `confusion.png`."""
+    write_csv(folder / "confusion.csv", confusion_rows(names, counts))
     side = min(4 + 0.3 * len(names), 16)
-    with plot(path, title, "Predicted", "True", (side + 1, side)) as axes:
+    with plot(folder / "confusion.png", title, "Predicted", "True", (side + 1, side)) as axes:
         shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
         axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
         ticks, short = range(len(names)), [_short(name)[-24:] for name in names]

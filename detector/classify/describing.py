@@ -1,0 +1,75 @@
+"""Images to blocks of features."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from detector.core.archive import require
+from detector.core.arrays import Array, Pixels
+from detector.core.parallel import Workers
+from detector.core.progress import progress
+from detector.features import descriptors, vocabularies
+from detector.features.descriptors import Descriptor, resize_to
+from detector.learn.pyramid_match import encode_sets
+from detector.media.images import ImageLike, to_pixels
+
+T = TypeVar("T")
+
+FEATURES: dict[str, type[Descriptor]] = {
+    "hog": descriptors.HogCells,
+    "pixels": descriptors.EqualisedPixels,
+    "gist": descriptors.Gist,
+    "colour": descriptors.LabHistogram,
+    "textons": vocabularies.TextonHistogram,
+    "lines": descriptors.LineHistogram,
+    "words": vocabularies.SpatialWords,
+    "local": vocabularies.LocalSet,
+}
+LONGEST_SIDE = 256
+_BATCH = 32
+
+
+def in_batches(items: Iterable[T], size: int = _BATCH) -> Iterator[list[T]]:
+    rest = iter(items)
+    while batch := list(islice(rest, size)):
+        yield batch
+
+
+@dataclass(frozen=True, eq=False)
+class Describer:
+    """Resizes every image to one size, and applies each descriptor."""
+
+    width: int
+    height: int
+    descriptors: tuple[Descriptor, ...] = ()
+
+    def __post_init__(self) -> None:
+        require(all(0 < side <= LONGEST_SIDE for side in (self.width, self.height)), "image size")
+
+    @staticmethod
+    def for_sizes(sizes: Sequence[tuple[int, int]]) -> "Describer":
+        typical = np.median(sizes, axis=0)
+        width, height = (typical * min(1, LONGEST_SIDE / typical.max())).round().clip(4).astype(int)
+        return Describer(int(width), int(height))
+
+    @property
+    def names(self) -> list[str]:
+        by_type = {kind: name for name, kind in FEATURES.items()}
+        return [by_type[type(descriptor)] for descriptor in self.descriptors]
+
+    def pixels(self, image: ImageLike) -> Pixels:
+        return resize_to(to_pixels(image), self.width, self.height)
+
+    def __call__(self, images: Sequence[ImageLike]) -> list[Array]:
+        resized = [self.pixels(image) for image in images]
+        blocks = [[descriptor(pixels) for pixels in resized] for descriptor in self.descriptors]
+        return [encode_sets(rows) if rows[0].ndim == 2 else np.array(rows) for rows in blocks]
+
+    def describe_all(self, paths: Sequence[Path], workers: Workers) -> list[Array]:
+        batches = list(in_batches(paths))
+        parts = list(progress(workers.map(self, batches), "Describing", len(batches)))
+        return [np.concatenate(blocks) for blocks in zip(*parts, strict=True)]

@@ -1,0 +1,159 @@
+"""A trained classifier, and its file."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from detector.classify import geography
+from detector.classify.describing import FEATURES, Describer, in_batches
+from detector.core import archive
+from detector.core.archive import require
+from detector.core.arrays import Array
+from detector.core.errors import DetectError
+from detector.learn.calibration import softmax
+from detector.learn.kernels import Kernel
+from detector.learn.multiclass import MeanKernel, MulticlassSvm
+from detector.learn.neighbours import Neighbours
+from detector.media.images import ImageLike
+
+_IMAGES_AT_ONCE = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """Parallel arrays, one row an image."""
+
+    labels: Array
+    scores: Array
+    """The estimated chance that the label is right."""
+    decisions: Array
+    """(n, classes): the highest gives the label."""
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    path: Path
+    label: str
+    distance: float
+    position: tuple[float, float] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Album:
+    """Where a nearest-neighbour model's training photos are. Their pixels are not stored."""
+
+    folder: str
+    """In a file, relative to that file."""
+    names: Array
+    positions: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Classifier:
+    """Immutable, and safe to share among threads."""
+
+    classes: tuple[str, ...]
+    describer: Describer
+    head: MulticlassSvm | Neighbours
+    sharpness: float = 1.0
+    """Of the softmax from decisions to scores, fitted by cross-validation."""
+    album: Album | None = None
+    card: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        head = self.head
+        stored = head.examples if isinstance(head, Neighbours) else head.support
+        count = head.targets.max() + 1 if isinstance(head, Neighbours) else head.classes
+        require(len(stored) == len(self.describer.descriptors), "one block for each feature")
+        require(count == len(self.classes), "one name for each class")
+
+    @property
+    def knows_places(self) -> bool:
+        return self.album is not None and self.album.positions is not None
+
+    def predict(self, images: Sequence[ImageLike]) -> Predictions:
+        """For a list of paths, PIL images or RGB arrays."""
+        if not isinstance(images, list | tuple):
+            raise DetectError("predict takes a list of images: predict([image]).")
+        parts = [
+            self.head.scores(self.describer(batch)) for batch in in_batches(images, _IMAGES_AT_ONCE)
+        ]
+        decisions = np.concatenate([np.zeros((0, len(self.classes))), *parts])
+        chances = softmax(self.sharpness * decisions).max(axis=1)
+        return Predictions(np.array(self.classes)[decisions.argmax(axis=1)], chances, decisions)
+
+    def neighbours(self, image: ImageLike, count: int | None = None) -> list[Neighbour]:
+        """The closest training photos, nearest first. By default, the k that vote."""
+        head, album = self.head, self.album
+        if not isinstance(head, Neighbours) or album is None:
+            raise DetectError(
+                "Only a model trained with `--classifier knn` has neighbours to list."
+            )
+        apart = head.apart(self.describer([image]))[0]
+        return [
+            Neighbour(
+                Path(album.folder, album.names[row]),
+                self.classes[head.targets[row]],
+                float(apart[row]),
+                None if album.positions is None else tuple(album.positions[row].tolist()),
+            )
+            for row in np.argsort(apart, kind="stable")[: count or head.k]
+        ]
+
+    def locate(self, image: ImageLike) -> dict[str, list[float]]:
+        """Latitude and longitude: of the `nearest` scene, and the `mode` of the k nearest."""
+        if not self.knows_places:
+            raise DetectError("This model holds no positions. Train it with --gps.")
+        positions = np.array([neighbour.position for neighbour in self.neighbours(image)])
+        return {"nearest": positions[0].tolist(), "mode": geography.mode(positions).tolist()}
+
+    def summary(self) -> list[str]:
+        card, describer = self.card, self.describer
+        lines = [
+            "Estimates positions" if self.knows_places else f"Classes: {', '.join(self.classes)}",
+            f"Features: {'+'.join(describer.names)}, at {describer.width}x{describer.height} px",
+            f"Classifier: {card.get('classifier')}",
+            f"Trained on: {card.get('trained_on')} ({card.get('images')} images)",
+        ]
+        if "accuracy" in card:
+            lines.append(f"Cross-validated accuracy: {card['accuracy']:.3f}")
+        return lines
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        album = self.album
+        if album:
+            folder = os.path.relpath(album.folder, Path(path).resolve().parent)
+            album = replace(album, folder=Path(folder).as_posix())
+        archive.save(Path(path), replace(self, album=album), KINDS)
+
+
+KINDS: archive.Kinds = {
+    **{f"{name}-descriptor": kind for name, kind in FEATURES.items()},
+    "classifier": Classifier,
+    "describer": Describer,
+    "album": Album,
+    "kernel": Kernel,
+    "mean-kernel": MeanKernel,
+    "multiclass-svm": MulticlassSvm,
+    "neighbours": Neighbours,
+}
+
+
+def load(model: Classifier | str | os.PathLike[str]) -> Classifier:
+    """The classifier in a file."""
+    if isinstance(model, Classifier):
+        return model
+    path = Path(model)
+    if not path.is_file():
+        raise DetectError(
+            f"There is no classifier at {path}. Make one with `detect classify train`."
+        )
+    loaded = archive.load(path, Classifier, KINDS)
+    if not loaded.album:
+        return loaded
+    folder = (path.resolve().parent / loaded.album.folder).resolve()
+    return replace(loaded, album=replace(loaded.album, folder=str(folder)))

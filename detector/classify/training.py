@@ -1,0 +1,189 @@
+"""`detector.classify.train`."""
+
+import os
+import re
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from detector.classify.describing import FEATURES, Describer
+from detector.classify.model import Album, Classifier
+from detector.classify.photos import Photos, read_classes, read_places
+from detector.classify.selection import NEIGHBOURS, SVMS, CrossValidation, Trial
+from detector.core.archive import require_replaceable
+from detector.core.arrays import Array, Pixels
+from detector.core.errors import DetectError, suggestion
+from detector.core.parallel import open_workers
+from detector.core.progress import log
+from detector.learn.multiclass import EXACT_UP_TO, LANDMARKS, SCHEMES, MulticlassSvm, fit_multiclass
+from detector.learn.neighbours import Neighbours
+
+SELECTION_SIZE = 1500  # images that cross-validation sees
+VOCABULARY_IMAGES = 200
+TEXTURE_FROM = 64  # pixels a side: smaller images have no texture or lines to count
+PLACE_FEATURES, PLACE_NEIGHBOURS = ("gist", "colour", "textons", "lines"), 10
+_OWN_FEATURE = {"pyramid-match": "local", "spatial-pyramid": "words"}
+
+
+def train(
+    folder: str | os.PathLike[str],
+    output: str | os.PathLike[str] | None = None,
+    *,
+    features: str | None = None,
+    classifier: str | None = None,
+    multiclass: str = "one-vs-all",
+    C: float | None = None,
+    k: int | None = None,
+    gps: bool = False,
+    seed: int = 0,
+    threads: int | None = None,
+) -> Classifier:
+    """Train on one sub-folder a class, and save to `output` if given.
+
+    What is not given is chosen by cross-validation; `card["table"]` has the trials. `features`
+    joins names with "+". With `gps`, train on a plain folder and store the photos' positions.
+    """
+    named, classifiers = _choices(features, classifier or ("knn" if gps or k else None), multiclass)
+    by_neighbours = classifiers[0] in NEIGHBOURS
+    if (C and by_neighbours) or ((k or gps) and not by_neighbours):
+        raise DetectError("-C is for SVMs; -k and --gps are for the knn classifiers.")
+    if output is not None:
+        require_replaceable(Path(output))
+    with open_workers(threads) as workers:
+        photos = (read_places if gps else read_classes)(Path(folder), "train", workers)
+        classes, targets = np.unique(photos.labels, return_inverse=True)
+        _require_classes(photos, gps)
+        describer = _describer(photos, named or (PLACE_FEATURES if gps else ()), seed)
+        card: dict[str, Any] = {"trained_on": photos.folder.resolve().name, "images": len(targets)}
+        if gps:
+            best = Trial(tuple(describer.names), classifiers[0], k or PLACE_NEIGHBOURS, 0, 0, 1)
+            blocks = describer.describe_all(photos.paths, workers)
+        else:
+            rows = _some_of_each(targets, SELECTION_SIZE, seed)
+            seen = dict(
+                zip(
+                    describer.names,
+                    describer.describe_all([photos.paths[n] for n in rows], workers),
+                    strict=True,
+                )
+            )
+            validation = CrossValidation(seen, targets[rows], multiclass, seed, workers)
+            options = [named] if named else [(name,) for name in seen]
+            trials = validation.search(
+                options, classifiers, [setting] if (setting := C or k) else None, not named
+            )
+            best = trials[0]
+            card |= {"accuracy": best.accuracy, "table": [_row(trial) for trial in trials]}
+            chosen = tuple(
+                describer.descriptors[describer.names.index(name)] for name in best.features
+            )
+            describer = replace(describer, descriptors=chosen)
+            whole = len(rows) == len(targets)
+            blocks = (
+                [seen[name] for name in best.features]
+                if whole
+                else describer.describe_all(photos.paths, workers)
+            )
+    head, album = _fit(blocks, targets, best, multiclass, photos)
+    card |= {
+        "classifier": f"{best.classifier}, {best.described}" + ("" if album else f", {multiclass}"),
+        "unreadable_images": len(photos.unreadable),
+    }
+    model = Classifier(tuple(classes.tolist()), describer, head, best.sharpness, album, card)
+    if output is not None:
+        model.save(output)
+    return model
+
+
+def _choices(
+    features: str | None, classifier: str | None, scheme: str
+) -> tuple[tuple[str, ...], list[str]]:
+    """The features that were named, if any, and the classifiers to try."""
+    names = tuple(
+        dict.fromkeys(re.findall(r"[^+,\s]+", (features or "").replace("color", "colour")))
+    )
+    checks = [(name, list(FEATURES), "feature") for name in names] + [
+        (scheme, list(SCHEMES), "scheme")
+    ]
+    for name, known, what in checks + [(classifier, [*SVMS, *NEIGHBOURS], "classifier")] * bool(
+        classifier
+    ):
+        if name not in known:
+            raise DetectError(f"There is no {what} '{name}'. {suggestion(name, known)}")
+    classifier = classifier or ("pyramid-match" if "local" in names else None)
+    own = _OWN_FEATURE.get(classifier or "")
+    if (own and names not in ((), (own,))) or ("local" in names and own != "local"):
+        raise DetectError(
+            "pyramid-match goes with the feature `local` alone, and spatial-pyramid with `words`."
+        )
+    return (own,) if own else names, [classifier] if classifier else [
+        "rbf",
+        "intersection",
+        "poly",
+        "linear",
+    ]
+
+
+def _require_classes(photos: Photos, gps: bool) -> None:
+    counts = Counter(photos.labels)
+    if len(counts) < 2 and not gps:
+        raise DetectError(
+            f"{photos.folder} has a single class, '{photos.labels[0]}'. Add a folder for another."
+        )
+    if min(counts.values()) < 2:
+        rarest = counts.most_common()[-1][0]
+        what = "There is one geotagged photo" if gps else f"The class '{rarest}' has one image"
+        raise DetectError(f"{what}. Training needs at least two.")
+
+
+def _describer(photos: Photos, names: tuple[str, ...], seed: int) -> Describer:
+    """With the named features, or with all that suit the photos."""
+    sized = Describer.for_sizes(photos.sizes)
+    rows = np.random.default_rng(seed).permutation(len(photos.paths))[:VOCABULARY_IMAGES]
+    images = [sized.pixels(photos.paths[row]) for row in rows]
+    names = names or _suitable(images)
+    return replace(sized, descriptors=tuple(FEATURES[name].learn(images, seed) for name in names))
+
+
+def _suitable(images: list[Pixels]) -> tuple[str, ...]:
+    coloured = any(np.ptp(image, axis=2).max() > 8 for image in images)
+    textured = max(images[0].shape[:2]) >= TEXTURE_FROM
+    return (
+        ("hog", "pixels", "gist")
+        + ("colour",) * coloured
+        + ("textons", "lines", "words") * textured
+    )
+
+
+def _some_of_each(targets: Array, most: int, seed: int) -> Array:
+    """Sorted rows: all of them, or an even share of `most` from each class."""
+    if len(targets) <= most:
+        return np.arange(len(targets))
+    order = np.random.default_rng(seed).permutation(len(targets))
+    each = max(most // (targets.max() + 1), 2)
+    return np.sort(np.concatenate([order[targets[order] == k][:each] for k in np.unique(targets)]))
+
+
+def _row(trial: Trial) -> list[object]:
+    return ["+".join(trial.features), trial.classifier, trial.described, trial.accuracy, trial.loss]
+
+
+def _fit(
+    blocks: list[Array], targets: Array, best: Trial, scheme: str, photos: Photos
+) -> tuple[MulticlassSvm | Neighbours, Album | None]:
+    if distance := NEIGHBOURS.get(best.classifier):
+        names = np.array([path.relative_to(photos.folder).as_posix() for path in photos.paths])
+        album = Album(str(photos.folder.resolve()), names, photos.positions)
+        return Neighbours.of(blocks, targets, distance, int(best.setting)), album
+    if len(targets) > EXACT_UP_TO:
+        log.warning(
+            "Over %d images: using a Nyström approximation with %d landmarks.",
+            EXACT_UP_TO,
+            LANDMARKS,
+        )
+    return fit_multiclass(
+        blocks, targets, SVMS[best.classifier], best.setting, scheme, EXACT_UP_TO
+    ), None

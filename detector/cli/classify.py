@@ -1,0 +1,173 @@
+"""`detect classify train`, `run` and `eval`."""
+
+import json as json_format
+import shlex
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import click
+
+from detector.cli import options, printing
+
+_folder = click.argument("folder", type=options.FOLDER, metavar="DIR")
+_model = click.option(
+    "-m", "--model", required=True, metavar="MODEL", help="The classifier's file."
+)
+
+
+@click.group("classify")
+def command() -> None:
+    """Sort crops or whole scenes into classes.
+
+    \b
+    Example:
+      detect classify train one_folder_a_class -o kinds.npz
+      detect classify run new_photos -m kinds.npz
+    """
+
+
+@command.command()
+@_folder
+@options.model_output
+@click.option(
+    "--features",
+    metavar="NAME",
+    help="hog, pixels, gist, colour, textons, lines, words or local; join with +.",
+)
+@click.option(
+    "--classifier",
+    metavar="NAME",
+    help="linear, poly, rbf, intersection, pyramid-match, spatial-pyramid, knn, knn-l1 or knn-chi2.",
+)
+@click.option(
+    "--multiclass",
+    type=click.Choice(["one-vs-all", "one-vs-one"]),
+    default="one-vs-all",
+    show_default=True,
+)
+@click.option(
+    "-C",
+    "C",
+    type=click.FloatRange(1e-6, 1e6),
+    metavar="COST",
+    help="An SVM's cost of a margin error.",
+)
+@click.option("-k", type=click.IntRange(min=1), metavar="N", help="The neighbours that vote.")
+@click.option(
+    "--gps", is_flag=True, help="Learn places from EXIF. The model then holds the positions."
+)
+@options.seed
+@options.threads
+def train(folder: Path, output: Path, **given: Any) -> None:
+    """Train on one sub-folder a class. Cross-validation chooses what you leave out.
+
+    \b
+    Examples:
+      detect classify train scenes -o scenes.npz
+      detect classify train scenes --features gist+textons --classifier rbf -o scenes.npz
+    """
+    from detector import classify
+
+    model = classify.train(folder, output, **given)
+    if trials := model.card.get("table"):
+        rows = [[*names, f"{accuracy:.3f}", f"{loss:.4f}"] for *names, accuracy, loss in trials]
+        printing.say(
+            printing.table(
+                [["features", "classifier", "setting", "accuracy", "log loss"], *rows], left=3
+            )
+        )
+    printing.say("\n".join(model.summary()))
+    printing.say(f"Try next: detect classify run YOUR_PHOTO -m {shlex.quote(str(output))}")
+    printing.fail_if_unreadable(model.card["unreadable_images"])
+
+
+@command.command()
+@click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
+@_model
+@options.json
+@click.option(
+    "--neighbours",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="List the N closest training photos (knn).",
+)
+@click.option(
+    "--out",
+    type=options.FOLDER,
+    metavar="DIR",
+    help="Draw each image beside its neighbours here (knn).",
+)
+@options.threads
+def run(
+    sources: tuple[str, ...],
+    model: str,
+    json: str | None,
+    neighbours: int | None,
+    out: Path | None,
+    threads: int | None,
+) -> None:
+    """Classify images and folders of images.
+
+    \b
+    Example:
+      detect classify run new_photos -m scenes.npz --json labels.jsonl
+    """
+    from detector.classify import load
+    from detector.running.journal import Journal
+    from detector.running.options import RunOptions
+    from detector.running.outputs import require_safe
+    from detector.running.sorting import sort_images
+
+    require_safe(RunOptions(models=(model,), json=json, out=out), sources)
+    failed = 0
+    with closing(Journal(json, resume=False)) as journal:
+        for record in sort_images(sources, load(model), neighbours, out, threads):
+            if isinstance(record, Exception):
+                printing.say(f"Error: {record}", aside=True)
+                failed += 1
+            else:
+                journal.write(json_format.dumps(record))
+                printing.say(_describe(record), aside=json == "-")
+    printing.fail_if_unreadable(failed)
+
+
+def _describe(record: dict[str, Any]) -> str:
+    if "label" in record:
+        answer = f"{record['label']} ({record['score']:.3f})"
+    else:
+        answer = "near {:.4f}, {:.4f} (nearest scene: {:.4f}, {:.4f})".format(
+            *record["mode"], *record["nearest"]
+        )
+    near = [f"  {each['distance']:.3f}  {each['source']}" for each in record.get("neighbours", [])]
+    return "\n".join([f"{record['source']}: {answer}", *near])
+
+
+@command.command("eval")
+@_folder
+@_model
+@click.option("--out", type=options.FOLDER, metavar="DIR", help="Write the figures and plots here.")
+@options.threads
+def evaluate(folder: Path, model: str, out: Path | None, threads: int | None) -> None:
+    """Score a classifier on one sub-folder a class, or on geotagged photos.
+
+    \b
+    Example:
+      detect classify eval test_scenes -m scenes.npz --out scored
+    """
+    from detector import classify
+    from detector.metrics.confusion import confusion_rows
+
+    metrics = classify.evaluate(folder, model, out=out, threads=threads)
+    for way, error in metrics.get("error_km", {}).items():
+        printing.say(
+            f"{way}: median error {error['median']:.1f} km, mean {error['mean']:.1f} km ({metrics['images']} photos)"
+        )
+    if "accuracy" in metrics:
+        area = f", ROC AUC {metrics['roc_auc']:.3f}" if "roc_auc" in metrics else ""
+        printing.say(f"Accuracy {metrics['accuracy']:.3f}{area} ({metrics['images']} images)")
+        names, recall = metrics["confusion"]["labels"], metrics["recall"]
+        column = ["recall", *(f"{recall[name]:.3f}" if name in recall else "-" for name in names)]
+        rows = confusion_rows(names, metrics["confusion"]["counts"])
+        printing.say(printing.table([*row, last] for row, last in zip(rows, column, strict=True)))
+    printing.fail_if_unreadable(metrics["unreadable_images"])

@@ -1,0 +1,1 @@
+"""`detect eval`: a model or a detections file against labels."""

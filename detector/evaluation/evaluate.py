@@ -1,0 +1,153 @@
+"""`detector.evaluate`: score models or detections files against labels."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from detector.core.boxes import sizes
+from detector.core.detections import Detections
+from detector.core.errors import DetectError, listing
+from detector.core.files import require_writable
+from detector.core.parallel import open_workers
+from detector.core.progress import log, progress
+from detector.datasets.dataset import Dataset, PathsLike, read_dataset
+from detector.evaluation.pairing import align_labels, detections_in
+from detector.evaluation.result import Evaluation
+from detector.media.images import UnreadableError, read_image
+from detector.metrics.protocols import require_protocol, score_label
+from detector.model.detector import Detector
+from detector.model.store import ModelLike, load
+
+PathLike = str | os.PathLike[str]
+
+
+def evaluate(
+    data: PathsLike,
+    model: ModelLike | None = None,
+    *,
+    detections: PathLike | None = None,
+    protocol: str = "voc",
+    label: str | None = None,
+    positives_only: bool = False,
+    min_size: float | None = None,
+    max_size: float | None = None,
+    threads: int | None = None,
+    scheduler: str | None = None,
+    out: PathLike | None = None,
+) -> Evaluation:
+    """Score `model`, or the file `detections`. With `out`, also write the figures and report."""
+    if (model is None) == (detections is None):
+        raise DetectError("Give either a model or a detections file.")
+    job = Job(protocol, label, positives_only, min_size, max_size, threads, scheduler)
+    return job.compare(data, [model] if model else [], [detections] if detections else [], out)[0]
+
+
+@dataclass(frozen=True)
+class _Finder:
+    """Every model's candidates in one image, or why there are none. A task for any executor."""
+
+    models: list[Detector]
+    min_size: float | None
+    max_size: float | None
+
+    def __call__(self, path: Path) -> list[Detections] | str:
+        try:
+            pixels = read_image(path, max(model.upsampling(self.min_size) for model in self.models))
+        except UnreadableError as error:
+            return str(error)
+        return [model.detect(pixels, 0, self.min_size, self.max_size) for model in self.models]
+
+
+@dataclass(frozen=True)
+class Job:
+    """How to score. The fields are the options of `detect eval`."""
+
+    protocol: str = "voc"
+    label: str | None = None
+    positives_only: bool = False
+    min_size: float | None = None
+    max_size: float | None = None
+    threads: int | None = None
+    scheduler: str | None = None
+
+    def compare(
+        self,
+        data: PathsLike,
+        models: Sequence[ModelLike],
+        files: Sequence[PathLike],
+        out: PathLike | None = None,
+    ) -> list[Evaluation]:
+        """Score several on the same images, with one set of plots."""
+        require_protocol(self.protocol)
+        if out is not None:
+            require_writable(Path(out) / "metrics.json")
+        loaded = [load(model) for model in models]
+        dataset = self._read(data)
+        in_files = [detections_in(Path(file), dataset) for file in files]
+        scanned = self._scan(dataset, loaded)
+        kept = [n for n, found in enumerate(scanned) if not isinstance(found, str)]
+        unreadable = dataset.lost + [found for found in scanned if isinstance(found, str)]
+        if not kept:
+            raise DetectError(listing(unreadable))
+        dataset = replace(dataset, samples=[dataset.samples[n] for n in kept])
+        results = []
+        for number, (given, model) in enumerate(zip(models, loaded, strict=True)):
+            found = [each[number] for each in scanned if not isinstance(each, str)]
+            name = f"model {number + 1}" if isinstance(given, Detector) else str(given)
+            results.append(self._score(name, dataset, found, model, unreadable))
+        for file, found in zip(files, in_files, strict=True):
+            results.append(
+                self._score(str(file), dataset, [found[n] for n in kept], None, unreadable)
+            )
+        if out is not None:
+            from detector.evaluation.files import write_results  # matplotlib is slow to import
+
+            write_results(Path(out), results)
+        return results
+
+    def _read(self, data: PathsLike) -> Dataset:
+        dataset = read_dataset(data, "test").require_sound()
+        if splits := sorted(set(dataset.splits.values())):
+            log.info("Using the split: %s.", ", ".join(splits))
+        if dataset.unlabelled:
+            log.warning(
+                "%d images have no label file, and are not scored.", len(dataset.unlabelled)
+            )
+        dataset = dataset.only(self.label)
+        if self.positives_only:
+            dataset = replace(dataset, samples=[s for s in dataset.samples if len(s.boxes)])
+        return dataset
+
+    def _scan(self, dataset: Dataset, models: list[Detector]) -> list[list[Detections] | str]:
+        if not models:
+            return [[] for _ in dataset.samples]
+        paths = [sample.path.absolute() for sample in dataset.samples]
+        with open_workers(self.threads, self.scheduler) as workers:
+            found = workers.map(_Finder(models, self.min_size, self.max_size), paths)
+            return list(progress(found, "Scanning", len(paths)))
+
+    def _score(
+        self,
+        name: str,
+        dataset: Dataset,
+        found: list[Detections],
+        model: Detector | None,
+        unreadable: list[str],
+    ) -> Evaluation:
+        if not dataset.labels:
+            raise DetectError(
+                listing([*unreadable, "There is no labelled object to score against."])
+            )
+        theirs = model.labels if model else sorted({str(k) for each in found for k in each.labels})
+        found, shared = align_labels(found, theirs, dataset.labels)
+        # A file does not say what it looked for: a class that it never found scores 0.
+        labels = shared if model else dataset.labels
+        if len(labels) < len(dataset.labels):
+            log.warning(
+                "Scoring %s only: %s knows no other of these classes.", ", ".join(labels), name
+            )
+        scores = [score_label(dataset.samples, found, label, self.protocol) for label in labels]
+        lowest = min((sizes(each.boxes)[:, 1].min() for each in found if len(each)), default=0)
+        min_size = (self.min_size or model.min_size) if model else float(lowest)
+        return Evaluation(name, self.protocol, dataset.samples, found, scores, min_size, unreadable)

@@ -1,0 +1,121 @@
+"""`report.html`: one page, with its data and pictures inside, that says why a detector was wrong."""
+
+import base64
+import hashlib
+import json
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from detector.core.arrays import Array
+from detector.core.files import write_whole
+from detector.core.sample import Sample
+from detector.evaluation.result import Evaluation
+from detector.explain.hoggles import as_seen
+from detector.media.images import UnreadableError, encode_image, read_image
+from detector.metrics import mistakes as kinds
+from detector.metrics.mistakes import Mistake, find_mistakes, gains
+from detector.viz.contact import outlined, with_context
+from detector.viz.draw import fitted
+
+# These bound the page's size, whatever the set's.
+MOST_POINTS = 40_000
+MOST_CURVES = 200
+TILES = 12
+TILE_SIDE = 160
+MOST_LETTERS = 200
+CONFIDENT = 0.8
+
+_PAGE = Path(__file__).with_name("report.html")
+_ADVICE = {
+    kinds.LOCALISATION: "Boxes near an object, but not on it. Check that the labels are drawn alike.",
+    kinds.DUPLICATE: "A second box on a found object. Train with a lower `overlap`.",
+    kinds.OTHER_CLASS: "An object of another class. Train the classes together, or add `--classify`.",
+    kinds.BACKGROUND: "Nothing labelled is there. Add such scenes to neg/, or add the missing labels.",
+    kinds.TOO_SMALL: "Smaller than the scan looked for. Lower `--min-size`.",
+    kinds.MISSED: "Label more objects like these, or train with `--config cascade`.",
+}
+
+
+def write_report(path: Path, results: Sequence[Evaluation]) -> None:
+    """Curves for all the results; mistakes for the first."""
+    first = results[0]
+    by_label = [find_mistakes(first.samples, score, first.min_size) for score in first.by_label]
+    won = [
+        gains(first.samples, s, m, first.protocol)
+        for s, m in zip(first.by_label, by_label, strict=True)
+    ]
+    mistakes = [mistake for each in by_label for mistake in each]
+    counts = Counter(mistake.kind for mistake in mistakes)
+    false = sorted((m for m in mistakes if m.kind in kinds.FALSE_KINDS), key=lambda m: -m.score)
+    misses = sorted(
+        (m for m in mistakes if m.kind in kinds.MISS_KINDS), key=lambda m: m.box[1] - m.box[3]
+    )
+    unlabelled = [m for m in false if m.kind == kinds.BACKGROUND and m.score >= CONFIDENT]
+    data = {
+        "name": first.name[-MOST_LETTERS:],
+        "summary": f"AP {first.ap:.3f}, log-average miss rate {first.log_average_miss_rate:.1%} "
+        f"({first.protocol} protocol, {first.images} images)",
+        "curves": _curves(results),
+        "kinds": [
+            {
+                "kind": kind,
+                "count": counts[kind],
+                "gain": np.mean([w[kind] for w in won]),
+                "advice": advice,
+            }
+            for kind, advice in _ADVICE.items()
+        ],
+        "false": [_tile(first.samples, mistake) for mistake in false[:TILES]],
+        "misses": [_tile(first.samples, mistake) for mistake in misses[:TILES]],
+        "unlabelled": [_facts(first.samples, mistake) for mistake in unlabelled[:200]],
+    }
+    page = _PAGE.read_text("utf-8")
+    script = re.findall(r"<script>(.*?)</script>", page, re.DOTALL)[0]
+    page = page.replace(
+        "SCRIPT_HASH", base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    )
+    write_whole(path, page.replace("REPORT_DATA", json.dumps(data).replace("<", "\\u003c")))
+
+
+def _curves(results: Sequence[Evaluation]) -> list[dict[str, Any]]:
+    """Long curves keep an even spread of their rows."""
+    scores = [(result, score) for result in results for score in result.by_label][:MOST_CURVES]
+    curves = []
+    for result, score in scores:
+        points = score.curve.points()
+        rows = np.linspace(0, len(points) - 1, min(len(points), MOST_POINTS // len(scores)))
+        name = f"{result.name[-MOST_LETTERS:]}: {score.label[:MOST_LETTERS]}"
+        curves.append(
+            {"name": name, "ap": score.ap, "points": points[rows.round().astype(int)].tolist()}
+        )
+    return curves
+
+
+def _facts(samples: Sequence[Sample], mistake: Mistake) -> dict[str, Any]:
+    path = samples[mistake.image].path
+    return {
+        "file": str(Path(*path.parts[-2:]))[-MOST_LETTERS:],
+        "label": mistake.label[:MOST_LETTERS],
+        "kind": mistake.kind,
+        "score": mistake.score,
+        "box": mistake.box.round().tolist(),
+    }
+
+
+def _tile(samples: Sequence[Sample], mistake: Mistake) -> dict[str, Any]:
+    try:
+        pixels = read_image(samples[mistake.image].path)
+    except UnreadableError:  # a detections file can be scored without its images
+        return _facts(samples, mistake) | {"pictures": []}
+    photo = outlined(pixels, mistake.box, TILE_SIDE, colour=1)
+    seen = fitted(as_seen(with_context(pixels, mistake.box)[0]), TILE_SIDE)
+    return _facts(samples, mistake) | {"pictures": [_data_url(photo), _data_url(seen)]}
+
+
+def _data_url(picture: Array) -> str:
+    return "data:image/jpeg;base64," + base64.b64encode(encode_image(picture, ".jpg", 85)).decode()

@@ -1,0 +1,79 @@
+"""The result of scoring one model or detections file."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from detector.core.arrays import Array
+from detector.core.detections import Detections
+from detector.core.sample import Sample
+from detector.metrics.confusion import detection_confusion
+from detector.metrics.protocols import LabelScore
+from detector.model.detector import DEFAULT_THRESHOLD
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    name: str
+    protocol: str
+    samples: list[Sample]
+    detections: list[Detections]
+    by_label: list[LabelScore]
+    min_size: float
+    """The height under which objects were not looked for, or for a file, never found."""
+    unreadable: list[str]
+    """Why each image that was left out could not be read."""
+
+    @property
+    def images(self) -> int:
+        return len(self.samples)
+
+    @property
+    def ap(self) -> float:
+        """The mean over the labels."""
+        return float(np.mean([score.ap for score in self.by_label]))
+
+    @property
+    def log_average_miss_rate(self) -> float:
+        """With this protocol's matching; the mean over the labels."""
+        return float(np.mean([score.curve.log_average_miss_rate() for score in self.by_label]))
+
+    def confusion(self) -> tuple[list[str], Array]:
+        """The classes and "background", and counts of true (rows) against predicted."""
+        labels = [score.label for score in self.by_label]
+        counts = detection_confusion(self.samples, self.detections, labels, DEFAULT_THRESHOLD)
+        return [*labels, "background"], counts
+
+    def metrics(self) -> dict[str, Any]:
+        """What `metrics.json` holds."""
+        labels: dict[str, dict[str, Any]] = {
+            score.label: {
+                "ap": score.ap,
+                "log_average_miss_rate": score.curve.log_average_miss_rate(),
+                "objects": score.curve.objects,
+                "detections": sum(map(len, score.found)),
+                "best_f1": score.curve.best_f1(),
+            }
+            for score in self.by_label
+        }
+        metrics: dict[str, Any] = {
+            "name": self.name,
+            "protocol": self.protocol,
+            "ap": self.ap,
+            "log_average_miss_rate": self.log_average_miss_rate,
+            "images": self.images,
+            "negative_images": sum(not len(sample.boxes) for sample in self.samples),
+            "unreadable_images": len(self.unreadable),
+            "objects": sum(figures["objects"] for figures in labels.values()),
+            "detections": sum(figures["detections"] for figures in labels.values()),
+            "labels": labels,
+        }
+        if len(labels) > 1:
+            names, counts = self.confusion()
+            metrics["confusion"] = {
+                "threshold": DEFAULT_THRESHOLD,
+                "labels": names,
+                "counts": counts.tolist(),
+            }
+        return metrics

@@ -1,0 +1,1 @@
+"""`detect explain`: pictures of what a model sees."""

@@ -1,0 +1,125 @@
+"""HOG turned back into a picture (Vondrick, Khosla, Malisiewicz and Torralba, 2013).
+
+Each 5x5 patch of cells is sparse-coded with the HOG half of a paired dictionary and decoded with
+its pixel half, and the overlapping patches are blended. Normalised HOG does not depend on the
+cell's size, so one dictionary for each kind of HOG serves every model.
+"""
+
+from collections.abc import Callable, Iterable
+from functools import cache
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from detector.core import archive
+from detector.core.arrays import Array, Grid, Pixels
+from detector.features.dalal_triggs import DalalTriggs
+from detector.features.extractor import Extractor, Lattice
+from detector.features.hog import Hog
+from detector.features.pyramid import rescale
+from detector.learn.sparse import PairedDictionary
+from detector.model.store import BUNDLED
+from detector.viz.draw import resized
+
+PATCH = 5  # cells a side
+CELL = 8  # pixels a cell, in the photos that taught the dictionary
+DRAWN = 4  # pixels a cell, in the dictionary: HOG knows nothing finer
+BRIGHTNESS_PASSES = 6
+SEEN_CELLS = 200  # about as many as a window has
+KINDS: archive.Kinds = {"dictionary": PairedDictionary}
+EXTRACTORS: dict[str, Extractor] = {"hog": Hog(CELL), "dalal-triggs": DalalTriggs(CELL)}
+
+Translate = Callable[[Array], Array]
+
+
+def dictionary_path(kind: str) -> Path:
+    return BUNDLED / f"hoggles-{kind}.npz"
+
+
+@cache
+def _bundled(kind: str) -> PairedDictionary:
+    return archive.load(dictionary_path(kind), PairedDictionary, KINDS)
+
+
+def cells_of(extractor: Extractor, pixels: Pixels) -> Grid:
+    """One entry for each whole cell, centred on it."""
+    rows, cols = (max(side // extractor.cell, 1) for side in pixels.shape[:2])
+    return extractor.grid(
+        extractor.prepare(np.ascontiguousarray(pixels)), Lattice(0, 0, extractor.cell, rows, cols)
+    )
+
+
+def _patches(grid: Array, side: int, stride: int) -> Array:
+    """(rows, cols, ...) views of every patch."""
+    return sliding_window_view(grid, (side, side), axis=(0, 1))[::stride, ::stride]
+
+
+def training_pairs(
+    extractor: Extractor, photos: Iterable[Pixels], per_photo: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """HOG patches, and their grey pixels with brightness and most of contrast taken out."""
+    inputs, outputs = [], []
+    for photo in photos:
+        photo = rescale(photo, 2 ** -rng.uniform(0, 1.5))
+        if min(photo.shape[:2]) < PATCH * CELL:
+            continue
+        grid = cells_of(extractor, photo)
+        grey = cv2.cvtColor(photo[: len(grid) * CELL, : grid.shape[1] * CELL], cv2.COLOR_RGB2GRAY)
+        small = cv2.resize(
+            grey, None, fx=DRAWN / CELL, fy=DRAWN / CELL, interpolation=cv2.INTER_AREA
+        )
+        features, pixels = _patches(grid, PATCH, 1), _patches(small, PATCH * DRAWN, DRAWN)
+        rows, cols = (rng.integers(side, size=per_photo) for side in features.shape[:2])
+        inputs.append(features[rows, cols].reshape(per_photo, -1))
+        outputs.append(pixels[rows, cols].reshape(per_photo, -1).astype(np.float32))
+    Y = np.concatenate(outputs)
+    Y -= Y.mean(axis=1, keepdims=True)
+    return np.concatenate(inputs), Y / (Y.std(axis=1, keepdims=True) + 20)
+
+
+def invert(grid: Grid, translate: Translate | None = None) -> Array:
+    """A grey picture of `CELL` pixels a cell. By default, from the bundled dictionary."""
+    kind = next(name for name, each in EXTRACTORS.items() if each.channels == grid.shape[2])
+    translate = translate or _bundled(kind).translate
+    rows, cols = grid.shape[:2]
+    padded = np.pad(grid, ((0, max(PATCH - rows, 0)), (0, max(PATCH - cols, 0)), (0, 0)), "edge")
+    patches, side = _patches(padded, PATCH, 1), PATCH * DRAWN
+    decoded = translate(patches.reshape(-1, patches[0, 0].size)).reshape(
+        *patches.shape[:2], side, side
+    )
+    picture = cv2.resize(
+        _blend(decoded), None, fx=CELL / DRAWN, fy=CELL / DRAWN, interpolation=cv2.INTER_CUBIC
+    )
+    low, high = np.percentile(picture, [0.2, 99.8])
+    stretched = (picture[: rows * CELL, : cols * CELL] - low) / max(high - low, 0.2)
+    return np.asarray(255 * stretched.clip(0, 1), np.uint8)
+
+
+def _blend(patches: Array) -> Array:
+    """A weighted mean of the patches, each first shifted in brightness to agree with the rest."""
+    rows, cols, side, _ = patches.shape
+    taper = np.hanning(side + 4)[2:-2].astype(np.float32)
+    taper = np.outer(taper, taper)
+
+    def overlay(pieces: Array) -> Array:
+        canvas = np.zeros((rows + PATCH - 1, DRAWN, cols + PATCH - 1, DRAWN), np.float32)
+        cells = (pieces * taper).reshape(rows, cols, PATCH, DRAWN, PATCH, DRAWN)
+        for y, x in np.ndindex(PATCH, PATCH):
+            canvas[y : y + rows, :, x : x + cols] += cells[:, :, y, :, x].transpose(0, 2, 1, 3)
+        return canvas.reshape(-1, (cols + PATCH - 1) * DRAWN)
+
+    weight = overlay(np.ones_like(patches))
+    picture = overlay(patches) / weight
+    for _ in range(BRIGHTNESS_PASSES):
+        offsets = _patches(picture, side, DRAWN).mean(axis=(2, 3), keepdims=True)
+        picture = overlay(patches + offsets) / weight
+    return np.asarray(picture, np.float32)
+
+
+def as_seen(crop: Pixels) -> Array:
+    """The inversion of a crop at about a window's resolution."""
+    scale = (SEEN_CELLS / (crop.shape[0] * crop.shape[1])) ** 0.5
+    rows, cols = (int(np.clip(round(side * scale), 1, 40)) for side in crop.shape[:2])
+    return invert(cells_of(EXTRACTORS["hog"], resized(crop, cols * CELL, rows * CELL)))

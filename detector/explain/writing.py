@@ -1,0 +1,58 @@
+"""`detect explain`: the pictures, written to a folder."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from detector.core.arrays import Array
+from detector.core.errors import DetectError
+from detector.core.files import free_name, require_writable, write_whole
+from detector.datasets.dataset import read_dataset
+from detector.explain.photo import explain_photo
+from detector.explain.weights import explain_templates, margin_sheets
+from detector.media.images import read_image, write_image
+from detector.model.detector import DEFAULT_THRESHOLD, Detector
+from detector.model.store import ModelLike, load
+
+
+def explain(
+    model: ModelLike,
+    out: Path,
+    image: Path | None = None,
+    data: Sequence[Path] = (),
+    threshold: float | None = None,
+    min_size: float | None = None,
+    max_size: float | None = None,
+) -> Iterator[Path]:
+    """Explains the model on `image`, or with none the model itself; yields each file written."""
+    detector = load(model)
+    require_writable(out / "picture")
+    results: Iterator[tuple[str, Array | str]]
+    if image:
+        least = DEFAULT_THRESHOLD if threshold is None else threshold
+        pictures = explain_photo(
+            read_image(image, detector.upsampling(min_size)), detector, least, min_size, max_size
+        )
+        results = ((f"{image.stem[:100]}_{name}", content) for name, content in pictures)
+    else:
+        results = explain_templates(detector)
+    for name, content in chain(results, _margins(detector, data) if data else ()):
+        path = free_name(out / name)
+        if isinstance(content, str):
+            write_whole(path, content)
+        else:
+            write_image(path, content)
+        yield path
+
+
+def _margins(model: Detector, data: Sequence[Path]) -> Iterator[tuple[str, Array]]:
+    dataset = read_dataset(data, "train").require_sound()
+    samples = [sample for sample in dataset.samples if sample.path not in dataset.unreadable]
+    if len(model.labels) == len(dataset.labels) == 1:
+        samples = [replace(s, labels=np.full(len(s.labels), model.labels[0])) for s in samples]
+    elif not set(model.labels) & set(dataset.labels):
+        raise DetectError(f"The data has no boxes labelled {', '.join(model.labels)}.")
+    return margin_sheets(model, samples)

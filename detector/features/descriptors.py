@@ -1,0 +1,122 @@
+"""One vector for a whole image, for classifiers."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Self
+
+import cv2
+import numpy as np
+
+from detector.core.arrays import Array, Pixels
+from detector.features.hog import Hog
+from detector.features.pixels import equalise
+
+
+@dataclass(frozen=True, eq=False)
+class Descriptor(ABC):
+    """All images given to one descriptor have the same size."""
+
+    @classmethod
+    def learn(cls, images: Sequence[Pixels], seed: int) -> Self:
+        """The descriptor with whatever vocabulary it needs."""
+        return cls()
+
+    @abstractmethod
+    def __call__(self, pixels: Pixels) -> Array: ...
+
+
+def resize_to(image: Array, width: int, height: int) -> Array:
+    shrinks = width * height < image.shape[0] * image.shape[1]
+    method = cv2.INTER_AREA if shrinks else cv2.INTER_CUBIC
+    return cv2.resize(image, (max(width, 1), max(height, 1)), interpolation=method)
+
+
+def grey_within(pixels: Pixels, side: int) -> Array:
+    """Grey, shrunk if need be so that no side is over `side`."""
+    scale = min(1, side / max(pixels.shape[:2]))
+    width, height = (round(n * scale) for n in pixels.shape[1::-1])
+    return resize_to(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), width, height)
+
+
+def root_shares(counts: Array) -> Array:
+    """A histogram in the form in which Euclidean distance is Hellinger's."""
+    return np.asarray(np.sqrt(counts.ravel() / max(counts.sum(), 1e-9)), np.float32)
+
+
+class HogCells(Descriptor):
+    """About 64 cells of HOG."""
+
+    def __call__(self, pixels: Pixels) -> Array:
+        height, width = pixels.shape[:2]
+        step = math.sqrt(width * height / 64)
+        cell = 2 * int(np.clip(round(step / 2), 2, 8))
+        cols, rows = max(round(width / step), 1), max(round(height / step), 1)
+        return Hog(cell)(resize_to(pixels, cols * cell, rows * cell)).ravel().copy()
+
+
+class EqualisedPixels(Descriptor):
+    def __call__(self, pixels: Pixels) -> Array:
+        return np.asarray(equalise(grey_within(pixels, 24)[None])[0])
+
+
+class LabHistogram(Descriptor):
+    """4 x 14 x 14 bins of L*, a* and b*."""
+
+    def __call__(self, pixels: Pixels) -> Array:
+        lab = cv2.cvtColor(pixels, cv2.COLOR_RGB2LAB).reshape(-1, 3).astype(np.intp)
+        light, colour = lab[:, 0] // 64, ((lab[:, 1:] - 128 + 91) // 14).clip(0, 13)
+        return root_shares(
+            np.bincount((light * 14 + colour[:, 0]) * 14 + colour[:, 1], minlength=784)
+        )
+
+
+class LineHistogram(Descriptor):
+    """Straight segments: their length by angle in the upper and lower half, and by length."""
+
+    def __call__(self, pixels: Pixels) -> Array:
+        grey = grey_within(pixels, 256)
+        side = max(grey.shape)
+        edges = cv2.Canny(cv2.GaussianBlur(grey, (0, 0), 1.2), 40, 100)
+        least = max(side // 20, 4)
+        found = cv2.HoughLinesP(edges, 1, np.pi / 90, least, minLineLength=least, maxLineGap=1)
+        x1, y1, x2, y2 = np.reshape([] if found is None else found, (-1, 4)).T
+        length = np.hypot(x2 - x1, y2 - y1) / side
+        angle = np.rint(np.arctan2(y2 - y1, x2 - x1) / np.pi * 18).astype(int) % 18
+        by_angle = np.bincount(angle + 18 * (y1 + y2 > len(grey)), length, 36)
+        by_length = np.bincount((2 * np.log2(length * 20)).clip(0, 7).astype(int), length, 8)
+        return np.sqrt(np.r_[by_angle, by_length]).astype(np.float32)
+
+
+class Gist(Descriptor):
+    """The spatial envelope of Oliva and Torralba (2001): Gabor energy on a 4 x 4 grid, after
+    whitening and local contrast normalisation."""
+
+    def __call__(self, pixels: Pixels) -> Array:
+        from scipy import fft
+
+        side = int(np.clip(max(pixels.shape[:2]) // 32 * 32, 32, 128))
+        grey = np.log1p(resize_to(grey_within(pixels, 256), side, side).astype(np.float32))
+        detail = grey - cv2.GaussianBlur(grey, (0, 0), side / 24)
+        detail /= 0.2 + np.sqrt(cv2.GaussianBlur(detail * detail, (0, 0), side / 24))
+        rim = side // 8  # against the FFT's wrapping around
+        padded = np.pad(detail, rim, "symmetric")
+        energy = np.abs(fft.ifft2(fft.fft2(padded) * _gabors(len(padded)))[:, rim:-rim, rim:-rim])
+        blocks = energy.reshape(-1, 4, side // 4, 4, side // 4).mean(axis=(2, 4))
+        return np.sqrt(blocks.ravel(), dtype=np.float32)
+
+
+@cache
+def _gabors(side: int) -> Array:
+    """(4 scales x 8 orientations, side, side) transfer functions."""
+    fy, fx = np.meshgrid(np.fft.fftfreq(side), np.fft.fftfreq(side), indexing="ij")
+    radius, angle = np.hypot(fx, fy), np.arctan2(fy, fx)
+    filters = []
+    for scale, orientation in np.ndindex(4, 8):
+        off_angle = (angle - np.pi * orientation / 8 + np.pi) % (2 * np.pi) - np.pi
+        filters.append(
+            np.exp(-3.5 * (radius / (0.3 / 1.85**scale) - 1) ** 2 - 2 * np.pi * off_angle**2)
+        )
+    return np.array(filters, np.float32)

@@ -1,0 +1,143 @@
+"""Descriptors built on local features and a vocabulary learned from the training images."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Self
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from detector.core.arrays import Array, Pixels
+from detector.features.descriptors import Descriptor, grey_within, resize_to, root_shares
+from detector.features.hog import Hog
+
+TEXTONS = 512
+WORDS = 400
+SPATIAL_LEVELS = 3
+_SAMPLE = 40_000  # local features that a vocabulary is learned from
+
+
+def _sampled(images: Sequence[Pixels], local: Callable[[Pixels], Array], seed: int) -> Array:
+    rng, each = np.random.default_rng(seed), _SAMPLE // len(images) + 1
+    grids = map(local, images)
+    return np.concatenate([rng.choice(grid.reshape(-1, grid.shape[-1]), each) for grid in grids])
+
+
+def _k_means(points: Array, count: int, seed: int) -> Array:
+    from sklearn.cluster import MiniBatchKMeans
+
+    means = MiniBatchKMeans(
+        count, init="random", n_init=1, batch_size=4096, max_iter=12, random_state=seed
+    )
+    return np.asarray(means.fit(points).cluster_centers_, np.float32)
+
+
+def _nearest(points: Array, centres: Array) -> Array:
+    closeness = points.reshape(-1, centres.shape[1]) @ centres.T
+    closeness -= (centres**2).sum(axis=1) / 2
+    return np.asarray(closeness.argmax(axis=1).reshape(points.shape[:-1]))
+
+
+@cache
+def _filter_bank() -> list[Array]:
+    """Edges and bars at 6 orientations, and a spot, at 2 scales."""
+    y, x = np.mgrid[-5:6, -5:6]
+    filters = []
+    for sigma in (0.8, 1.5):
+        for angle in np.arange(6) * np.pi / 6:
+            across = (x * np.cos(angle) + y * np.sin(angle)) / sigma
+            along = (y * np.cos(angle) - x * np.sin(angle)) / (2 * sigma)
+            bell = np.exp(-(across**2 + along**2) / 2)
+            filters += [across * bell, (across**2 - 1) * bell]
+        reach = (x**2 + y**2) / sigma**2
+        filters.append((reach - 2) * np.exp(-reach / 2))
+    centred = [each - each.mean() for each in filters]
+    return [(each / np.abs(each).sum()).astype(np.float32).ravel() for each in centred]
+
+
+def _responses(pixels: Pixels) -> Array:
+    """(rows, cols, filters) at about 4,000 places, with contrast compressed by Weber's law."""
+    grey = np.pad(grey_within(pixels, 256).astype(np.float32) / 255, 5, "symmetric")
+    stride = max(round(np.sqrt(grey.size / 4000)), 1)
+    patches = sliding_window_view(grey, (11, 11))[::stride, ::stride]
+    responses = patches.reshape(*patches.shape[:2], -1) @ np.transpose(_filter_bank())
+    strength = np.linalg.norm(responses, axis=2, keepdims=True) + 1e-6
+    return np.asarray(responses * (np.log1p(strength / 0.03) / strength), np.float32)
+
+
+def local_hog(pixels: Pixels) -> Array:
+    """(rows, cols, 128): overlapping squares of 2 x 2 HOG cells, at most 32 cells a side."""
+    cell = 8 if max(pixels.shape[:2]) >= 128 else 4
+    scale = min(1, 32 * cell / max(pixels.shape[:2]))
+    width, height = (max(round(side * scale), 5 * cell) for side in pixels.shape[1::-1])
+    squares = sliding_window_view(Hog(cell)(resize_to(pixels, width, height)), (2, 2), axis=(0, 1))
+    return squares.reshape(*squares.shape[:2], -1)
+
+
+@dataclass(frozen=True, eq=False)
+class TextonHistogram(Descriptor):
+    textons: Array
+
+    @classmethod
+    def learn(cls, images: Sequence[Pixels], seed: int) -> Self:
+        return cls(_k_means(_sampled(images, _responses, seed), TEXTONS, seed))
+
+    def __call__(self, pixels: Pixels) -> Array:
+        nearest = _nearest(_responses(pixels), self.textons)
+        return root_shares(np.bincount(nearest.ravel(), minlength=len(self.textons)))
+
+
+def spatial_pyramid(words: Array, vocabulary: int, levels: int = SPATIAL_LEVELS) -> Array:
+    """Weighted histograms of a (rows, cols) map of words on grids of 1, 2, 4 ... a side.
+
+    The intersection of two is the spatial pyramid match of Lazebnik, Schmid and Ponce (2006).
+    """
+    rows, cols = np.indices(words.shape)
+    parts = []
+    for level in range(levels):
+        side = 2**level
+        square = (2 * rows + 1) * side // (2 * len(words)) * side + (2 * cols + 1) * side // (
+            2 * words.shape[1]
+        )
+        counts = np.bincount((square * vocabulary + words).ravel(), minlength=side**2 * vocabulary)
+        parts.append(counts / 2 ** (levels - max(level, 1)))
+    return np.asarray(np.concatenate(parts) / words.size, np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class SpatialWords(Descriptor):
+    words: Array
+
+    @classmethod
+    def learn(cls, images: Sequence[Pixels], seed: int) -> Self:
+        return cls(_k_means(_sampled(images, local_hog, seed), WORDS, seed))
+
+    def __call__(self, pixels: Pixels) -> Array:
+        return spatial_pyramid(_nearest(local_hog(pixels), self.words), len(self.words))
+
+
+@dataclass(frozen=True, eq=False)
+class LocalSet(Descriptor):
+    """An unordered set, for the pyramid match: (points, 10) principal components in 0..1."""
+
+    projection: Array
+    offset: Array
+
+    @classmethod
+    def learn(cls, images: Sequence[Pixels], seed: int) -> Self:
+        from sklearn.decomposition import PCA
+
+        points = _sampled(images, local_hog, seed)
+        axes = PCA(10, random_state=seed).fit(points).components_.T
+        projection = axes / max(4 * (points @ axes).std(axis=0).max(), 1e-6)
+        # Off centre, so that the coarsest cut does not split the crowd in the middle.
+        return cls(projection, 0.41 - points.mean(axis=0) @ projection)
+
+    def __call__(self, pixels: Pixels) -> Array:
+        squares = local_hog(pixels)
+        stride = 2 if max(squares.shape[:2]) > 16 else 1
+        return np.asarray(
+            squares[::stride, ::stride].reshape(-1, squares.shape[2]) @ self.projection
+            + self.offset
+        )

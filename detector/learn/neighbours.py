@@ -1,0 +1,56 @@
+"""k nearest neighbours, on one or several blocks of features."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from detector.core.archive import require
+from detector.core.arrays import Array
+from detector.learn.kernels import DISTANCES, distances
+from detector.learn.multiclass import Blocks, balanced
+
+_SCALED_ON = 300  # examples
+
+
+def typical_distance(block: Array, name: str) -> float:
+    some = block[:: len(block) // _SCALED_ON + 1]
+    return max(float(distances(some, some, name).mean()), 1e-12)
+
+
+def vote(apart: Array, targets: Array, classes: int, k: int) -> Array:
+    """(n, examples) distances -> (n, classes) shares. Classes are weighted to equal size, and
+    the nearer neighbour settles a tie."""
+    nearest = np.argsort(apart, axis=1, kind="stable")[:, :k]
+    weights = balanced(targets)[nearest] * (1 + 1e-6 / 2.0 ** np.arange(nearest.shape[1]))
+    votes = np.zeros((len(apart), classes))
+    np.add.at(votes, (np.arange(len(apart))[:, None], targets[nearest]), weights)
+    return np.asarray(votes / votes.sum(axis=1, keepdims=True))
+
+
+@dataclass(frozen=True, eq=False)
+class Neighbours:
+    examples: tuple[Array, ...]
+    scales: tuple[float, ...]
+    """Each block's typical distance, so that the blocks count equally."""
+    targets: Array
+    distance: str
+    k: int
+
+    def __post_init__(self) -> None:
+        require(self.distance in DISTANCES and self.k > 0, "unknown distance, or no neighbours")
+        require(all(len(block) == len(self.targets) for block in self.examples), "examples' count")
+
+    @staticmethod
+    def of(blocks: Blocks, targets: Array, distance: str, k: int) -> "Neighbours":
+        scales = tuple(typical_distance(block, distance) for block in blocks)
+        return Neighbours(tuple(blocks), scales, targets, distance, k)
+
+    def apart(self, blocks: Blocks) -> Array:
+        """(n, examples): 1 is the distance between two training images at random."""
+        parts = zip(blocks, self.examples, self.scales, strict=True)
+        return np.asarray(sum(distances(a, b, self.distance) / s for a, b, s in parts)) / len(
+            blocks
+        )
+
+    def scores(self, blocks: Blocks) -> Array:
+        return vote(self.apart(blocks), self.targets, int(self.targets.max()) + 1, self.k)

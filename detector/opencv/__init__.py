@@ -1,0 +1,5 @@
+"""A way across from OpenCV 4's HOG: its `HOGDescriptor`, and its files."""
+
+from detector.opencv.descriptor import HOGDescriptor
+
+__all__ = ["HOGDescriptor"]

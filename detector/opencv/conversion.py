@@ -1,0 +1,96 @@
+"""`detect convert`: between OpenCV's HOG files and our models."""
+
+from pathlib import Path
+
+import numpy as np
+
+from detector.core.archive import require_replaceable
+from detector.core.errors import DetectError
+from detector.core.files import require_writable
+from detector.features.dalal_triggs import DalalTriggs
+from detector.features.pyramid import Pyramid
+from detector.learn.linear import Linear
+from detector.model.detector import Detector
+from detector.model.store import load
+from detector.model.template import Frame, Template
+from detector.opencv.settings import (
+    SUFFIXES,
+    HogSettings,
+    by_columns,
+    read_settings,
+    write_settings,
+)
+
+PEOPLE_WINDOWS = ((64, 128), (48, 96))
+PERSON_IN_WINDOW = 0.55, 100 / 128  # shares of its width and height
+UNCALIBRATED = 3.0, 0.0  # OpenCV's threshold of 0 becomes a score of 0.5
+
+
+def convert(
+    source: str,
+    target: Path,
+    label: str | None = None,
+    object_size: tuple[float, float] | None = None,
+) -> None:
+    """To OpenCV if `target` is XML or YAML, else from it."""
+    if target.suffix.lower() not in SUFFIXES:
+        require_replaceable(target)
+        from_opencv(read_settings(Path(source)), label, object_size, Path(source).name).save(target)
+        return
+    require_writable(target)
+    if target.exists():
+        try:
+            read_settings(target)
+        except DetectError:
+            raise DetectError(
+                f"{target} exists and is not a HOG detector. Choose another name."
+            ) from None
+    write_settings(target, to_opencv(load(source)))
+
+
+def from_opencv(
+    settings: HogSettings,
+    label: str | None = None,
+    object_size: tuple[float, float] | None = None,
+    name: str = "",
+) -> Detector:
+    """`object_size` is the object's width and height in the window, which the file does not say."""
+    extractor, people = settings.extractor(), tuple(settings.winSize) in PEOPLE_WINDOWS
+    width, height = (
+        object_size or np.multiply(settings.winSize, PERSON_IN_WINDOW if people else 1).tolist()
+    )
+    if not extractor.cell <= min(width, height) <= max(width, height) <= 2 * max(settings.winSize):
+        raise DetectError(
+            f"An object of {width:g}x{height:g} px does not suit a window of {settings.winSize}."
+        )
+    frame = Frame(*settings.window, width / extractor.cell, height / extractor.cell)
+    template = Template(
+        label or ("person" if people else "object"),
+        frame,
+        settings.linear(),
+        calibration=UNCALIBRATED,
+    )
+    card = {"trained_on": f"unknown data; converted from {name}, so its scores are not calibrated"}
+    return Detector(Pyramid(extractor), (template,), height, card=card)
+
+
+def to_opencv(model: Detector) -> HogSettings:
+    extractor, template = model.pyramid.extractor, model.templates[0]
+    alone = len(model.templates) == 1 and not template.later
+    if not (isinstance(extractor, DalalTriggs) and isinstance(template.first, Linear) and alone):
+        raise DetectError(
+            "OpenCV can load only one linear template on Dalal-Triggs features. "
+            "Train with `--config dalal-triggs`, on one class."
+        )
+    cell, block = (extractor.cell,) * 2, (2 * extractor.cell,) * 2
+    weights = by_columns(template.first.weights, template.frame.window)
+    return HogSettings(
+        template.frame.window_size(extractor),
+        block,
+        cell,
+        cell,
+        winSigma=extractor.sigma * block[0],
+        L2HysThreshold=extractor.clip,
+        gammaCorrection=extractor.gamma,
+        svmDetector=np.append(weights, template.first.bias).astype(np.float32),
+    )

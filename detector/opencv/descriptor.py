@@ -1,0 +1,175 @@
+"""`cv2.HOGDescriptor`, as OpenCV 4 had it."""
+
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import ArrayLike
+
+from detector.core.arrays import Array, Grid, Pixels
+from detector.core.errors import DetectError
+from detector.media.images import to_pixels
+from detector.model.store import load
+from detector.model.windows import whole_windows
+from detector.opencv.conversion import to_opencv
+from detector.opencv.grouping import group
+from detector.opencv.settings import HogSettings, by_columns, read_settings, write_settings
+
+Pair = Sequence[int] | None
+Found = tuple[Array, Array] | tuple[tuple[()], tuple[()]]
+"""As in OpenCV, two empty tuples when nothing is found."""
+
+
+class HOGDescriptor(HogSettings):
+    """Takes OpenCV's arguments: none, a file name, or the settings. Images are BGR or grey."""
+
+    def __init__(self, *args: Any, **named: Any) -> None:
+        named = {key.removeprefix("_"): value for key, value in named.items()}
+        if len(args) == 1 and isinstance(args[0], str | os.PathLike):
+            super().__init__(**vars(read_settings(Path(args[0]))))
+        else:
+            super().__init__(*args, **named or ({} if args else {"gammaCorrection": True}))
+        self.extractor()
+
+    @staticmethod
+    def getDefaultPeopleDetector() -> Array:
+        """Our own weights for the default 64x128 window, trained on INRIA."""
+        return to_opencv(load("person-opencv")).svmDetector
+
+    def setSVMDetector(self, svmdetector: ArrayLike) -> None:
+        self.svmDetector = np.array(svmdetector, np.float32).ravel()
+        if len(self.svmDetector):
+            self.linear()
+
+    def load(self, filename: str | os.PathLike[str], objname: str = "") -> bool:
+        if not Path(filename).is_file():
+            return False
+        vars(self).update(vars(read_settings(Path(filename), objname)))
+        return True
+
+    def save(self, filename: str | os.PathLike[str], objname: str = "") -> None:
+        write_settings(Path(filename), self, objname)
+
+    def compute(
+        self, img: Array, winStride: Pair = None, padding: Pair = None, locations: ArrayLike = ()
+    ) -> Array:
+        """The descriptors of the windows at `locations`, or of all windows, end to end."""
+        pixels, size = _rgb(img), self.getDescriptorSize()
+        places, margin = self._places(pixels, winStride, padding, locations)
+        descriptors = np.zeros((len(places), size), np.float32)
+        order = by_columns(np.arange(size), self.window)
+        for rows, grid, cells in self._grids(pixels, places, margin):
+            descriptors[rows] = whole_windows(grid, cells, self.window)[:, order]
+        return descriptors.ravel()
+
+    def detect(
+        self,
+        img: Array,
+        hitThreshold: float = 0,
+        winStride: Pair = None,
+        padding: Pair = None,
+        searchLocations: ArrayLike = (),
+    ) -> Found:
+        """At one scale: the windows' top left corners, and their scores."""
+        return _as_found(*self._hits(_rgb(img), hitThreshold, winStride, padding, searchLocations))
+
+    def detectMultiScale(
+        self,
+        img: Array,
+        hitThreshold: float = 0,
+        winStride: Pair = None,
+        padding: Pair = None,
+        scale: float = 1.05,
+        groupThreshold: float = 2.0,
+        useMeanshiftGrouping: bool = False,
+        finalThreshold: float | None = None,
+    ) -> Found:
+        """Grouped windows as x, y, width and height, and their scores.
+
+        `finalThreshold` is OpenCV 3's name for `groupThreshold`. Grouping is always by overlap.
+        """
+        pixels = _rgb(img)
+        size = np.array(pixels.shape[1::-1])
+        factors = [scale**n for n in range(self.nlevels if scale > 1 else 1)]
+
+        def level(factor: float) -> Array:
+            small = cv2.resize(
+                pixels,
+                np.rint(size / factor).astype(int).tolist(),
+                interpolation=cv2.INTER_LINEAR_EXACT,
+            )
+            places, scores = self._hits(
+                np.asarray(small, np.uint8), hitThreshold, winStride, padding, ()
+            )
+            rects = np.hstack([places, np.broadcast_to(self.winSize, places.shape)])
+            return np.column_stack([np.rint(rects * factor), scores])
+
+        with ThreadPoolExecutor(max(cv2.getNumThreads(), 1)) as executor:
+            levels = executor.map(
+                level, [f for f in factors if (np.rint(size / f) >= self.winSize).all()]
+            )
+            hits = np.concatenate([np.zeros((0, 5)), *levels])
+        least = groupThreshold if finalThreshold is None else finalThreshold
+        rects, weights = group(hits[:, :4], hits[:, 4], int(least))
+        low, high = rects[:, :2].clip(0, size), (rects[:, :2] + rects[:, 2:]).clip(0, size)
+        visible = (high > low).all(axis=1)
+        return _as_found(np.hstack([low, high - low])[visible], weights[visible])
+
+    def _hits(
+        self, pixels: Pixels, least: float, stride: Pair, padding: Pair, given: ArrayLike
+    ) -> tuple[Array, Array]:
+        places, margin = self._places(pixels, stride, padding, given)
+        scores = np.full(len(places), -np.inf)
+        if len(self.svmDetector):
+            linear = self.linear()
+            for rows, grid, cells in self._grids(pixels, places, margin):
+                scores[rows] = linear.score_map(grid, self.window)[cells[:, 1], cells[:, 0]]
+        return places[scores >= least], scores[scores >= least]
+
+    def _places(
+        self, pixels: Pixels, stride: Pair, padding: Pair, given: ArrayLike
+    ) -> tuple[Array, Array]:
+        """The windows' corners, row by row, and the padding as OpenCV rounds it up."""
+        steps = np.array(stride if stride is not None and any(stride) else self.cellSize)
+        if steps.min() < 1:
+            raise DetectError(f"winStride must be positive, not {stride}.")
+        unit = np.gcd(steps, self.blockStride)
+        margin = (
+            -(-np.maximum(padding if padding is not None and len(padding) else 0, 0) // unit) * unit
+        )
+        if np.size(given):
+            return np.asarray(given, int).reshape(-1, 2), margin
+        last = pixels.shape[1::-1] + margin - self.winSize
+        xs, ys = (np.arange(-margin[axis], last[axis] + 1, steps[axis]) for axis in (0, 1))
+        return np.stack(np.meshgrid(xs, ys), axis=2).reshape(-1, 2), margin
+
+    def _grids(
+        self, pixels: Pixels, places: Array, margin: Array
+    ) -> Iterator[tuple[Array, Grid, Array]]:
+        """A grid of blocks for each offset within a cell: its rows of `places`, and their cells."""
+        extractor, (x, y) = self.extractor(), (margin + 1).tolist()
+        fits = ((places >= -margin) & (places + self.winSize <= pixels.shape[1::-1] + margin)).all(
+            axis=1
+        )
+        if not fits.any():
+            return
+        bordered = cv2.copyMakeBorder(pixels, y, y, x, x, cv2.BORDER_REFLECT_101)
+        cells, offsets = np.divmod(places + margin, extractor.cell)
+        for left, top in product(np.unique(offsets[:, 0]), np.unique(offsets[:, 1])):
+            if len(rows := np.flatnonzero(fits & (offsets == (left, top)).all(axis=1))):
+                yield rows, extractor.blocks(bordered[top:, left:]), cells[rows]
+
+
+def _rgb(image: Array) -> Pixels:
+    if not isinstance(image, np.ndarray) or image.dtype != np.uint8:
+        raise DetectError("Expected a uint8 BGR or grey array. (cv2.imread gives None on failure.)")
+    return np.asarray(cv2.cvtColor(to_pixels(image), cv2.COLOR_BGR2RGB), np.uint8)
+
+
+def _as_found(places: Array, scores: Array) -> Found:
+    return (places.astype(np.int32), scores) if len(places) else ((), ())

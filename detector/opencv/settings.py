@@ -1,0 +1,152 @@
+"""OpenCV's HOG settings and weights, and the XML or YAML file that holds them."""
+
+import re
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from detector.core.arrays import Array
+from detector.core.errors import DetectError
+from detector.core.files import write_whole
+from detector.datasets.parsing import read_text
+from detector.features.dalal_triggs import BINS, DalalTriggs
+from detector.learn.classifier import Window
+from detector.learn.linear import Linear
+
+Size = tuple[int, int]
+SUFFIXES = (".xml", ".yml", ".yaml")
+_MOST_MARKUP = 500  # a real file has some 30 tags or keys; OpenCV's parser recurses on each
+
+
+@dataclass
+class HogSettings:
+    """The attributes of `cv2.HOGDescriptor`, under its names and in its order."""
+
+    winSize: Size = (64, 128)
+    blockSize: Size = (16, 16)
+    blockStride: Size = (8, 8)
+    cellSize: Size = (8, 8)
+    nbins: int = 9
+    derivAperture: int = 1
+    winSigma: float = -1.0
+    histogramNormType: int = 0
+    L2HysThreshold: float = 0.2
+    gammaCorrection: bool = False
+    nlevels: int = 64
+    signedGradient: bool = False
+    svmDetector: Array = field(default_factory=lambda: np.zeros(0, np.float32), repr=False)
+
+    def getWinSigma(self) -> float:
+        return self.winSigma if self.winSigma > 0 else sum(self.blockSize) / 8
+
+    def getDescriptorSize(self) -> int:
+        rows, cols = self.window
+        return rows * cols * DalalTriggs.channels
+
+    def checkDetectorSize(self) -> bool:
+        return len(self.svmDetector) in (0, self.getDescriptorSize(), self.getDescriptorSize() + 1)
+
+    @property
+    def window(self) -> Window:
+        """In blocks."""
+        return self.winSize[1] // self.cellSize[1] - 1, self.winSize[0] // self.cellSize[0] - 1
+
+    def extractor(self) -> DalalTriggs:
+        cell = int(self.cellSize[0])
+        shapes = [tuple(size) for size in (self.cellSize, self.blockStride, self.blockSize)]
+        if (
+            not 1 <= cell <= 64
+            or shapes != [(cell, cell), (cell, cell), (2 * cell, 2 * cell)]
+            or any(side % cell or not 2 <= side // cell <= 256 for side in self.winSize)
+            or (self.nbins, bool(self.signedGradient)) != (BINS, False)
+            or not self.L2HysThreshold > 0
+        ):
+            raise DetectError(
+                "These HOG settings are not supported. They need square cells, blocks of 2x2 cells "
+                "one cell apart, a window of whole cells, and 9 unsigned bins."
+            )
+        return DalalTriggs(
+            cell, bool(self.gammaCorrection), self.getWinSigma() / (2 * cell), self.L2HysThreshold
+        )
+
+    def linear(self) -> Linear:
+        """The weights in our order. OpenCV's is by columns of blocks, with the bias last."""
+        size, (rows, cols) = self.getDescriptorSize(), self.window
+        if (
+            not len(self.svmDetector)
+            or not self.checkDetectorSize()
+            or not np.isfinite(self.svmDetector).all()
+        ):
+            raise DetectError(
+                f"A {self.winSize[0]}x{self.winSize[1]} window needs {size} finite weights and a bias, "
+                f"and the SVM detector has {len(self.svmDetector)} values."
+            )
+        weights = self.svmDetector[:size].reshape(cols, rows, -1).transpose(1, 0, 2).ravel()
+        return Linear(weights, float(self.svmDetector[size:].sum()))
+
+
+def by_columns(weights: Array, window: Window) -> Array:
+    """A window's features or weights, from our order to OpenCV's."""
+    return weights.reshape(*window, -1).transpose(1, 0, 2).ravel()
+
+
+_KEYS = {
+    each.name: "SVMDetector" if each.name == "svmDetector" else each.name
+    for each in fields(HogSettings)
+}
+
+
+def read_settings(path: Path, name: str = "") -> HogSettings:
+    """From the file's node `name`, by default its first."""
+    text = read_text(path).strip() + "\n"
+    values: dict[str, Any] = {}
+    try:
+        if len(re.findall(r"[<\[{:]|-\s", text)) > _MOST_MARKUP:
+            raise ValueError("too much markup")
+        storage = cv2.FileStorage(text, cv2.FILE_STORAGE_READ | cv2.FILE_STORAGE_MEMORY)
+        top = storage.getNode(name) if name else storage.getFirstTopLevelNode()
+        for attribute, key in _KEYS.items():
+            if not (node := top.getNode(key)).empty():
+                values[attribute] = _value(node, getattr(HogSettings(), attribute))
+    except (cv2.error, SystemError, ValueError, OverflowError):
+        values = {}
+    if not values.keys() >= {"winSize", "blockSize", "blockStride", "cellSize"}:
+        raise DetectError(
+            f"{path} is not a HOG detector as OpenCV's HOGDescriptor.save writes it. "
+            "Haar and LBP cascades cannot be converted."
+        )
+    return HogSettings(**values)
+
+
+def _value(node: cv2.FileNode, like: Any) -> Any:
+    items = [node.at(n) for n in range(node.size())] if node.isSeq() else [node]
+    if not all(item.isInt() or item.isReal() for item in items):
+        raise ValueError("not a number")
+    numbers = [item.real() for item in items]
+    if isinstance(like, np.ndarray):
+        return np.array(numbers, np.float32)
+    if isinstance(like, tuple):
+        width, height = numbers
+        return int(width), int(height)
+    (number,) = numbers
+    return type(like)(number)
+
+
+def write_settings(path: Path, settings: HogSettings, name: str = "") -> None:
+    storage = cv2.FileStorage(path.suffix.lower(), cv2.FILE_STORAGE_WRITE | cv2.FILE_STORAGE_MEMORY)
+    storage.startWriteStruct(name or "hog", cv2.FILE_NODE_MAP, "opencv-object-detector-hog")
+    for attribute, key in _KEYS.items():
+        value = settings.getWinSigma() if attribute == "winSigma" else getattr(settings, attribute)
+        if not np.ndim(value):
+            storage.write(key, float(value) if isinstance(value, float) else int(value))
+        elif len(value):
+            storage.startWriteStruct(key, cv2.FILE_NODE_SEQ | cv2.FILE_NODE_FLOW)
+            for number in np.asarray(value).tolist():
+                storage.write("", number)
+            storage.endWriteStruct()
+    storage.endWriteStruct()
+    # OpenCV 4 reads YAML only under its own header, which OpenCV 5 no longer writes.
+    write_whole(path, re.sub(r"\A%YAML.*", "%YAML:1.0", storage.releaseAndGetString()))

@@ -1,0 +1,98 @@
+"""`detect classify run`: one answer for each image."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from detector.classify.describing import in_batches
+from detector.classify.model import Classifier, Neighbour
+from detector.core.arrays import Pixels
+from detector.core.errors import DetectError
+from detector.core.files import free_name
+from detector.core.parallel import open_workers
+from detector.media.images import UnreadableError, read_image, read_preview, write_image
+from detector.running.sources import Source, expand
+from detector.viz.draw import fitted, sheet
+
+TILE = 180
+DRAWN_NEIGHBOURS = 5
+
+
+def sort_images(
+    words: Sequence[str],
+    model: Classifier,
+    neighbours: int | None,
+    out: Path | None,
+    threads: int | None,
+) -> Iterator[dict[str, Any] | UnreadableError]:
+    """A record, or an error, for each image. With `out`, each is drawn beside its neighbours."""
+    sorter = _Sorter(model, neighbours or (DRAWN_NEIGHBOURS if out else 0), bool(out))
+    stills = (s for s in expand(words, [out] if out else []) if s.still or str(s.target) in words)
+    count = 0
+    with open_workers(threads) as workers:
+        for results in workers.map(sorter, in_batches(stills, 16)):
+            for source, record, picture in results:
+                if out and picture is not None:
+                    write_image(free_name(out / source.name.with_suffix(".jpg")), picture)
+                count += 1
+                yield record
+    if not count:
+        raise DetectError(f"There are no images in {', '.join(words)}.")
+
+
+@dataclass(frozen=True)
+class _Sorter:
+    model: Classifier
+    neighbours: int
+    draw: bool
+
+    def __call__(
+        self, sources: list[Source]
+    ) -> list[tuple[Source, dict[str, Any] | UnreadableError, Pixels | None]]:
+        images: dict[Source, Pixels] = {}
+        results: dict[Source, tuple[dict[str, Any] | UnreadableError, Pixels | None]] = {}
+        for source in sources:
+            try:
+                images[source] = self.model.describer.pixels(read_image(Path(str(source.target))))
+            except UnreadableError as error:
+                results[source] = error, None
+        guesses = self.model.predict(list(images.values()))
+        for (source, pixels), label, score in zip(
+            images.items(), guesses.labels, guesses.scores, strict=True
+        ):
+            answer = (
+                self.model.locate(pixels)
+                if self.model.knows_places
+                else {"label": str(label), "score": float(score)}
+            )
+            record: dict[str, Any] = {"source": str(source.target), **answer}
+            near = self.model.neighbours(pixels, self.neighbours) if self.neighbours else []
+            if near:
+                record["neighbours"] = [_described(neighbour) for neighbour in near]
+            results[source] = record, _picture(pixels, near) if self.draw else None
+        return [(source, *results[source]) for source in sources]
+
+
+def _described(neighbour: Neighbour) -> dict[str, Any]:
+    what = {"position": neighbour.position} if neighbour.position else {"label": neighbour.label}
+    return {"source": str(neighbour.path), **what, "distance": neighbour.distance}
+
+
+def _picture(query: Pixels, near: list[Neighbour]) -> Pixels:
+    tiles, captions = [fitted(query, TILE)], ["query"]
+    for neighbour in near:
+        what = (
+            "{:.2f}, {:.2f}".format(*neighbour.position)
+            if neighbour.position
+            else neighbour.label[:18]
+        )
+        try:
+            tiles.append(fitted(read_preview(neighbour.path, TILE), TILE))
+            captions.append(f"{what} ({neighbour.distance:.2f})")
+        except UnreadableError:
+            tiles.append(np.full((TILE, TILE, 3), 200, np.uint8))
+            captions.append(f"{what} (photo moved)")
+    return sheet(tiles, captions, columns=6)
