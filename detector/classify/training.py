@@ -151,11 +151,8 @@ def _describer(photos: Photos, names: tuple[str, ...], seed: int) -> Describer:
 def _suitable(images: list[Pixels]) -> tuple[str, ...]:
     coloured = any(np.ptp(image, axis=2).max() > 8 for image in images)
     textured = max(images[0].shape[:2]) >= TEXTURE_FROM
-    return (
-        ("hog", "pixels", "gist")
-        + ("colour",) * coloured
-        + ("textons", "lines", "words") * textured
-    )
+    names = ["hog", "pixels", "gist", *(["colour"] if coloured else [])]
+    return (*names, "textons", "lines", "words") if textured else tuple(names)
 
 
 def _some_of_each(targets: Array, most: int, seed: int) -> Array:

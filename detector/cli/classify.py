@@ -38,7 +38,8 @@ def command() -> None:
 @click.option(
     "--classifier",
     metavar="NAME",
-    help="linear, poly, rbf, intersection, pyramid-match, spatial-pyramid, knn, knn-l1 or knn-chi2.",
+    help="linear, poly, rbf, intersection, pyramid-match, spatial-pyramid, "
+    "knn, knn-l1 or knn-chi2.",
 )
 @click.option(
     "--multiclass",
@@ -161,7 +162,8 @@ def evaluate(folder: Path, model: str, out: Path | None, threads: int | None) ->
     metrics = classify.evaluate(folder, model, out=out, threads=threads)
     for way, error in metrics.get("error_km", {}).items():
         printing.say(
-            f"{way}: median error {error['median']:.1f} km, mean {error['mean']:.1f} km ({metrics['images']} photos)"
+            f"{way}: median error {error['median']:.1f} km, "
+            f"mean {error['mean']:.1f} km ({metrics['images']} photos)"
         )
     if "accuracy" in metrics:
         area = f", ROC AUC {metrics['roc_auc']:.3f}" if "roc_auc" in metrics else ""

@@ -15,7 +15,8 @@ from detector.cli import options, printing
     "--object-size",
     type=(float, float),
     metavar="W H",
-    help="From OpenCV: the object's size in the window.  [default: a person's in 64x128, else all of it]",
+    help="From OpenCV: the object's size in the window.  "
+    "[default: a person's in 64x128, else all of it]",
 )
 def command(
     source: str, target: Path, name: str | None, object_size: tuple[float, float] | None

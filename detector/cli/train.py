@@ -49,7 +49,8 @@ def command(
     printing.say(f"Wrote {output} in {time.perf_counter() - started:.0f} s.")
     if held := model.card["held_out"]:
         printing.say(
-            f"Held-out AP {held['ap']:.3f} (voc; {held['images']} images, {held['objects']} objects)"
+            f"Held-out AP {held['ap']:.3f} "
+            f"(voc; {held['images']} images, {held['objects']} objects)"
         )
     else:
         printing.say(

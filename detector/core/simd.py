@@ -104,17 +104,23 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     return (types.void(array, index, vector), build) if array.dtype == vector.element else None
 
 
-def _filler(element: Any, lanes: int) -> Any:
-    def fill(_: Any, number: Any) -> Any:
-        vector = Vector(element, lanes)
-        return vector(number), lambda c, b, s, args: _spread(c, b, args[0], number, vector)
+@_intrinsic
+def floats(_: Any, number: Any) -> Any:
+    """`number` in each of 16 lanes."""
+    vector = Vector(types.float32, LANES)
+    return vector(number), lambda c, b, s, args: _spread(c, b, args[0], number, vector)
 
-    return _intrinsic(fill)
 
+@_intrinsic
+def pairs(_: Any, number: Any) -> Any:
+    """The two halves of an int32, 16 times over, as 32 shorts."""
+    whole, halves = Vector(types.int32, LANES), Vector(types.int16, 2 * LANES)
 
-floats = _filler(types.float32, LANES)
-wide_shorts = _filler(types.int16, 2 * LANES)
-wide_ints = _filler(types.int32, 2 * LANES)
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        spread = _spread(context, builder, args[0], number, whole)
+        return builder.bitcast(spread, context.get_value_type(halves))
+
+    return halves(number), build
 
 
 def _converter(element: Any) -> Any:

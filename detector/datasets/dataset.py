@@ -175,9 +175,10 @@ def _sample(entry: Entry, dataset: Dataset) -> Sample | None:
     except UnreadableError as error:
         dataset.unreadable[entry.image] = str(error)
     if size and entry.stated_size and all(entry.stated_size) and entry.stated_size != size:
+        stated, real = ("{:g}x{:g}".format(*each) for each in (entry.stated_size, size))
         dataset.errors.append(
-            "{}: the labels are for a {:g}x{:g} image, but {} is {}x{}. The boxes may be for a "
-            "resized or unrotated copy.".format(entry.where, *entry.stated_size, entry.image, *size)
+            f"{entry.where}: the labels are for a {stated} image, but {entry.image} is {real}. "
+            "The boxes may be for a resized or unrotated copy."
         )
         return None
     marks = []

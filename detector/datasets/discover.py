@@ -86,9 +86,9 @@ def discover(path: Path, finders: dict[Path, ImageFinder]) -> Layout:
 def _image_root(folder: Path) -> Path:
     """A folder of labels has its images beside it, not in it."""
     whole = folder.resolve()
-    if _LABEL_FOLDER.search(whole.name) or whole.parent.name.lower() == "labels":
-        if not any(is_image(file) for file in walk(folder)):
-            return whole.parent if _LABEL_FOLDER.search(whole.name) else whole.parent.parent
+    named = _LABEL_FOLDER.search(whole.name)
+    if (named or whole.parent.name.lower() == "labels") and not any(map(is_image, walk(folder))):
+        return whole.parent if named else whole.parent.parent
     return folder
 
 

@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -53,14 +53,14 @@ def open_export(kind: str, path: Path, names: Names) -> Iterator[Add]:
     with (
         replacing(path) as scratch,
         scratch.open("w", encoding="utf-8", errors="replace", newline="") as file,
+        _STREAMS[kind](file, path, names) as add,
     ):
-        with _STREAMS[kind](file, path, names) as add:
-            try:
-                yield add
-            except (KeyboardInterrupt, DetectError) as error:
-                if path.exists():  # part of a result must not replace a whole one
-                    raise
-                failure = error
+        try:
+            yield add
+        except (KeyboardInterrupt, DetectError) as error:
+            if path.exists():  # part of a result must not replace a whole one
+                raise
+            failure = error
     if failure:
         raise failure
 
@@ -80,7 +80,8 @@ def _yolo(folder: Path, labels: Sequence[str]) -> Add:
     def add(record: Record, name: Path) -> None:
         w, h = record.width, record.height
         rows = [
-            f"{classes.index(' '.join(label.split()))} {(x1 + x2) / 2 / w:.6f} {(y1 + y2) / 2 / h:.6f} "
+            f"{classes.index(' '.join(label.split()))} "
+            f"{(x1 + x2) / 2 / w:.6f} {(y1 + y2) / 2 / h:.6f} "
             f"{(x2 - x1) / w:.6f} {(y2 - y1) / h:.6f}\n"
             for (x1, y1, x2, y2), _, label, _ in record.rows()
         ]
@@ -122,7 +123,7 @@ def _csv(file: IO[str], path: Path, _: Names) -> Iterator[Add]:
     def add(record: Record, _: Path) -> None:
         image = _seen_from(path, record) if record.frame is None else record.source
         rows = [(*box, label, score, more.get("id")) for box, score, label, more in record.rows()]
-        for *cells, track in rows or [[None] * 7]:
+        for *cells, track in rows or [(None,) * 7]:
             writer.writerow(map(to_cell, [image, *cells, record.frame, record.time, track]))
 
     yield add
@@ -207,4 +208,9 @@ def _coco(file: IO[str], path: Path, names: Names) -> Iterator[Add]:
     file.write("}\n")
 
 
-_STREAMS = {"csv": _csv, "mot": _mot, "coco": _coco, "coco-results": _coco_results}
+_STREAMS: dict[str, Callable[[IO[str], Path, Names], AbstractContextManager[Add]]] = {
+    "csv": _csv,
+    "mot": _mot,
+    "coco": _coco,
+    "coco-results": _coco_results,
+}

@@ -61,7 +61,7 @@ def read_project(path: Path) -> Project:
         path.parent,
         path.parent / (document["path"] if isinstance(document.get("path"), str) else ""),
     ]
-    splits = {}
+    splits: dict[Path, str] = {}
     for split in ("test", "val", "train"):  # a folder listed twice is for training
         listed = document.get(split) or []
         for item in listed if isinstance(listed, list) else [listed]:

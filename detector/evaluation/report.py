@@ -1,4 +1,4 @@
-"""`report.html`: one page, with its data and pictures inside, that says why a detector was wrong."""
+"""`report.html`: one self-contained page that says why a detector was wrong."""
 
 import base64
 import hashlib
@@ -32,10 +32,10 @@ CONFIDENT = 0.8
 
 _PAGE = Path(__file__).with_name("report.html")
 _ADVICE = {
-    kinds.LOCALISATION: "Boxes near an object, but not on it. Check that the labels are drawn alike.",
+    kinds.LOCALISATION: "Near an object, but not on it. Check that the labels are drawn alike.",
     kinds.DUPLICATE: "A second box on a found object. Train with a lower `overlap`.",
-    kinds.OTHER_CLASS: "An object of another class. Train the classes together, or add `--classify`.",
-    kinds.BACKGROUND: "Nothing labelled is there. Add such scenes to neg/, or add the missing labels.",
+    kinds.OTHER_CLASS: "An object of another class. Train the classes together.",
+    kinds.BACKGROUND: "Nothing is labelled there. Add such scenes to neg/, or the missing labels.",
     kinds.TOO_SMALL: "Smaller than the scan looked for. Lower `--min-size`.",
     kinds.MISSED: "Label more objects like these, or train with `--config cascade`.",
 }

@@ -1,6 +1,6 @@
 """Which cells of a window spoke for and against a detection."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -33,6 +33,7 @@ def contributions(template: Template, features: Array) -> tuple[Array, float]:
     A tree's leaf is shared evenly among the cells that its path tested.
     """
     first = template.first
+    parts: Array
     if isinstance(first, Linear):
         parts, bias = first.weights.astype(np.float64) * features, first.bias
     else:
@@ -84,11 +85,7 @@ def score_heat(
     sure = -np.inf
     for template in model.templates:
         first, frame = template.first, template.frame
-        dense = (
-            first.without_rejection()
-            if isinstance(first, Cascade)
-            else replace(first, floor=-np.inf)
-        )
+        dense = first.without_rejection()
         sure = max(
             sure, 1.0 if template.later else (2 - template.calibration[1]) / template.calibration[0]
         )

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator
 
-import cv2
 import numpy as np
 
 from detector.core.arrays import Array, Pixels
@@ -74,8 +73,8 @@ def _for_and_against(pixels: Pixels, evidence: Evidence, caption: str) -> Pixels
     x1, y1, x2, y2 = evidence.window.round().astype(int).tolist()
     height, width = pixels.shape[:2]
     inside = pixels[max(y1, 0) : y2, max(x1, 0) : x2]
-    outside = (max(gap, 0) for gap in (-y1, y2 - height, -x1, x2 - width))
-    crop = np.asarray(cv2.copyMakeBorder(inside, *outside, cv2.BORDER_REPLICATE), np.uint8)
+    outside = np.maximum([(-y1, y2 - height), (-x1, x2 - width), (0, 0)], 0)
+    crop = np.pad(inside, outside, "edge")
     window = fitted(crop, WINDOW_SIDE)
     panels = [
         window,

@@ -63,7 +63,7 @@ class DalalTriggs(Extractor):
                 np.sqrt(planes, out=planes)
             sums = np.zeros((rows + 2, 2, cols, 2, LANES), np.float32)
             _vote(planes, _weights(cell, self.sigma), _CENTRES, _USED, sums)
-            _normalise(sums, np.float32(self.clip), grid)
+            _normalise(sums, float(self.clip), grid)
         return grid
 
     def mirror_channels(self) -> Array:

@@ -87,7 +87,7 @@ class LineHistogram(Descriptor):
         angle = np.rint(np.arctan2(y2 - y1, x2 - x1) / np.pi * 18).astype(int) % 18
         by_angle = np.bincount(angle + 18 * (y1 + y2 > len(grey)), length, 36)
         by_length = np.bincount((2 * np.log2(length * 20)).clip(0, 7).astype(int), length, 8)
-        return np.sqrt(np.r_[by_angle, by_length]).astype(np.float32)
+        return np.asarray(np.sqrt(np.r_[by_angle, by_length]), np.float32)
 
 
 class Gist(Descriptor):
@@ -100,12 +100,12 @@ class Gist(Descriptor):
         side = int(np.clip(max(pixels.shape[:2]) // 32 * 32, 32, 128))
         grey = np.log1p(resize_to(grey_within(pixels, 256), side, side).astype(np.float32))
         detail = grey - cv2.GaussianBlur(grey, (0, 0), side / 24)
-        detail /= 0.2 + np.sqrt(cv2.GaussianBlur(detail * detail, (0, 0), side / 24))
+        detail = detail / (0.2 + np.sqrt(cv2.GaussianBlur(detail * detail, (0, 0), side / 24)))
         rim = side // 8  # against the FFT's wrapping around
         padded = np.pad(detail, rim, "symmetric")
         energy = np.abs(fft.ifft2(fft.fft2(padded) * _gabors(len(padded)))[:, rim:-rim, rim:-rim])
         blocks = energy.reshape(-1, 4, side // 4, 4, side // 4).mean(axis=(2, 4))
-        return np.sqrt(blocks.ravel(), dtype=np.float32)
+        return np.asarray(np.sqrt(blocks.ravel()), np.float32)
 
 
 @cache

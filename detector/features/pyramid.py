@@ -8,6 +8,7 @@ belongs to the strip that holds its object's centre, so strips give the windows 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import cv2
 import numpy as np
@@ -156,4 +157,4 @@ def _strips(region: Sequence[float], shape: tuple[int, ...]) -> list[Sequence[fl
     x1, y1, x2, y2 = region
     height = max(STRIP_PIXELS // shape[1], 512)
     cuts = [y1, *(y for y in range(height, shape[0], height) if y1 < y < y2), y2]
-    return [(x1, top, x2, bottom) for top, bottom in zip(cuts, cuts[1:], strict=False)]
+    return [(x1, top, x2, bottom) for top, bottom in pairwise(cuts)]

@@ -130,7 +130,7 @@ def _bin(by_feature: Array, offered: Array, drawn: Array, binned: Array) -> None
             for i in range(len(drawn)):
                 at = np.uintp(drawn[i])
                 value = np.int32(first[at]) - np.int32(second[at]) + PAIR_SHIFT
-                binned[f, i] = min(max(value, 0), 255) // BIN_WIDTH
+                binned[f, i] = (0 if value < 0 else 255 if value > 255 else value) // BIN_WIDTH
 
 
 @kernel

@@ -4,11 +4,11 @@ Trees are full and stored as heaps: node n has children 2n + 1 and 2n + 2. A nod
 `x[first] - x[second] < threshold`; a `second` of -1 stands for zero. Features are bytes and leaves
 are whole numbers of `LEAF_UNIT`, so every order of summing gives the same score.
 
-The scan runs each tree on 32 neighbouring windows at once, until few of them are left, and
-finishes those one by one.
+The scan runs each tree on 32 neighbouring windows at once, until none of them is left.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -70,20 +70,41 @@ class Cascade(Scanner):
     def scan(self, grid: Grid, window: Window) -> tuple[Array, Array]:
         height, width, channels = grid.shape
         rows, cols = max(height - window[0] + 1, 0), max(width - window[1] + 1, 0)
-        planes = np.ascontiguousarray(grid.transpose(0, 2, 1))
-        nodes = self._nodes(window[1], channels)
+        planes = grid.transpose(0, 2, 1).ravel()
+        reach = (window[0] * channels - 1) * width + window[1] - 1
+        if len(planes) < reach + 2 * BLOCK:
+            planes = np.concatenate([planes, np.zeros(2 * BLOCK, np.uint8)])
         found = np.empty((rows * cols, 3), np.int32)
-        count = _scan(planes, rows, cols, nodes, self.thresholds, self.leaves, self.floors, found)
+        shape = rows, cols, width, channels * width, reach
+        nodes = self._nodes(window[1], channels)
+        count = _scan(planes, shape, nodes, self._unrolled, self._wide_leaves, self.floors, found)
         return found[:count, :2].astype(np.intp), found[:count, 2] * LEAF_UNIT
 
     def _nodes(self, cols: int, channels: int) -> Array:
-        """(3, trees * nodes * 2): each feature's plane and column, and a mask that zeroes a -1."""
+        """(trees, nodes, 6): each feature's plane and column, a mask that zeroes a `second` of
+        -1, and the threshold."""
         known = self.__dict__.setdefault("_known_nodes", {})
         if (cols, channels) not in known:
-            cell, channel = np.divmod(self.features.ravel().clip(0), channels)
-            plane, mask = cell // cols * channels + channel, (self.features.ravel() >= 0) * 255
-            known[cols, channels] = np.array([plane, cell % cols, mask], np.int32)
-        return np.asarray(known[cols, channels])
+            cell, channel = np.divmod(self.features.clip(0), channels)
+            plane, mask = cell // cols * channels + channel, (self.features[:, :, 1] >= 0) * 255
+            table = np.dstack([plane, cell % cols, _twice(mask), _twice(self.thresholds)])
+            known[cols, channels] = table.astype(np.int32)
+        nodes: Array = known[cols, channels]
+        return nodes
+
+    @cached_property
+    def _wide_leaves(self) -> Array:
+        return _twice(self.leaves)
+
+    @cached_property
+    def _unrolled(self) -> tuple[int, ...]:
+        """A tuple's length is part of its type, so the kernel's loop over nodes is unrolled."""
+        return (0,) * int(self.thresholds.shape[1])
+
+
+def _twice(shorts: Array) -> Array:
+    """Each value in both halves of an int32, which a CPU spreads over a vector as it loads it."""
+    return shorts.astype(np.int16).repeat(2, axis=-1).view(np.int32)
 
 
 @kernel
@@ -103,99 +124,60 @@ def add_trees(X: Array, features: Array, thresholds: Array, leaves: Array, sums:
 @kernel
 def _scan(
     planes: Array,
-    rows: int,
-    cols: int,
+    shape: tuple[int, int, int, int, int],
     nodes: Array,
-    thresholds: Array,
+    unrolled: tuple[int, ...],
     leaves: Array,
     floors: Array,
     found: Array,
 ) -> int:
     """Fills `found` with x, y and the sum of each window that passes; returns their number."""
-    _, channels, width = planes.shape
-    trees, size = thresholds.shape
-    pixels, masks = planes.reshape(-1), nodes[2]
-    offsets = np.empty(nodes.shape[1], np.uint32)
-    farthest = 0
-    for i in range(len(offsets)):
-        offsets[i] = nodes[0, i] * width + nodes[1, i]
-        farthest = max(farthest, offsets[i])
-    stack, sums = np.empty((size, BLOCK), np.int16), np.empty(BLOCK, np.int32)
-    few = max(size // 6, 1)  # under this, walking one path a window is cheaper than every node
+    rows, cols, width, row_bytes, reach = shape
+    size = len(unrolled)
+    lanes, sums = np.empty(BLOCK, np.int32), np.empty(BLOCK, np.int32)
+    for lane in range(BLOCK):
+        lanes[lane] = lane
+    stack = np.empty(size * BLOCK, np.int16)
     count = 0
     for row in range(rows):
         for first in range(0, cols, BLOCK):
-            start, used = row * channels * width + first, min(BLOCK, cols - first)
-            for lane in range(BLOCK):
-                sums[lane] = 0 if lane < used else _DROPPED
-            done = 0
-            if start + farthest + BLOCK > len(pixels):  # whole vectors would overrun the grid
-                start -= BLOCK - used
-                for lane in range(BLOCK):
-                    sums[lane] = 0 if lane >= BLOCK - used else _DROPPED
-                first -= BLOCK - used
-            if start >= 0:
-                done = _run_block(
-                    pixels, start, offsets, masks, thresholds, leaves, floors, few, stack, sums
-                )
-            for lane in range(BLOCK):
-                total, tree = sums[lane], done
-                while tree < trees and total > _DROPPED:
-                    node, at = np.uintp(0), np.uintp(start + lane)
-                    while node < np.uintp(size):
-                        i = np.uintp(2) * (np.uintp(tree * size) + node)
-                        value = np.int32(pixels[at + offsets[i]])
-                        value -= pixels[at + offsets[i + np.uintp(1)]] & masks[i + np.uintp(1)]
-                        node += node + np.uintp(1) + np.uintp(value >= thresholds[tree, node])
-                    total += leaves[tree, node - np.uintp(size)]
-                    if total < floors[tree]:
-                        total = _DROPPED
-                    tree += 1
-                if total > _DROPPED:
-                    found[count, 0], found[count, 1], found[count, 2] = first + lane, row, total
-                    count += 1
-    return count
-
-
-@kernel
-def _run_block(
-    pixels: Array,
-    start: int,
-    offsets: Array,
-    masks: Array,
-    thresholds: Array,
-    leaves: Array,
-    floors: Array,
-    few: int,
-    stack: Array,
-    sums: Array,
-) -> int:
-    """Add trees to 32 `sums` until only `few` windows are left; returns the trees done."""
-    trees, size = thresholds.shape
-    twigs = size // 2  # the first node whose children are leaves
-    total = simd.load_wide(sums, 0)
-    done = 0
-    for tree in range(trees):
-        leaf = simd.wide_shorts(0)
-        for back in range(size):  # from the leaves up, each node picks between its children
-            node = np.uintp(size - 1 - back)
-            i = np.uintp(2) * (np.uintp(tree * size) + node)
-            j = i + np.uintp(1)
-            value = simd.to_shorts(simd.load_wide(pixels, start + offsets[i]))
-            value = value - (simd.to_shorts(simd.load_wide(pixels, start + offsets[j])) & masks[j])
-            child = 2 * (size - 1 - back) + 1
-            if node >= twigs:
-                left = simd.wide_shorts(leaves[tree, np.uintp(child - size)])
-                right = simd.wide_shorts(leaves[tree, np.uintp(child - size + 1)])
+            x = first
+            if row * row_bytes + first + reach + BLOCK > len(planes):
+                x = cols - BLOCK  # whole vectors would overrun the grid, so start further left
+            start, column = row * row_bytes + x, simd.load_wide(lanes, 0) + x
+            total = simd.where_less(
+                column, first, _DROPPED, simd.where_less(column, cols, 0, _DROPPED)
+            )
+            for tree in range(len(floors)):
+                for back in range(size):  # from the leaves up, each node picks one of its children
+                    n = size - 1 - back
+                    a = simd.load_wide(
+                        planes, start + nodes[tree, n, 0] * width + nodes[tree, n, 2]
+                    )
+                    b = simd.load_wide(
+                        planes, start + nodes[tree, n, 1] * width + nodes[tree, n, 3]
+                    )
+                    value = simd.to_shorts(a) - (simd.to_shorts(b) & simd.pairs(nodes[tree, n, 4]))
+                    if 2 * n + 1 >= size:
+                        left = simd.pairs(leaves[tree, 2 * n + 1 - size])
+                        right = simd.pairs(leaves[tree, 2 * n + 2 - size])
+                    else:
+                        left = simd.load_wide(stack, (2 * n + 1) * BLOCK)
+                        right = simd.load_wide(stack, (2 * n + 2) * BLOCK)
+                    chosen = simd.where_less(value, simd.pairs(nodes[tree, n, 5]), left, right)
+                    simd.store(stack, n * BLOCK, chosen)
+                total += simd.to_ints(simd.load_wide(stack, 0))
+                if simd.count_less(total, floors[tree]) == BLOCK:
+                    break
+                total = simd.where_less(total, floors[tree], _DROPPED, total)
             else:
-                left = simd.load_wide(stack, child * BLOCK)
-                right = simd.load_wide(stack, (child + 1) * BLOCK)
-            leaf = simd.where_less(value, thresholds[tree, node], left, right)
-            simd.store(stack, (size - 1 - back) * BLOCK, leaf)
-        total += simd.to_ints(leaf)
-        total = simd.where_less(total, floors[tree], _DROPPED, total)
-        done += 1
-        if simd.count_less(total, floors[tree]) >= BLOCK - few:
-            break
-    simd.store(sums, 0, total)
-    return done
+                simd.store(sums, 0, total)
+                for lane in range(BLOCK):
+                    if sums[lane] > _DROPPED:
+                        found[count, 0], found[count, 1], found[count, 2] = (
+                            x + lane,
+                            row,
+                            sums[lane],
+                        )
+                        count += 1
+    return count

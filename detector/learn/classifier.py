@@ -21,6 +21,10 @@ class Scanner(ABC):
         """The windows that pass: (n, 2) first cells as x and y, and (n,) scores."""
 
     @abstractmethod
+    def without_rejection(self) -> Self:
+        """The stage whose scan keeps every window."""
+
+    @abstractmethod
     def permuted(self, order: Array) -> Self:
         """The stage that gives `X[:, order]` the score that this one gives `X`."""
 

@@ -40,7 +40,7 @@ class KernelSvm:
     def decision(self, X: Array) -> Array:
         parts = np.split(X, range(_ROWS_AT_ONCE, len(X), _ROWS_AT_ONCE))
         sums = [self.kernel(part - self.centre, self.support) @ self.coefficients for part in parts]
-        return np.concatenate(sums) + self.bias
+        return np.asarray(np.concatenate(sums) + self.bias)
 
 
 @dataclass(frozen=True, eq=False)

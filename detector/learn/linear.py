@@ -34,6 +34,9 @@ class Linear(Scanner):
     def permuted(self, order: Array) -> Self:
         return replace(self, weights=self.weights[order])
 
+    def without_rejection(self) -> Self:
+        return replace(self, floor=-np.inf)
+
     def takes(self, features: int, dtype: type) -> bool:
         return len(self.weights) == features and dtype is np.float32
 

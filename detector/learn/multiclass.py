@@ -123,7 +123,7 @@ def fit_multiclass(
     scheme: str,
     exact_up_to: int = EXACT_UP_TO,
 ) -> MulticlassSvm:
-    """Past `exact_up_to` examples, a linear SVM on Nyström features stands in for the kernel SVM."""
+    """Past `exact_up_to` examples, a linear SVM on Nyström features stands in."""
     kernel, classes = MeanKernel.scaled_to(blocks, kernel_name), int(targets.max()) + 1
     if len(targets) <= exact_up_to:
         coefficients, biases = fit_duels(

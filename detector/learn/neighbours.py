@@ -48,9 +48,7 @@ class Neighbours:
     def apart(self, blocks: Blocks) -> Array:
         """(n, examples): 1 is the distance between two training images at random."""
         parts = zip(blocks, self.examples, self.scales, strict=True)
-        return np.asarray(sum(distances(a, b, self.distance) / s for a, b, s in parts)) / len(
-            blocks
-        )
+        return np.asarray(np.mean([distances(a, b, self.distance) / s for a, b, s in parts], 0))
 
     def scores(self, blocks: Blocks) -> Array:
         return vote(self.apart(blocks), self.targets, int(self.targets.max()) + 1, self.k)

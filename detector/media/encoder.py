@@ -83,7 +83,7 @@ def _sound(path: Path, origin: float) -> Iterator[av.AudioFrame]:
                 for frame in resampler.resample(decoded):
                     stated = (
                         position
-                        if frame.pts is None
+                        if frame.time is None
                         else round((frame.time - origin) * _SOUND_RATE)
                     )
                     if stated >= 0:

@@ -123,7 +123,9 @@ def _from_pillow(image: Image.Image) -> Pixels:
         return np.asarray(image)
     pixels = np.empty((image.height, image.width, 3), np.uint8)
     for top in range(0, image.height, rows):  # in one go, Pillow makes two more whole copies
-        pixels[top : top + rows] = image.crop((0, top, image.width, min(top + rows, image.height)))
+        pixels[top : top + rows] = np.asarray(
+            image.crop((0, top, image.width, min(top + rows, image.height)))
+        )
     return pixels
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
+from typing import cast
 from urllib.parse import urlsplit
 
 import av
@@ -45,7 +46,7 @@ class Frame:
         if self.raw.format.name not in ("yuv420p", "yuvj420p", "yuv422p", "yuvj422p", "nv12"):
             return self.pixels[:, :, 1]
         plane = self.raw.planes[0]
-        rows = np.frombuffer(plane, np.uint8).reshape(plane.height, plane.line_size)
+        rows = np.frombuffer(cast(bytes, plane), np.uint8).reshape(plane.height, plane.line_size)
         return np.rot90(rows[:, : plane.width], self._turns)
 
     @property

@@ -46,7 +46,7 @@ def find_mistakes(samples: Sequence[Sample], result: LabelScore, min_size: float
         ours = sample.labels == result.label
         missed = ours & ~sample.ignore
         missed[outcome[outcome >= 0]] = False
-        for row in np.flatnonzero(outcome == WRONG):
+        for row in np.flatnonzero(outcome == WRONG).tolist():
             overlaps = iou(found.boxes[row, None], sample.boxes)[0]
             own = np.append(overlaps * (ours & ~sample.ignore), 0)
             if own.max() > 0.5:
@@ -61,7 +61,7 @@ def find_mistakes(samples: Sequence[Sample], result: LabelScore, min_size: float
             mistakes.append(
                 Mistake(kind, result.label, image, row, found.boxes[row], found.scores[row], target)
             )
-        for row in np.flatnonzero(missed):
+        for row in np.flatnonzero(missed).tolist():
             kind = TOO_SMALL if sizes(sample.boxes)[row, 1] < min_size else MISSED
             mistakes.append(Mistake(kind, result.label, image, row, sample.boxes[row]))
     return mistakes

@@ -36,7 +36,8 @@ def summary(model: Detector) -> list[str]:
                 else ""
             )
             lines.append(
-                f"{name}: AP {score['ap']:.3f} ({score['protocol']}; {score['images']} images){rate}"
+                f"{name}: AP {score['ap']:.3f} "
+                f"({score['protocol']}; {score['images']} images){rate}"
             )
     if survivors := card.get("survivors"):
         whole = max(*survivors.values(), 1e-9)
@@ -55,9 +56,9 @@ def _template(template: Template, extractor: Extractor) -> str:
     else:
         stages = ["linear SVM"]
     for svm in (stage.svm for stage in template.later):
-        exact = isinstance(svm, KernelSvm)
-        stages.append(
-            f"{svm.kernel.name} SVM of {len(svm.support)} vectors" if exact else "intersection SVM"
-        )
+        if isinstance(svm, KernelSvm):
+            stages.append(f"{svm.kernel.name} SVM of {len(svm.support)} vectors")
+        else:
+            stages.append("intersection SVM")
     stages += ["box regression"] if template.regressor else []
     return f"{template.label}: {frame.describe(extractor)}; {', '.join(stages)}"

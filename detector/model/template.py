@@ -8,6 +8,7 @@ import numpy as np
 
 from detector.core.archive import require
 from detector.core.arrays import Array, Boxes
+from detector.core.boxes import around
 from detector.features.extractor import Extractor
 from detector.features.pyramid import Footprint, Level
 from detector.learn.classifier import Scanner, Window
@@ -65,10 +66,7 @@ class Frame:
 
     @cached_property
     def _box(self) -> Array:
-        width, height = self.width, self.height
-        return (
-            np.array([self.cols, self.rows] * 2) + np.array([-width, -height, width, height])
-        ) / 2
+        return around(np.array([[self.cols, self.rows]]) / 2, np.array([self.width, self.height]))
 
 
 def footprint_of(frames: Iterable[Frame]) -> Footprint:
@@ -96,7 +94,7 @@ class Template:
     def fits(self, extractor: Extractor) -> bool:
         """Whether every stage reads inside this extractor's windows."""
         shape = (*self.frame.window, extractor.channels)
-        readers = [*self.later, *([self.regressor] if self.regressor else [])]
+        readers: list[Rescorer | BoxRegressor] = [*self.later, *filter(None, [self.regressor])]
         return self.first.takes(int(np.prod(shape)), extractor.dtype) and all(
             reader.picks.shape == shape for reader in readers
         )

@@ -81,8 +81,8 @@ class HogSettings:
             or not np.isfinite(self.svmDetector).all()
         ):
             raise DetectError(
-                f"A {self.winSize[0]}x{self.winSize[1]} window needs {size} finite weights and a bias, "
-                f"and the SVM detector has {len(self.svmDetector)} values."
+                f"A {self.winSize[0]}x{self.winSize[1]} window needs {size} finite weights "
+                f"and a bias, and the SVM detector has {len(self.svmDetector)} values."
             )
         weights = self.svmDetector[:size].reshape(cols, rows, -1).transpose(1, 0, 2).ravel()
         return Linear(weights, float(self.svmDetector[size:].sum()))
@@ -142,7 +142,7 @@ def write_settings(path: Path, settings: HogSettings, name: str = "") -> None:
         value = settings.getWinSigma() if attribute == "winSigma" else getattr(settings, attribute)
         if not np.ndim(value):
             storage.write(key, float(value) if isinstance(value, float) else int(value))
-        elif len(value):
+        elif np.size(value):
             storage.startWriteStruct(key, cv2.FILE_NODE_SEQ | cv2.FILE_NODE_FLOW)
             for number in np.asarray(value).tolist():
                 storage.write("", number)

@@ -225,7 +225,7 @@ class _Writer:
 
 
 def _with_hidden(shots: Iterable[_Shot], reach: int) -> Iterator[_Shot]:
-    """Each shot with the boxes of all within `reach` of it, so that a missed frame shows nothing."""
+    """Each shot with the boxes of all within `reach` of it, to cover missed frames."""
     boxes: deque[Boxes] = deque(maxlen=2 * reach + 1)
     held: deque[_Shot | None] = deque()
     for shot in chain(shots, repeat(None, reach)):

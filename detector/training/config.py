@@ -26,7 +26,7 @@ def _one_of(*choices: str) -> Any:
 
 @dataclass(frozen=True)
 class Config:
-    """A 0 for `cell`, `object_height`, `min_size`, `views`, `copies` or `C` means: from the data."""
+    """A 0 for `cell`, `object_height`, `min_size`, `views`, `copies` or `C` is automatic."""
 
     features: str = _one_of("hog", "dalal-triggs", "channels", "pixels")
     cell: int = _between(0, 0, 32)

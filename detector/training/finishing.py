@@ -7,6 +7,7 @@ import numpy as np
 
 from detector.core.arrays import Array
 from detector.core.progress import log, progress
+from detector.metrics.matching import IGNORED
 from detector.metrics.protocols import LabelScore
 from detector.model.detector import Detector
 from detector.model.template import Template
@@ -43,7 +44,7 @@ def _merit(result: LabelScore) -> float:
         np.concatenate([f.scores for f in result.found]),
         np.concatenate(result.outcomes),
     )
-    error = ((scores - (outcome >= 0)) ** 2)[outcome != holdout.IGNORED].sum()
+    error = ((scores - (outcome >= 0)) ** 2)[outcome != IGNORED].sum()
     return result.ap - 0.1 * float(error) / max(result.curve.objects, 1)
 
 

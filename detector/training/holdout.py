@@ -27,7 +27,7 @@ def choose_folds(
     Each pair of `twins`, an image and its copy, stays together.
     """
     objects = np.array([(~sample.ignore).sum() for sample in samples])
-    count = min(FOLDS, np.count_nonzero(objects))
+    count = min(FOLDS, int(np.count_nonzero(objects)))
     fold = np.empty(len(samples), int)
     for group in (np.flatnonzero(objects), np.flatnonzero(objects == 0)):
         rank = rng.permutation(len(group))

@@ -28,7 +28,7 @@ class Quarry:
     count: int
     template: Template | None = None
     doubt: float = np.inf
-    """In a labelled image, a score above this is more likely an unlabelled object than a mistake."""
+    """In a labelled image, a score above this is likely an unlabelled object."""
 
 
 @dataclass(frozen=True)

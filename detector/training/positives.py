@@ -98,6 +98,12 @@ def _altered(angle: float, stretch: float, grey: bool, pixels: Pixels, centre: A
         linear = cv2.getRotationMatrix2D((0, 0), angle, 1)[:, :2] * (stretch, 1)
         warp = np.column_stack([linear, (centre - 0.5) - linear @ (centre - 0.5)])
         # Cubic: a blur that only positives had would be learned as the object.
-        flags = {"flags": cv2.INTER_CUBIC, "borderMode": cv2.BORDER_REPLICATE}
-        pixels = cv2.warpAffine(pixels, warp, pixels.shape[1::-1], **flags)
+        warped = cv2.warpAffine(
+            pixels,
+            warp,
+            pixels.shape[1::-1],
+            flags=cv2.INTER_CUBIC,
+            borderMode=cv2.BORDER_REPLICATE,
+        )
+        pixels = np.asarray(warped, np.uint8)
     return to_grey(pixels) if grey else pixels

@@ -38,7 +38,7 @@ class Survey:
         lines = [
             f"Format: {', '.join(self.dataset.formats) or 'none that could be read'}",
             f"Images: {len(samples)}{by_split}, {empty} with no objects",
-            f"Boxes: {sum(len(s.boxes) for s in samples) - ignored}, and {ignored} marked to ignore",
+            f"Boxes: {sum(len(s.boxes) for s in samples) - ignored}, and {ignored} to ignore",
         ]
         for label in self.dataset.labels:
             shapes = np.concatenate(
@@ -48,7 +48,8 @@ class Survey:
             aspects = np.percentile(shapes[:, 0] / np.maximum(shapes[:, 1], 1e-9), [5, 50, 95])
             lines.append(
                 f"  {label}: {len(shapes)} boxes, {low:.0f} to {high:.0f} px high (median "
-                f"{middle:.0f}), width/height {aspects[0]:.2f} to {aspects[2]:.2f} (median {aspects[1]:.2f})"
+                f"{middle:.0f}), width/height {aspects[0]:.2f} to {aspects[2]:.2f} "
+                f"(median {aspects[1]:.2f})"
             )
             if self.geometry and label in self.geometry.heights:
                 lines.append(f"    {self.geometry.describe(label)}")

@@ -96,7 +96,8 @@ def _bootstrap(trainer: Trainer, checkpoint: Checkpoint | None, resume: bool) ->
         if checkpoint and number < config.rounds:  # later rounds need the first stage, too
             checkpoint.save(number + 1)
         log.info(
-            "Round %d of %d: mined %d hard negatives; %d positives and %d negatives in the pool (%.0f s)",
+            "Round %d of %d: mined %d hard negatives; "
+            "%d positives and %d negatives in the pool (%.0f s)",
             number + 1,
             rounds,
             mined,

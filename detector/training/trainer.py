@@ -77,7 +77,7 @@ class Trainer:
             )
 
     def mine(self, templates: list[Template] | None, number: int) -> int:
-        """Add the templates' mistakes to the pools, or random windows; returns how many were seen."""
+        """Offer the pools the templates' mistakes, or random windows; returns how many."""
         negative_images = sum(not len(sample.boxes) for sample in self.samples)
         trust = negative_images < len(self.samples) / 10
         jobs = [
@@ -272,8 +272,8 @@ class Trainer:
         cutter = Cutter(pyramid, self.geometry.first_step, config, cuts, self.seed)
         results = progress(self.scanners.map(cutter, jobs), "Cutting positives", len(jobs))
         for job, windows in zip(jobs, results, strict=True):
-            for (n, member), ours in zip(job, windows, strict=True):
-                yield n, member, ours
+            for (n, member), copies in zip(job, windows, strict=True):
+                yield n, member, copies
 
     def _both_sides(self, view: View) -> bool:
         return self.config.mirror and not view.paired

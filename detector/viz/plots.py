@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from matplotlib import rc_context
@@ -42,7 +43,9 @@ def plot(
             figure.savefig(scratch)
 
 
-def _steps(axes: Axes, lines: Sequence[Line], style: str, corner: str) -> None:
+def _steps(
+    axes: Axes, lines: Sequence[Line], style: str, corner: Literal["lower left", "lower right"]
+) -> None:
     drawn = [axes.plot(x, y, drawstyle=style)[0] for _, x, y in lines]
     names = [_short(name) for name, _, _ in lines]  # given apart, so that "_name" is not hidden
     axes.legend(drawn[:_MOST_NAMED], names[:_MOST_NAMED], loc=corner, fontsize="small")

@@ -1,0 +1,100 @@
+"""`detect run` as a whole process: threads, video, motion and memory."""
+
+import av
+import numpy as np
+from PIL import Image
+
+from detector.core.boxes import iou
+from detector.datasets.records import read_records
+from scripts import sets
+from scripts.harness import command, main, median_of, peer, seconds, street_frames
+
+CLIP = sets.DATA / "video" / "one-by-one-person-detection.mp4"
+
+
+def photo_folder(folder, count):
+    folder.mkdir()
+    for number in range(count):
+        if number < 20:
+            Image.fromarray(street_frames()[number]).save(folder / f"{number}.jpg", quality=90)
+        else:
+            (folder / f"{number}.jpg").hardlink_to(folder / f"{number % 20}.jpg")
+    return folder
+
+
+def two_threads(scratch):
+    folder = photo_folder(scratch / "photos", 2000)
+    for model in ("person-hog", "person"):
+        runs = [
+            lambda n=n, m=model: command("run", folder, "-m", m, "--threads", n).seconds
+            for n in (1, 2)
+        ]
+        one, two = median_of(3, *runs)
+        print(
+            f"{model}, 2,000 photos: {one:.1f} s on one thread, {two:.1f} s on two: {one / two:.2f} times"
+        )
+
+
+def video(scratch):
+    full = command("run", CLIP, "--threads", 2, "--json", scratch / "full.jsonl")
+    theirs = seconds(peer, "video_loop", str(CLIP))
+    print(
+        f"detect run {full.seconds:.1f} s, OpenCV 4 {theirs:.1f} s: {theirs / full.seconds:.1f} times"
+    )
+
+
+def motion(scratch):
+    full, moving = median_of(
+        3,
+        lambda: command("run", CLIP, "--json", scratch / "full.jsonl").cpu_seconds,
+        lambda: command("run", CLIP, "--motion", "--json", scratch / "motion.jsonl").cpu_seconds,
+    )
+    pairs = zip(
+        read_records(scratch / "full.jsonl"), read_records(scratch / "motion.jsonl"), strict=True
+    )
+    kept = np.concatenate([(iou(a.found.boxes, b.found.boxes) > 0.5).any(axis=1) for a, b in pairs])
+    print(
+        f"CPU time {full:.1f} s -> {moving:.1f} s ({moving / full:.0%}); keeps {kept.mean():.1%} of {len(kept)}"
+    )
+
+
+def repeated_clip(path, times):
+    with av.open(str(path), "w") as output, av.open(str(CLIP)) as source:
+        stream = source.streams.video[0]
+        copy = output.add_stream_from_template(stream)
+        for turn in range(times):
+            source.seek(0)
+            for packet in source.demux(stream):
+                if packet.dts is not None:
+                    packet.pts, packet.dts = (
+                        t + turn * stream.duration for t in (packet.pts, packet.dts)
+                    )
+                    packet.stream = copy
+                    output.mux(packet)
+    return path
+
+
+def memory(scratch):
+    inputs = {
+        "the clip": CLIP,
+        "the clip ten times": repeated_clip(scratch / "long.mp4", 10),
+        "1,000 photos": photo_folder(scratch / "few", 1000),
+        "10,000 photos": photo_folder(scratch / "many", 10000),
+    }
+    for name, source in inputs.items():
+        print(
+            f"{name}: {command('run', source, '--json', scratch / 'found.jsonl').megabytes:.0f} MB"
+        )
+
+
+def large_photo(scratch):
+    Image.fromarray(np.tile(street_frames()[0], (18, 19, 1))[:, :11600]).save(scratch / "large.jpg")
+    for extra in (["-m", "person"], ["-m", "face"], ["--out", scratch / "out"]):
+        cost = command("run", scratch / "large.jpg", *extra)
+        print(
+            f"100 megapixels, {extra[0]} {getattr(extra[1], 'name', extra[1])}: {cost.megabytes:.0f} MB, {cost.seconds:.1f} s"
+        )
+
+
+if __name__ == "__main__":
+    main(two_threads, video, motion, memory, large_photo)

@@ -1,0 +1,83 @@
+"""Training with no options, its cost, and what the kernel stages add."""
+
+import json
+
+import detector
+from detector.datasets.dataset import read_dataset
+from detector.metrics.protocols import score_label
+from scripts import sets
+from scripts.harness import command, main, median_of, milliseconds, peer, street_frames
+
+
+def on_inria(model):
+    result = detector.evaluate(sets.INRIA, model, positives_only=True)
+    curve = score_label(result.samples, result.detections, "person", "caltech").curve
+    return f"AP {result.ap:.3f}, miss rate {curve.log_average_miss_rate():.1%}"
+
+
+def inria(scratch):
+    """And with each negative image ten times."""
+    cost = command("train", sets.INRIA, "-o", scratch / "model.npz")
+    print(
+        f"{cost.seconds:.0f} s, {cost.megabytes:.0f} MB; {on_inria(scratch / 'model.npz')}",
+        flush=True,
+    )
+    (scratch / "neg").mkdir()
+    for path in (sets.INRIA / "Train" / "neg").iterdir():
+        for copy in range(9):
+            (scratch / "neg" / f"{copy}-{path.name}").write_bytes(path.read_bytes())
+    more = command("train", sets.INRIA, scratch / "neg", "-o", scratch / "model.npz")
+    print(
+        f"ten times the negatives: {more.megabytes:.0f} MB ({more.megabytes / cost.megabytes - 1:+.0%})"
+    )
+
+
+def without_negatives(scratch):
+    """INRIA's positive images alone, as COCO."""
+    samples = [sample for sample in read_dataset(sets.INRIA, "train").samples if len(sample.boxes)]
+    labels = {
+        "images": [{"id": n, "file_name": str(sample.path)} for n, sample in enumerate(samples)],
+        "categories": [{"id": 1, "name": "person"}],
+        "annotations": [
+            {"image_id": n, "category_id": 1, "bbox": [x1, y1, x2 - x1, y2 - y1]}
+            for n, sample in enumerate(samples)
+            for x1, y1, x2, y2 in sample.boxes.tolist()
+        ],
+    }
+    (scratch / "labels.json").write_text(json.dumps(labels))
+    print(on_inria(detector.train(scratch / "labels.json")))
+
+
+def dlib_faces(scratch):
+    train, test = (sets.DATA / "dlib_faces" / name for name in ("training.xml", "testing.xml"))
+    ours, theirs = median_of(
+        3,
+        lambda: command("train", train, "-o", scratch / "faces.npz").seconds,
+        lambda: peer("dlib_trainer_seconds", str(train), str(scratch / "faces.svm")),
+    )
+    ap = detector.evaluate(test, scratch / "faces.npz").ap
+    print(f"AP {ap:.3f} in {ours:.1f} s as a whole process; dlib's trainer alone {theirs:.1f} s")
+
+
+def kernels(_):
+    linear = detector.load("person-hog")
+    print(f"linear: {on_inria(linear)}")
+    for config in ("hog-poly", "hog-rbf", "hog-intersection"):
+        model = detector.train(sets.INRIA, config=config)
+        times = median_of(
+            3, *(lambda m=m: milliseconds(m, street_frames()) for m in (linear, model))
+        )
+        print(
+            f"{config}: {on_inria(model)}; {times[1] / times[0]:.1f} times the linear model's time",
+            flush=True,
+        )
+
+
+def osuna(_):
+    with sets.cbcl() as cbcl:
+        model = detector.train([cbcl / "train", sets.INRIA / "Train" / "neg"], config="osuna")
+    print(f"MIT set B: {sets.mit_detection_rate(model, None):.1%} at 20 false alarms")
+
+
+if __name__ == "__main__":
+    main(inria, without_negatives, dlib_faces, kernels, osuna)

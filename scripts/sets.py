@@ -1,0 +1,56 @@
+"""The data sets under DETECTOR_DATA, as the scripts use them. See data/README.md."""
+
+import os
+import tarfile
+from collections import defaultdict
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+DATA = Path(os.environ.get("DETECTOR_DATA", "data")).resolve()
+INRIA = DATA / "INRIAPerson"
+
+
+def fddb(*folds):
+    return [DATA / "fddb" / "FDDB-folds" / f"FDDB-fold-{n:02d}-ellipseList.txt" for n in folds]
+
+
+FDDB_TRAIN, FDDB_TEST = fddb(1, 2, 3, 4, 5, 6), fddb(7, 8)
+
+
+@contextmanager
+def cbcl():
+    with TemporaryDirectory() as folder, tarfile.open(DATA / "cbcl.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+        yield Path(folder) / "cbcl"
+
+
+def mit_detection_rate(model, min_size, false_alarms=20):
+    """The share of MIT set B's faces found before the false alarm after these.
+
+    A hit holds all six points of a face not yet found, and is at most four eye distances wide.
+    """
+    faces = defaultdict(list)
+    for line in (DATA / "mit_set_b" / "landmarks.txt").read_text().splitlines():
+        name, *numbers = line.split()
+        faces[name].append(np.array(numbers, float).reshape(6, 2))
+    results = []
+    for path in sorted((DATA / "mit_set_b").glob("*.gif")):
+        found, waiting = (
+            model.detect(path, 0, min_size, threads=None),
+            dict(enumerate(faces[path.name])),
+        )
+        for box, score in zip(found.boxes, found.scores, strict=True):
+            hits = [
+                key
+                for key, points in waiting.items()
+                if ((points >= box[:2]) & (points <= box[2:])).all()
+                and box[2] - box[0] <= 4 * np.linalg.norm(points[0] - points[1])
+            ]
+            if hits:
+                del waiting[hits[0]]
+            results.append((score, bool(hits)))
+    right = np.array([hit for _, hit in sorted(results, reverse=True)])
+    return right[np.cumsum(~right) <= false_alarms].sum() / sum(map(len, faces.values()))
