@@ -1,11 +1,20 @@
 import os
+import pickle
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
+import cv2
+import numpy as np
 import pytest
+import skimage.data
 from click.testing import CliRunner
 from hypothesis import settings
 
+import detector
 from detector.cli.main import cli
+from scripts import example_data
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -24,3 +33,63 @@ def data():
 def detect():
     """Runs `detect` in this process: `detect("info", "person").stdout`."""
     return lambda *words: CliRunner().invoke(cli, [str(w) for w in words], catch_exceptions=False)
+
+
+@pytest.fixture(scope="session")
+def example(tmp_path_factory):
+    """The tutorial's folder: labelled signs, their crops, a photo and a clip. Do not write to it."""
+    folder = tmp_path_factory.mktemp("example")
+    example_data.main(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def signs(example, tmp_path_factory):
+    """The file of a two-class HOG model, trained with no options."""
+    path = tmp_path_factory.mktemp("signs") / "signs.npz"
+    detector.train(example, path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def astronaut():
+    return skimage.data.astronaut()
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def opencv4(tmp_path_factory):
+    """Evaluates an expression under OpenCV 4, given `hog`, the stock people detector."""
+    python = sys.executable if hasattr(cv2, "HOGDescriptor") else os.environ.get("DETECTOR_PEERS")
+    if not python:
+        pytest.skip("needs OpenCV 4: set DETECTOR_PEERS to a Python that has it")
+    program = (
+        "import pickle, sys, cv2, numpy as np\n"
+        "hog = cv2.HOGDescriptor(); hog.setSVMDetector(hog.getDefaultPeopleDetector())\n"
+        "expression, names = pickle.load(sys.stdin.buffer)\n"
+        "pickle.dump(eval(expression, globals() | names), sys.stdout.buffer)"
+    )
+
+    def evaluate(expression, **names):
+        request = pickle.dumps((expression, names))
+        done = subprocess.run(
+            [python, "-c", program], input=request, stdout=subprocess.PIPE, check=True
+        )
+        return pickle.loads(done.stdout)
+
+    return evaluate
+
+
+@pytest.fixture
+def page():
+    """A tab of headless Chromium."""
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs Chromium on PATH")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
+        yield browser.new_page()
+        browser.close()

@@ -10,7 +10,7 @@ from detector.core.arrays import Array
 from detector.core.errors import DetectError
 from detector.core.parallel import Workers
 from detector.core.progress import log, progress
-from detector.media.folders import is_image, is_litter, walk
+from detector.media.folders import images_in, is_image, is_litter, walk
 from detector.media.gps import read_position
 from detector.media.images import UnreadableError, image_size, read_preview
 
@@ -37,7 +37,7 @@ def read_classes(folder: Path, split: str, workers: Workers) -> Photos:
             f"{folder} has no sub-folders. Put each class's images in a folder of its name, "
             "or use --gps for geotagged photos."
         )
-    if loose := sum(is_image(path) and not is_litter(path.name) for path in folder.iterdir()):
+    if loose := len(images_in(folder)):
         log.warning("%d images lie in no class's folder, and are not used.", loose)
     listed = [(path, each.name) for each in classes for path in walk(each) if is_image(path)]
     photos = _readable(folder, listed, workers)

@@ -12,9 +12,10 @@ from detector.core.boxes import as_boxes, clip
 from detector.core.errors import DetectError, listing, suggestion
 from detector.core.sample import Sample
 from detector.datasets import coco, face_lists, folders, pascal, table, xml, yolo
-from detector.datasets.discover import PER_IMAGE, Layout, Source, discover, split_named, split_of
+from detector.datasets.discover import Layout, Source, discover, split_named, split_of
 from detector.datasets.entry import UNNAMED, Entry, Mark
 from detector.datasets.finder import ImageFinder
+from detector.media.folders import images_in
 from detector.media.images import UnreadableError, image_size
 
 PathsLike = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
@@ -139,13 +140,12 @@ def _entries(layout: Layout, purpose: str | None, dataset: Dataset) -> list[Entr
             dataset.formats.append(source.format)
     wanted = _chosen([e.split for e in entries] + [s.split for s in layout.sources], purpose)
     entries = [entry for entry in entries if entry.split in wanted]
-    folders_used = {entry.image.parent for entry in entries}
-    if any(source.format in PER_IMAGE for source in layout.sources) or purpose is None:
-        dataset.unlabelled += [
-            image
-            for image in layout.images
-            if image.parent in folders_used and image not in mentioned
-        ]
+    if layout.given.is_dir():
+        skipped = {source.path.stem for source in layout.sources if source.split not in wanted}
+        used = sorted({e.image.parent for e in entries if e.image.parent.is_dir()})
+        beside = (image for folder in used for image in images_in(folder) if image not in mentioned)
+        by_file = any(s.format == "YOLO" for s in layout.sources)  # read whatever their split
+        dataset.unlabelled += [image for image in beside if by_file or image.stem not in skipped]
     return entries
 
 

@@ -10,7 +10,7 @@ from detector.datasets.finder import ImageFinder
 from detector.datasets.parsing import lines
 from detector.media.folders import is_image, walk
 
-PER_IMAGE = ("PASCAL text", "VOC XML", "YOLO", "crops", "negatives")
+_PER_IMAGE = ("PASCAL text", "VOC XML", "YOLO", "crops", "negatives")
 _SPLITS = {"train": "train", "training": "train", "trainval": "train", "test": "test"}
 _SPLITS |= {"testing": "test", "val": "val", "valid": "val", "validation": "val"}
 _LABEL_FOLDER = re.compile(r"annot|label|folds|split|xml", re.IGNORECASE)
@@ -28,10 +28,11 @@ class Source:
 class Layout:
     """One path that the user gave."""
 
+    given: Path
     root: Path
+    """That, or its folder."""
     finder: ImageFinder
     sources: list[Source] = field(default_factory=list)
-    images: list[Path] = field(default_factory=list)
     passed_over: list[Path] = field(default_factory=list)
     """Files that could have been labels, and were not recognised."""
 
@@ -54,33 +55,33 @@ def discover(path: Path, finders: dict[Path, ImageFinder]) -> Layout:
         yolo.read_project(path)
         path = path.parent
     folder = path if path.is_dir() else path.parent
-    if path.is_dir() and "images" in folder.parts[-2:]:  # YOLO keeps labels/ beside images/
-        twin = Path(
-            *(
-                p if p != "images" or i < len(path.parts) - 2 else "labels"
-                for i, p in enumerate(path.parts)
-            )
-        )
-        if twin.is_dir() and any(file.suffix.lower() == ".txt" for file in walk(twin)):
-            return discover(twin, finders)
+    if path.is_dir() and (labels := _yolo_labels(path)):
+        return discover(labels, finders)
     search = _image_root(folder)
-    layout = Layout(folder, finders.setdefault(search, ImageFinder(search)))
+    layout = Layout(path, folder, finders.setdefault(search, ImageFinder(search)))
     files = _files(path) if path.is_dir() else [path]
-    layout.images = [file for file in files if is_image(file)] if path.is_dir() else []
     listed = _voc_splits(files)
     for file in files:
         if kind := _format(file, layout.finder, named=file == path):
-            split = split_of(file.parent if kind in PER_IMAGE else file, folder)
+            split = split_of(file.parent if kind in _PER_IMAGE else file, folder)
             layout.sources.append(Source(kind, file, listed.get(file.stem, split)))
         elif file.suffix.lower() in (".xml", ".json", ".csv", ".tsv", ".txt"):
             layout.passed_over.append(file)
     annotated = bool(layout.sources)
-    for image in layout.images:
+    for image in filter(is_image, files):
         if folders.is_negative(image, folder):
             layout.sources.append(Source("negatives", image, split_of(image.parent, folder)))
         elif not annotated and folders.crop_label(image, folder):
             layout.sources.append(Source("crops", image, split_of(image.parent, folder)))
     return layout
+
+
+def _yolo_labels(folder: Path) -> Path | None:
+    """`labels/train` for `images/train`, and `train/labels` for `train/images`."""
+    twins = {folder.name: folder.parent / "labels"}
+    twins.setdefault(folder.parent.name, folder.parent.parent / "labels" / folder.name)
+    twin = twins.get("images")
+    return twin if twin and twin.is_dir() and any(twin.rglob("*.txt")) else None
 
 
 def _image_root(folder: Path) -> Path:
@@ -106,7 +107,7 @@ def _files(folder: Path) -> list[Path]:
 def _voc_splits(files: list[Path]) -> dict[str, str]:
     lists = {f.stem.lower(): f for f in files if f.parent.match("ImageSets/Main")}
     return {
-        line.split()[0]: _SPLITS[name]
+        line: _SPLITS[name]
         for name in ("trainval", "val", "train", "test")
         if name in lists
         for _, line in lines(lists[name])

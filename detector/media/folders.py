@@ -29,6 +29,11 @@ def is_video(path: Path) -> bool:
     return path.suffix.lower() in VIDEO_SUFFIXES
 
 
+def images_in(folder: Path) -> list[Path]:
+    """Those directly in it, by name."""
+    return sorted(path for path in folder.iterdir() if is_image(path) and not is_litter(path.name))
+
+
 def walk(folder: Path, skip: frozenset[Path] = frozenset()) -> Iterator[Path]:
     """Every file under `folder`, by name, a folder at a time. `skip` holds resolved folders."""
     skip |= {folder.resolve()}  # a link back to a parent would never end

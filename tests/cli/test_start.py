@@ -1,0 +1,86 @@
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from detector.cli.main import COMMANDS
+from scripts import example_data
+
+ROOT = Path(__file__).parents[2]
+
+
+def python(program, *words, **environment):
+    return subprocess.run(
+        [sys.executable, "-c", program, *map(str, words)],
+        capture_output=True,
+        text=True,
+        env=os.environ | environment,
+    )
+
+
+def imported_by(*words):
+    program = (
+        "import atexit, sys; atexit.register(lambda: print(*sys.modules)); import detector.__main__"
+    )
+    return set(python(program, *words).stdout.split())
+
+
+def test_help_and_run_import_only_what_they_need(example):
+    assert {"click", "numpy", "numba", "cv2"} & imported_by("--help") == {"click"}
+    heavy = {
+        "numba",
+        "sklearn",
+        "matplotlib",
+        "skimage",
+        "av",
+        "detector.classify",
+        "detector.training",
+    }
+    assert heavy & imported_by("run", example / "photo.jpg") == {"numba"}
+
+
+@pytest.mark.parametrize("words", [*COMMANDS, "classify train", "classify run", "classify eval"])
+def test_every_command_has_an_example(detect, words):
+    assert f"  detect {words} " in detect(*words.split(), "--help").stdout
+
+
+def test_with_nowhere_to_cache_it_compiles_says_so_and_runs(example):
+    program = "from numba.core import caching; caching.CacheImpl._locator_classes = []; import detector.__main__"
+    done = python(program, "run", example / "photo.jpg", "-m", "face-hog")
+    assert "1 face" in done.stdout and done.stderr.count("Compiling") == 1
+
+
+def test_a_missing_libgl_gets_one_line_with_the_fix(example, tmp_path):
+    (tmp_path / "cv2.py").write_text(
+        "raise ImportError('libGL.so.1: cannot open shared object file')"
+    )
+    done = python(
+        "import detector.__main__", "run", example / "photo.jpg", PYTHONPATH=str(tmp_path)
+    )
+    assert done.returncode == 1 and done.stderr.count("\n") == 1 and "libgl1" in done.stderr
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
+def test_every_command_and_snippet_in_the_docs_runs(page, tmp_path, monkeypatch, detect):
+    """Setup lines (`make`, `pip`, `git`) are run by .ci/run."""
+    text = (ROOT / page).read_text()
+    example_data.main(tmp_path / "example")
+    monkeypatch.chdir(tmp_path / "example")
+    lines = [
+        line
+        for block in re.findall(r"```sh\n(.*?)```", text, re.DOTALL)
+        for line in block.splitlines()
+    ]
+    commands = [
+        shlex.split(line, comments=True)[1:] for line in lines if line.startswith("detect ")
+    ]
+    assert len(commands) > 3
+    for words in commands:
+        result = detect(*words)
+        assert result.exit_code == 0, (words, result.output)
+    for snippet in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(snippet, {})

@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+from hypothesis import given
+
+from detector.core import boxes as geometry
+from detector.core.detections import Detections
+from detector.core.suppression import suppress
+from tests.helpers import found, random_boxes, seeds
+
+
+def test_iou_of_half_overlapping_squares_is_a_third():
+    a, b = geometry.as_boxes([[0, 0, 10, 10], [3, 3, 3, 3]]), geometry.as_boxes([5, 0, 15, 10])
+    assert geometry.iou(a, b)[:, 0].tolist() == [1 / 3, 0]
+
+
+@given(seeds)
+def test_suppression_equals_the_quadratic_greedy_loop(seed):
+    rng = np.random.default_rng(seed)
+    boxes, scores, kept = random_boxes(rng, 120, 300, (2, 90)), rng.random(120), []
+    for i in np.argsort(-scores):
+        smaller = np.minimum(geometry.areas(boxes[[i]]), geometry.areas(boxes[kept]))
+        if not (geometry.intersections(boxes[[i]], boxes[kept])[0] > 0.65 * smaller).any():
+            kept.append(i)
+    assert suppress(boxes, scores, 0.65)[0].tolist() == kept
+
+
+def test_a_lone_hit_keeps_its_box_and_neighbours_vote():
+    boxes = geometry.as_boxes([[100, 100, 120, 120], [0, 0, 10, 10], [1, 0, 11, 10]])
+    kept, voted = suppress(boxes, np.array([9, np.log(3), 0]), 0.65, vote=1)
+    assert kept.tolist() == [0, 1]
+    np.testing.assert_allclose(voted, [[100, 100, 120, 120], [0.25, 0, 10.25, 10]])
+
+
+@given(seeds)
+def test_merged_regions_cover_the_originals_and_do_not_overlap(seed):
+    boxes = random_boxes(np.random.default_rng(seed), 12, 200)
+    merged = geometry.merge_touching(boxes)
+    assert np.allclose(geometry.covered(boxes, merged).max(axis=1), 1)
+    assert np.count_nonzero(geometry.intersections(merged, merged)) == len(merged)
+
+
+def test_detections_index_concatenate_and_stay_read_only():
+    both = found([0, 0, 1, 1], [0.2]) + found([1, 1, 2, 2], [0.9], "long name")
+    assert both.best_first()[0].labels.tolist() == ["long name"]
+    assert len(both[both.scores > 1]) == len(Detections()) == 0
+    with pytest.raises(ValueError, match="read-only"):
+        both.scores[0] = 1

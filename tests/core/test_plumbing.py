@@ -1,0 +1,37 @@
+from itertools import count
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from detector.core.files import free_name, replacing
+from detector.core.parallel import open_workers
+from detector.core.spreadsheet import from_cell, to_cell
+
+
+def test_an_interrupted_write_leaves_the_earlier_file_and_no_litter(tmp_path):
+    (path := tmp_path / "model.npz").write_text("earlier")
+    with pytest.raises(KeyboardInterrupt), replacing(path) as scratch:
+        scratch.write_text("half")
+        raise KeyboardInterrupt
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_free_names_count_up(tmp_path):
+    for _ in range(7):
+        free_name(tmp_path / "a.jpg").touch(exist_ok=False)
+    assert free_name(tmp_path / "a.jpg").name == "a-8.jpg"
+
+
+def test_map_keeps_order_and_takes_items_only_as_needed():
+    items = count()
+    with open_workers(2) as workers:
+        results = workers.map(str, items, ahead=4)
+        assert [next(results) for _ in range(3)] == ["0", "1", "2"]
+    assert next(items) == 6
+
+
+@given(st.text("'=+-@a1"))
+def test_a_cell_is_never_a_formula_and_reads_back(text):
+    assert not to_cell(text).startswith(tuple("=+-@"))
+    assert from_cell(to_cell(text)) == text

@@ -1,0 +1,230 @@
+import json
+import shutil
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from detector import DetectError
+from detector.core.boxes import as_boxes, clip
+from detector.datasets.dataset import read_dataset
+from scripts.example_data import voc as voc_text
+from tests.datasets import writers
+from tests.datasets.writers import WRITERS, put
+
+BOXES = {"a 1.jpg": [[0, 0, 10, 10], [20, 5, 50, 45]], "b.v2.PNG": [[3, 4, 30, 20]], "c.jpg": []}
+
+
+def image(path, size=(64, 48)):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.new("RGB", size).save(path)
+    return path
+
+
+@pytest.fixture
+def images(tmp_path):
+    return {image(tmp_path / "images" / name): (64, 48, boxes) for name, boxes in BOXES.items()}
+
+
+def boxes_in(path, purpose=None):
+    samples = read_dataset(path, purpose).require_sound().samples
+    return {sample.path.name: sample.boxes.round(4).tolist() for sample in samples}
+
+
+def label_files(root):
+    return [p for p in sorted(root.rglob("*")) if p.is_file() and p.parent.name != "images"]
+
+
+@pytest.mark.parametrize("write", WRITERS)
+@pytest.mark.parametrize("windows", [False, True])
+def test_every_format_gives_the_same_boxes(tmp_path, images, write, windows):
+    write(tmp_path, images)
+    for path in label_files(tmp_path) if windows else ():
+        path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n\r\n"))
+    for folder in [p for p in tmp_path.iterdir() if p.is_dir() and windows]:
+        folder.rename(folder.with_name(folder.name.upper()))
+    assert boxes_in(tmp_path) == BOXES
+    assert read_dataset(tmp_path).labels == ["face"]
+
+
+@pytest.mark.parametrize("write", WRITERS)
+def test_label_files_can_be_named_directly(tmp_path, images, write):
+    write(tmp_path, images)
+    assert boxes_in([path for path in label_files(tmp_path) if path.suffix != ".yaml"]) == BOXES
+
+
+@pytest.mark.parametrize("write", WRITERS)
+def test_damaged_files_give_messages_and_never_crash(tmp_path, images, write, rng):
+    write(tmp_path, images)
+    path = max(label_files(tmp_path), key=lambda p: p.stat().st_size)
+    clean, refused = path.read_bytes(), 0
+    for _ in range(150):
+        start = rng.integers(len(clean))
+        path.write_bytes(
+            clean[:start]
+            + rng.choice([b"", b"-", b"\xff", b"9e99", b"\n", b'"'])
+            + clean[start + rng.integers(9) :]
+        )
+        refused += 1
+        with suppress(DetectError):
+            boxes_in(tmp_path)
+            refused -= 1
+    assert refused > 10
+
+
+@pytest.mark.parametrize("write", WRITERS)
+def test_inria_gives_the_same_boxes_through_every_reader(data, tmp_path, write):
+    original = read_dataset(data / "INRIAPerson", "train")
+    images = {
+        s.path: (*original.sizes[s.path], s.boxes.tolist())
+        for s in original.samples
+        if len(s.boxes)
+    }
+    (tmp_path / "images").symlink_to(data / "INRIAPerson" / "Train" / "pos")
+    write(tmp_path, images)
+    again = boxes_in(tmp_path)
+    assert sum(map(len, again.values())) == 1237
+    for path, (width, height, boxes) in images.items():
+        expected = clip(as_boxes(boxes), width, height) if write is writers.fddb else boxes
+        np.testing.assert_allclose(again[path.name], expected, atol=1e-3)
+
+
+def test_the_original_inria_annotation_is_read(data, tmp_path):
+    image(tmp_path / "pos" / "crop001501.png", (1060, 605))
+    (tmp_path / "annotations").mkdir()
+    shutil.copy(data / "original_inria_annotation.txt", tmp_path / "annotations" / "crop001501.txt")
+    (only,) = read_dataset(tmp_path).require_sound().samples
+    assert (len(only.boxes), only.boxes[0].tolist(), only.exhaustive) == (
+        4,
+        [250, 151, 300, 295],
+        False,
+    )
+
+
+def test_inrias_root_gives_one_split_and_none_of_its_crops(tmp_path):
+    for split in ("Train", "Test"):
+        photo = image(tmp_path / split / "pos" / f"{split}.png")
+        writers.pascal(tmp_path / split, {photo: (64, 48, [[1, 2, 9, 30]])})
+        (tmp_path / split / "Annotation").rename(tmp_path / split / "annotations")
+        image(tmp_path / split / "neg" / f"no {split}.png")
+    image(tmp_path / "96X160H96" / "Train" / "pos" / "crop.png", (96, 160))
+    (tmp_path / "train_64x128_H96").mkdir()
+    (tmp_path / "train_64x128_H96" / "neg").symlink_to("broken")
+    assert list(boxes_in(tmp_path, "test")) == ["Test.png", "no Test.png"]
+    assert list(boxes_in(tmp_path, "train")) == ["Train.png", "no Train.png"]
+    assert boxes_in(tmp_path / "96X160H96")["crop.png"][0][1::2] == [32, 128]
+
+
+def test_voc_is_read_by_name_and_not_by_its_wrong_filename(tmp_path):
+    image(tmp_path / "a.jpg")
+    image(tmp_path / "other.jpg")
+    put(
+        tmp_path / "a.xml",
+        """<annotation><filename>other.jpg</filename><path>C:\\x.jpg</path><object>
+        <part><name>hand</name><bndbox><xmin>5</xmin></bndbox></part>
+        <bndbox><ymax>10.0</ymax><xmax>10</xmax><ymin>1</ymin><xmin> 1 </xmin></bndbox>
+        <difficult>1</difficult><name>cat</name></object></annotation>""",
+    )
+    dataset = read_dataset(tmp_path)
+    assert boxes_in(tmp_path) == {"a.jpg": [[0, 0, 10, 10]]}
+    assert dataset.samples[0].ignore.tolist() == [True]
+    assert [path.name for path in dataset.unlabelled] == ["other.jpg"]
+
+
+def test_voc_image_sets_say_the_split(tmp_path, images):
+    writers.voc(tmp_path, images)
+    put(tmp_path / "ImageSets/Main/train.txt", "a 1\nc\n")
+    put(tmp_path / "ImageSets/Main/val.txt", "b.v2\n")
+    assert list(boxes_in(tmp_path, "test")) == ["b.v2.PNG"]
+
+
+def test_coco_with_windows_paths_and_crowds(tmp_path):
+    image(tmp_path / "pics" / "a.jpg")
+    boxes = [
+        {"image_id": 0, "category_id": 0, "bbox": [1, 2, 3, 4]},
+        {"image_id": "0", "category_id": 90, "bbox": [0, 0, 9, 9], "iscrowd": 1},
+    ]
+    names = [{"id": 90, "name": "dog"}, {"id": 0, "name": "cat"}]
+    listed = [{"id": 0, "file_name": "..\\..\\old\\a.jpg"}]
+    put(
+        tmp_path / "x.json",
+        json.dumps({"images": listed, "annotations": boxes, "categories": names}),
+    )
+    (only,) = read_dataset(tmp_path).samples
+    assert only.path == tmp_path / "pics" / "a.jpg"
+    assert (only.labels.tolist(), only.crowd.tolist()) == (["cat", "dog"], [False, True])
+
+
+@pytest.mark.parametrize("layout", ["{kind}/{split}", "{split}/{kind}"])
+def test_yolo_splits_empty_files_and_missing_files(tmp_path, layout):
+    def folder(kind, split):
+        return tmp_path / layout.format(kind=kind, split=split)
+
+    for split, row in (("train", "0 .5 .5 .5 .5"), ("valid", "0 .25 .25 .75 .25 .5 1")):
+        for name in ("1.jpg", "empty.jpg", "unlabelled.jpg"):
+            image(folder("images", split) / name)
+        put(folder("labels", split) / "1.txt", row)
+        put(folder("labels", split) / "empty.txt", "")
+    put(
+        tmp_path / "data.yaml",
+        f"val: ../{folder('images', 'valid').relative_to(tmp_path)}\nnames: [no]",
+    )
+    for given in (tmp_path, tmp_path / "data.yaml", folder("images", "train")):
+        assert boxes_in(given, "train") == {"1.jpg": [[16, 12, 48, 36]], "empty.jpg": []}
+        assert [p.name for p in read_dataset(given, "train").unlabelled] == ["unlabelled.jpg"]
+    assert boxes_in(tmp_path, "test")["1.jpg"] == [[16, 12, 48, 48]]
+    assert read_dataset(tmp_path).labels == ["no"]
+
+
+def test_a_spreadsheets_csv_is_read(tmp_path):
+    image(tmp_path / "a.jpg")
+    put(
+        tmp_path / "x.csv",
+        "My boxes;;\n\nImage;X;Y;Width;Height;Label;Ignore\n a.jpg ;1,5;2;10;20;'=1+1;FALSE\n;;;\n",
+    )
+    assert boxes_in(tmp_path) == {"a.jpg": [[1.5, 2, 11.5, 22]]}
+    assert read_dataset(tmp_path).labels == ["=1+1"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        (
+            "a.xml",
+            voc_text([("x", 30, 5, 20, 9)], (64, 48)),
+            r"a.xml, line 5: .* ends left of its start",
+        ),
+        ("a.xml", voc_text([("x", 70, 5, 90, 9)], (64, 48)), "lies outside the 64x48 image"),
+        ("a.xml", voc_text([], (48, 64)), "a.xml: .*resized or unrotated copy"),
+        (
+            "a.xml",
+            '<!DOCTYPE a [<!ENTITY e "x">]><annotation>&e;</annotation>',
+            "entities are refused",
+        ),
+        ("a.xml", "<annotation>" + "<a>" * 10**5, "nested over"),
+        ("a.json", '{"images": ' + "[" * 10**6, "nested too deeply"),
+        ("a.txt", "\n0 32 24 10 10", "a.txt, line 2: .*not pixels"),
+        ("a.txt", "0 nan .5 .5 .5", "line 1: expected a number"),
+        (
+            "a.csv",
+            'image,x1,y1,x2,y2\na.jpg,1,2,"1,234",9',
+            "line 2: the comma in 1,234 is ambiguous",
+        ),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_bad_labels_are_refused_with_their_place(tmp_path, name, text, message):
+    image(tmp_path / "a.jpg")
+    put(tmp_path / name, text)
+    with pytest.raises(DetectError, match=message):
+        boxes_in(tmp_path)
+
+
+def test_two_exports_count_once_if_they_agree_and_are_refused_if_not(tmp_path, images):
+    writers.voc(tmp_path, images)
+    writers.coco(tmp_path, images)
+    assert len(read_dataset(tmp_path).require_sound().samples) == 3
+    writers.csv(tmp_path, dict.fromkeys(images, (64, 48, [[1, 1, 9, 9]])))
+    with pytest.raises(DetectError, match="different boxes"):
+        boxes_in(tmp_path)

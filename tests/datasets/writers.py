@@ -1,0 +1,99 @@
+"""Writes boxes in every format, independently of the product's own exports.
+
+`images` maps a path under `root` to its width, height and (x1, y1, x2, y2) boxes.
+"""
+
+import json
+
+from scripts.example_data import voc as voc_text
+
+
+def put(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+
+
+def pascal(root, images):
+    for path, (width, height, boxes) in images.items():
+        lines = [
+            "# PASCAL Annotation Version 1.00",
+            f"Image size (X x Y x C) : {width} x {height} x 3",
+        ]
+        lines += ["# Top left pixel co-ordinates : (1, 1)"] + [
+            f'Bounding box for object {n} "PASfaceFront" (Xmin, Ymin) - (Xmax, Ymax) : '
+            f"({x1 + 1}, {y1 + 1}) - ({x2}, {y2})"
+            for n, (x1, y1, x2, y2) in enumerate(boxes, 1)
+        ]
+        put(root / "Annotation" / f"{path.stem}.txt", "\n".join(lines) + "\n")
+
+
+def voc(root, images):
+    for path, (*size, boxes) in images.items():
+        put(
+            root / "Annotations" / f"{path.stem}.xml",
+            voc_text([("face", *box) for box in boxes], size),
+        )
+
+
+def coco(root, images):
+    document = {"images": [], "annotations": [], "categories": [{"id": 7, "name": "face"}]}
+    for n, (path, (width, height, boxes)) in enumerate(images.items()):
+        document["images"].append(
+            {"id": n, "file_name": path.name, "width": width, "height": height}
+        )
+        for x1, y1, x2, y2 in boxes:
+            document["annotations"].append(
+                {"image_id": n, "category_id": 7, "bbox": [x1, y1, x2 - x1, y2 - y1]}
+            )
+    put(root / "annotations" / "all.json", json.dumps(document, indent=1))
+
+
+def yolo(root, images):
+    put(root / "data.yaml", "names:\n  0: other\n  1: face\n")
+    for path, (w, h, boxes) in images.items():
+        rows = [
+            f"1 {(a + c) / 2 / w} {(b + d) / 2 / h} {(c - a) / w} {(d - b) / h}\n"
+            for a, b, c, d in boxes
+        ]
+        put(root / "labels" / f"{path.stem}.txt", "".join(rows))
+
+
+def imglab(root, images):
+    lines = ["<dataset>", "<images>"]
+    for path, (_, _, boxes) in images.items():
+        lines.append(f"<image file='images/{path.name}'>")
+        for x1, y1, x2, y2 in boxes:
+            place = f"top='{y1}' left='{x1}' width='{x2 - x1}' height='{y2 - y1}'"
+            lines.append(f"<box {place}><label>face</label></box>")
+        lines.append("</image>")
+    put(root / "all.xml", "\n".join([*lines, "</images>", "</dataset>"]))
+
+
+def fddb(root, images):
+    lines = []
+    for path, (_, _, boxes) in images.items():
+        rows = [
+            f"{(d - b) / 2} {(c - a) / 2} 1.5707963268 {(a + c) / 2} {(b + d) / 2}  1"
+            for a, b, c, d in boxes
+        ]
+        lines += [path.stem, str(len(boxes)), *rows]
+    put(root / "FDDB-folds" / "ellipses.txt", "\n".join(lines) + "\n")
+
+
+def wider(root, images):
+    lines = []
+    for path, (_, _, boxes) in images.items():
+        rows = [f"{a:g} {b:g} {c - a:g} {d - b:g} 0 0 0 0 0 0 " for a, b, c, d in boxes]
+        lines += [path.name, str(len(boxes)), *(rows or ["0 " * 10])]
+    put(root / "wider_face_split" / "bbx_gt.txt", "\n".join(lines) + "\n")
+
+
+def csv(root, images):
+    lines = ["filename,width,height,class,xmin,ymin,xmax,ymax"]
+    for path, (width, height, boxes) in images.items():
+        cells = [f"face,{a},{b},{c},{d}" for a, b, c, d in boxes] or [",,,,"]
+        lines += [f"{path.name},{width},{height},{row}" for row in cells]
+    put(root / "boxes.csv", "\n".join(lines) + "\n")
+
+
+WRITERS = [pascal, voc, coco, yolo, imglab, fddb, wider, csv]

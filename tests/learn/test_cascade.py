@@ -1,0 +1,70 @@
+from dataclasses import replace
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from detector.learn.boosting import Boosting
+from detector.learn.cascade import LEAF_UNIT, Cascade
+from detector.model.windows import whole_windows
+from tests.helpers import seeds
+
+
+def random_cascade(rng, features, depth, trees=12):
+    size = 2**depth - 1
+    pairs = rng.integers(0, features, (trees, size, 2), np.int32)
+    pairs[:, :, 1][rng.random((trees, size)) < 0.4] = -1
+    thresholds = rng.integers(-100, 200, (trees, size), np.int16)
+    leaves = rng.integers(-3000, 3000, (trees, size + 1), np.int16)
+    return Cascade(pairs, thresholds, leaves, rng.integers(-6000, -1000, trees, np.int32))
+
+
+def running_sums(cascade, window):
+    values, sums = [*window.tolist(), 0], [0]
+    for features, thresholds, leaves in zip(
+        cascade.features, cascade.thresholds, cascade.leaves, strict=True
+    ):
+        node = 0
+        while node < len(thresholds):
+            first, second = features[node]
+            node = 2 * node + (1 if values[first] - values[second] < thresholds[node] else 2)
+        sums.append(sums[-1] + int(leaves[node - len(thresholds)]))
+    return np.array(sums[1:])
+
+
+@given(
+    seeds, st.integers(1, 5), st.integers(1, 80), st.sampled_from([1, 32]), st.sampled_from([2, 3])
+)
+def test_the_scan_equals_the_plain_sum_of_its_trees(seed, rows, cols, channels, depth):
+    rng = np.random.default_rng(seed)
+    grid, cascade = (
+        rng.integers(0, 256, (rows, cols, channels), np.uint8),
+        random_cascade(rng, 6 * channels, depth),
+    )
+    cells, scores = cascade.without_rejection().scan(grid, (2, 3))
+    windows = whole_windows(grid, cells, (2, 3))
+    sums = np.array([running_sums(cascade, window) for window in windows]).reshape(-1, 12)
+    assert len(set(map(tuple, cells))) == len(cells) == max(rows - 1, 0) * max(cols - 2, 0)
+    assert (
+        scores.tolist() == (sums[:, -1] * LEAF_UNIT).tolist() == cascade.decision(windows).tolist()
+    )
+    assert (
+        cascade.scan(grid, (2, 3))[0].tolist()
+        == cells[(sums >= cascade.floors).all(axis=1)].tolist()
+    )
+
+
+def test_a_permuted_cascade_scores_permuted_windows_alike(rng):
+    cascade, order = random_cascade(rng, 30, 3), rng.permutation(30)
+    X = rng.integers(0, 256, (50, 30), np.uint8)
+    assert np.array_equal(cascade.permuted(order).decision(X[:, order]), cascade.decision(X))
+
+
+def test_boosting_learns_a_rule_and_its_floors_spare_the_positives(rng):
+    X = rng.integers(0, 256, (4000, 16), np.uint8)
+    positive = (X[:, 5].astype(int) - X[:, 6] > 20) & (X[:, 9] > 100)
+    boosting = replace(Boosting(), candidates=64, sample=1000, lost=0)
+    cascade = boosting.fit(X, positive, np.arange(3000), (4, 4, 1), trees=40, seed=0)
+    assert ((cascade.decision(X[3000:]) > 0) == positive[3000:]).mean() > 0.97
+    passed = np.array([(running_sums(cascade, x) >= cascade.floors).all() for x in X[:400]])
+    assert passed[positive[:400]].all() and passed[~positive[:400]].mean() < 0.1

@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.svm import LinearSVC
+
+from detector.learn.calibration import fit_platt, sigmoid
+from detector.learn.linear import Linear
+from detector.learn.svm import BIAS_FEATURE, fit_linear
+from detector.model.windows import whole_windows
+from tests.helpers import seeds
+
+
+def problem(rng):
+    y = np.where(rng.random(1500) < 0.3, 1, -1)
+    return (rng.random((1500, 60)) + 0.1 * y[:, None] * rng.random(60)).astype(np.float32), y
+
+
+@pytest.mark.parametrize("C", [0.003, 0.1, 1])
+def test_the_objective_is_within_a_percent_of_scikit_learn(rng, C):
+    X, y = problem(rng)
+
+    def objective(w, b):
+        return (w @ w + (b / BIAS_FEATURE) ** 2) / 2 + C * np.maximum(0, 1 - y * (X @ w + b)).sum()
+
+    peer = LinearSVC(C=C, loss="hinge", intercept_scaling=BIAS_FEATURE, max_iter=10**6).fit(X, y)
+    ours = fit_linear(X, y, np.full(len(y), C))
+    assert objective(ours.weights, ours.bias) == pytest.approx(
+        objective(peer.coef_[0], peer.intercept_[0]), rel=0.01
+    )
+
+
+def test_a_warm_start_with_some_costs_at_zero_equals_training_without_those(rng):
+    (X, y), alpha, part = problem(rng), np.zeros(1500), np.arange(1500) < 700
+    fit_linear(X, y, np.full(1500, 0.05), alpha)
+    warm, cold = (
+        fit_linear(X, y, part * 0.05, alpha),
+        fit_linear(X[part], y[part], np.full(700, 0.05)),
+    )
+    assert np.abs(warm.decision(X) - cold.decision(X)).mean() < 0.05
+    assert not alpha[~part].any()
+
+
+@given(seeds, st.integers(1, 9), st.integers(1, 20), st.sampled_from([32, 36]))
+def test_scan_score_equals_classifier_on_the_same_window(seed, rows, cols, channels):
+    rng = np.random.default_rng(seed)
+    grid = rng.random((rows, cols, channels), np.float32)
+    linear = Linear(rng.standard_normal(6 * channels, np.float32), 0.5).without_rejection()
+    cells, scores = linear.scan(grid, (2, 3))
+    assert len(cells) == max(rows - 1, 0) * max(cols - 2, 0)
+    np.testing.assert_allclose(
+        scores, linear.decision(whole_windows(grid, cells, (2, 3))), atol=1e-4
+    )
+
+
+def test_platt_scaling_recovers_the_true_curve(rng):
+    scores = rng.normal(size=20000)
+    right = rng.random(20000) < sigmoid(2.5 * scores - 1)
+    assert fit_platt(scores, right, (1, 0)) == pytest.approx((2.5, -1), abs=0.1)

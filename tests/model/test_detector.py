@@ -1,0 +1,131 @@
+import multiprocessing
+from concurrent.futures import ThreadPoolExecutor
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image
+
+import detector
+from detector import DetectError
+from detector.core.boxes import as_boxes, centres, iou, mirrored, sizes
+from detector.features import pyramid
+from detector.model.store import NAMES
+from tests.helpers import assert_same
+
+FACE = as_boxes([175, 60, 275, 180])  # the astronaut's head
+faces = pytest.mark.parametrize("name", ["face", "face-hog"])
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("size", [(1, 1), (193, 16), (0, 5), (3, 2000)])
+def test_an_image_smaller_than_the_window_has_no_detections(name, size, rng):
+    assert not len(detector.load(name).detect(rng.integers(0, 256, size[::-1], np.uint8), 0))
+
+
+def test_an_image_lower_than_the_window_has_no_people(astronaut):
+    assert not len(detector.load("person-hog").detect(astronaut[:101, :77], 0))
+
+
+@faces
+def test_the_face_is_found_in_colour_in_grey_and_in_the_mirror(name, astronaut):
+    model = detector.load(name)
+    grey = cv2.cvtColor(astronaut, cv2.COLOR_RGB2GRAY)
+    for image, box in ((astronaut, FACE), (grey, FACE), (astronaut[:, ::-1], mirrored(FACE, 512))):
+        found = model.detect(image)
+        assert iou(found.boxes[:1], box) > 0.55 and found.labels[0] == "face"
+
+
+@faces
+@pytest.mark.parametrize("crop", [np.s_[:, 188:], np.s_[55:185, 172:280]], ids=["cut", "filling"])
+def test_an_object_at_the_border_is_found_and_clipped(name, crop, astronaut):
+    image = astronaut[crop]
+    found = detector.load(name).detect(image)
+    assert sizes(found.boxes)[0, 1] > 90 and found.boxes[0, 0] < 15
+    assert (found.boxes >= 0).all() and (found.boxes[:, 2:] <= image.shape[1::-1]).all()
+
+
+def test_paths_pillow_images_and_odd_arrays_give_the_same(astronaut, tmp_path):
+    model, frozen = detector.load("face-hog"), astronaut.copy()
+    frozen.flags.writeable = False
+    Image.fromarray(astronaut).save(tmp_path / "a.png")
+    for same in (
+        tmp_path / "a.png",
+        Image.fromarray(astronaut),
+        frozen,
+        astronaut.repeat(2, 1)[:, ::2],
+    ):
+        assert_same(model.detect(same, 0), model.detect(astronaut, 0))
+
+
+def detect_face(image):
+    return detector.load("face").detect(image, 0, threads=2)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_threads_and_forked_workers_give_the_serial_result(astronaut):
+    model = detector.load("face")
+    with ThreadPoolExecutor(4) as executor:
+        results = list(executor.map(lambda n: model.detect(astronaut, 0, threads=n), [1, 2, 3, 1]))
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        results.append(pool.apply_async(detect_face, [astronaut]).get(60))
+    for result in results:
+        assert_same(result, model.detect(astronaut, 0))
+
+
+@faces
+def test_strips_give_the_result_of_the_whole(name, astronaut, monkeypatch):
+    model, tall = detector.load(name), np.tile(astronaut[:403, 100:400], (4, 1, 1))
+    whole = model.detect(tall, 0)
+    monkeypatch.setattr(pyramid, "STRIP_PIXELS", 1)
+    assert len(list(model.levels(tall))) > len(list(model.levels(tall[:300])))
+    strips = model.detect(tall, 0)
+    assert_same(*(f[np.lexsort(f.boxes.round().T)] for f in (whole, strips)), 1e-4)
+
+
+@faces
+def test_regions_limit_the_scan_and_keep_the_scores(name, astronaut):
+    model = detector.load(name)
+    assert_same(
+        model.detect(astronaut, regions=[FACE[0], FACE[0] + 9])[0], model.detect(astronaut)[0], 1e-4
+    )
+    assert (
+        centres(model.detect(astronaut, 0, regions=[[0, 300, 512, 512]]).boxes)[:, 1] > 250
+    ).all()
+
+
+def test_a_small_min_size_upsamples_and_max_size_leaves_out(astronaut):
+    model, small = (
+        detector.load("face"),
+        cv2.resize(astronaut, (90, 90), interpolation=cv2.INTER_AREA),
+    )
+    assert iou(model.detect(small, min_size=14).boxes[:1], FACE * 90 / 512) > 0.5
+    assert not (iou(model.detect(astronaut, max_size=50).boxes, FACE) > 0.5).any()
+    with pytest.raises(DetectError, match="200 megapixels"):
+        model.detect(astronaut, min_size=1)
+
+
+@faces
+def test_proposals_keep_their_boxes_and_the_true_one_scores_highest(name, astronaut):
+    boxes = [[300, 300, 380, 400], FACE[0].tolist(), [0, 0, 2, 3], [5, 5, 5, 5]]
+    scored = detector.load(name).score_boxes(astronaut, boxes)
+    assert scored.boxes.tolist() == boxes
+    assert (scored.scores > 0.5).tolist() == [False, True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("name", "folder", "floor"),
+    [
+        ("person", "INRIAPerson", 0.92),
+        ("person-hog", "INRIAPerson", 0.85),
+        ("face", "fddb", 0.92),
+        ("face-hog", "fddb", 0.87),
+    ],
+)
+def test_bundled_models_score_what_their_cards_say(data, name, folder, floor):
+    test = sorted(data.glob("fddb/*/*0[78]-ellipseList.txt")) if folder == "fddb" else data / folder
+    ap, (stated,) = (
+        detector.evaluate(test, name, positives_only=True).ap,
+        detector.load(name).card["tests"].values(),
+    )
+    assert ap >= floor and ap == pytest.approx(stated["ap"], abs=0.003)

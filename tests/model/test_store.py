@@ -1,0 +1,61 @@
+import json
+
+import numpy as np
+import pytest
+
+import detector
+from detector import DetectError
+from detector.model.store import BUNDLED, NAMES, locate
+from tests.helpers import assert_same
+
+
+def edited(tmp_path, name, change):
+    with np.load(locate(name)) as file:
+        arrays = dict(file)
+    settings = json.loads(str(arrays.pop("settings")))
+    change(settings)
+    np.savez(tmp_path / "edited.npz", settings=json.dumps(settings), **arrays)
+    return tmp_path / "edited.npz"
+
+
+@pytest.mark.parametrize("name", ["face", "face-hog"])
+def test_a_saved_model_detects_the_same(tmp_path, name, astronaut):
+    detector.load(name).save(tmp_path / "copy")
+    assert_same(
+        detector.load(tmp_path / "copy").detect(astronaut, 0),
+        detector.load(name).detect(astronaut, 0),
+    )
+
+
+def test_bundled_files_are_small_and_say_where_they_come_from():
+    assert max(path.stat().st_size for path in BUNDLED.iterdir()) < 5e6
+    assert all(detector.load(name).card["credit"] for name in NAMES)
+
+
+def test_a_newer_format_asks_for_an_upgrade(tmp_path):
+    with pytest.raises(DetectError, match="Upgrade detect"):
+        detector.load(edited(tmp_path, "person", lambda settings: settings.update(format=99)))
+
+
+@pytest.mark.parametrize("name", ["person", "person-hog"])
+def test_a_model_that_would_read_outside_its_window_is_refused(tmp_path, name):
+    path = edited(
+        tmp_path, name, lambda settings: settings["model"]["templates"][0]["frame"].update(rows=3)
+    )
+    with pytest.raises(DetectError, match="damaged"):
+        detector.load(path)
+
+
+def test_damaged_files_get_a_message(tmp_path):
+    whole = locate("person-hog").read_bytes()
+    np.savez(tmp_path / "pickle.npz", settings=np.array([{}], object))
+    flipped = whole[:9000] + bytes([whole[9000] ^ 1]) + whole[9001:]
+    for content in (b"", b"text", whole[:5000], flipped, (tmp_path / "pickle.npz").read_bytes()):
+        (tmp_path / "bad.npz").write_bytes(content)
+        with pytest.raises(DetectError, match="damaged or is not a model"):
+            detector.load(tmp_path / "bad.npz")
+
+
+def test_a_misspelt_name_gets_a_suggestion():
+    with pytest.raises(DetectError, match="Did you mean 'person'"):
+        detector.load("persn")

@@ -1,0 +1,297 @@
+import functools
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import threading
+import time
+from fractions import Fraction
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import av
+import numpy as np
+import pytest
+
+from detector.core.boxes import as_boxes, iou
+from detector.datasets.records import Record
+from detector.media.live import newest
+from detector.running.tracking import Tracker
+from scripts.example_data import write_clip
+from tests.helpers import DETECT, assert_fails, found, records, wait_for_lines
+
+TIMES = [0, 0.1, 0.2, 0.5, 0.55, 0.6, 1.2, 1.3, 1.4, 1.5]
+
+
+@pytest.fixture(scope="module")
+def phone_clip(tmp_path_factory, astronaut):
+    """On its side with a rotation tag, 301 px wide, at an uneven rate, with a tone."""
+    path = tmp_path_factory.mktemp("phone") / "phone.mov"
+    with av.open(str(path), "w") as output:
+        output.metadata["location"] = "+12.3456+065.4321/"
+        video, audio = (
+            output.add_stream("libx264", 10, {"bf": "0"}),
+            output.add_stream("aac", 44100, layout="mono"),
+        )
+        video.height, video.width, video.pix_fmt = 301, 256, "yuv444p"
+        video.codec_context.time_base = Fraction(1, 1000)
+        video.set_display_rotation(-90)
+        for time_ in TIMES:
+            frame = av.VideoFrame.from_ndarray(
+                np.rot90(astronaut[:256, 80:381]).copy(), format="rgb24"
+            )
+            frame.pts = round(1000 * time_)
+            output.mux(video.encode(frame))
+        tone = av.AudioFrame.from_ndarray(
+            np.sin(np.arange(70000, dtype=np.float32) / 16)[None] / 2, "fltp", "mono"
+        )
+        tone.sample_rate, tone.pts = 44100, 0
+        output.mux([*audio.encode(tone), *audio.encode(None), *video.encode(None)])
+    return path
+
+
+def frames_of(path):
+    with av.open(str(path)) as container:
+        return [
+            (frame.time, frame.to_ndarray(format="rgb24")) for frame in container.decode(video=0)
+        ]
+
+
+def scan(detect, clip, *words):
+    return records(detect("run", clip, "-m", "face", "--json", "-", *words).stdout)
+
+
+def test_a_phone_clip_is_upright_and_its_copy_keeps_timing_and_sound(
+    phone_clip, astronaut, tmp_path, detect
+):
+    scanned = scan(detect, phone_clip, "--out", tmp_path)
+    assert [(r["frame"], r["time"], r["width"]) for r in scanned] == [
+        (n, t, 301) for n, t in enumerate(TIMES)
+    ]
+    assert iou(as_boxes(scanned[0]["detections"][0]["box"]), as_boxes([95, 60, 195, 180])) > 0.5
+    copy = frames_of(tmp_path / "phone.mp4")
+    assert [time_ for time_, _ in copy] == pytest.approx(TIMES, abs=1e-3)
+    assert np.median(np.abs(copy[0][1][:, :301].astype(int) - astronaut[:256, 80:381])) < 6
+    with av.open(str(tmp_path / "phone.mp4")) as container:
+        assert (
+            container.streams.video[0].codec_context.name == "h264"
+            and "location" not in container.metadata
+        )
+        sound = np.concatenate([frame.to_ndarray()[0] for frame in container.decode(audio=0)])
+    assert len(sound) / 48000 == pytest.approx(1.6, abs=0.1) and sound.std() > 0.2
+
+
+def test_the_copy_plays_in_chromium(phone_clip, tmp_path, detect, page):
+    scan(detect, phone_clip, "--out", tmp_path)
+    (tmp_path / "play.html").write_text('<video src="phone.mp4" muted autoplay></video>')
+    page.goto((tmp_path / "play.html").as_uri())
+    page.wait_for_function("document.querySelector('video').ended")
+    size, length = page.evaluate(
+        "(v => [v.videoWidth, v.duration])(document.querySelector('video'))"
+    )
+    assert size == 302 and length == pytest.approx(1.6, abs=0.1)
+
+
+@pytest.mark.parametrize("extra", [[], ["--track"]])
+def test_every_start_and_end_choose_frames_and_the_copy_keeps_the_rest(
+    example, tmp_path, detect, extra
+):
+    scanned = scan(
+        detect,
+        example / "clip.mp4",
+        "--every",
+        3,
+        "--start",
+        0.5,
+        "--end",
+        1.5,
+        "--out",
+        tmp_path,
+        *extra,
+    )
+    assert [record["frame"] for record in scanned] == [5, 8, 11, 14]
+    assert [t for t, _ in frames_of(tmp_path / "clip.mp4")] == pytest.approx(np.arange(10) / 10)
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mkv"])
+def test_a_cut_off_video_gives_what_it_has_and_a_message(tmp_path, detect, rng, suffix):
+    write_clip(
+        whole := tmp_path / f"whole.{suffix}", rng.integers(0, 256, (60, 64, 64, 3), np.uint8)
+    )
+    assert detect("run", whole, "--out", tmp_path / "out").exit_code == 0
+    content = (tmp_path / "out" / "whole.mp4" if suffix == "mp4" else whole).read_bytes()
+    (cut := tmp_path / f"cut.{suffix}").write_bytes(content[: len(content) // 2])
+    assert_fails(result := detect("run", cut, "--json", "-"), "cut off or damaged")
+    assert 15 < len(records(result.stdout)) < 45
+
+
+@pytest.mark.parametrize("extra", [[], ["--track"], ["--motion"], ["--every", "3"]], ids=str)
+def test_a_video_resumes_to_the_unbroken_records(example, tmp_path, detect, extra):
+    words, path = (
+        ["run", example / "clip.mp4", "-m", "face", *extra, "--json"],
+        tmp_path / "a.jsonl",
+    )
+    whole = detect(*words, "-").stdout
+    path.write_text(whole[: len(whole) // 2])
+    for _ in range(2):
+        detect(*words, path, "--resume")
+        assert path.read_text() == whole
+
+
+def test_ctrl_c_leaves_a_playable_copy_and_whole_records(astronaut, tmp_path):
+    write_clip(tmp_path / "long.mp4", [astronaut[:256, 100:356]] * 1500)
+    words = [
+        *DETECT,
+        "run",
+        tmp_path / "long.mp4",
+        "-m",
+        "face",
+        "--out",
+        tmp_path / "out",
+        "--json",
+        tmp_path / "a.jsonl",
+    ]
+    restore = functools.partial(
+        signal.signal, signal.SIGINT, signal.SIG_DFL
+    )  # a CI shell ignores it
+    with subprocess.Popen(words, stderr=subprocess.PIPE, preexec_fn=restore) as process:
+        wait_for_lines(tmp_path / "a.jsonl", 20, process)
+        process.send_signal(signal.SIGINT)
+        assert b"Traceback" not in process.stderr.read()
+    count = len(records((tmp_path / "a.jsonl").read_text()))
+    assert count < 1500 and count - 1 <= len(frames_of(tmp_path / "out" / "long.mp4")) <= count
+
+
+def test_motion_keeps_a_moving_face_and_a_still_one_on_any_threads(astronaut, tmp_path, detect):
+    frames = np.full((30, 240, 640, 3), 128, np.uint8)
+    for number, frame in enumerate(frames):
+        frame[20:220, :160] = astronaut[20:220, 145:305]
+        if number > 5:
+            frame[20:220, 300 + 4 * number :][:, :160] = astronaut[20:220, 145:305]
+    write_clip(clip := tmp_path / "clip.mp4", frames)
+    moving = scan(detect, clip, "--motion", "--threads", 1)
+    assert [len(record["detections"]) for record in moving] == [1] * 6 + [2] * 24
+    assert moving == scan(detect, clip, "--motion", "--threads", 3)
+
+
+def test_a_gap_is_bridged_by_tracks_and_covered_by_blur(astronaut, tmp_path, detect):
+    frames = np.array([astronaut[:256, 100:356]] * 9)
+    frames[4] = np.indices((256, 256)).sum(axis=0)[:, :, None] // 4 % 2 * 255  # stripes: no face
+    write_clip(clip := tmp_path / "clip.mp4", frames)
+    tracked = scan(detect, clip, "--track", "--export", "mot", tmp_path / "mot.txt")
+    assert [[each["id"] for each in record["detections"]] for record in tracked] == [[1]] * 9
+    assert tracked[4]["detections"][0]["bridged"]
+    assert np.loadtxt(tmp_path / "mot.txt", delimiter=",")[:, :2].tolist() == [
+        [n + 1, 1] for n in range(9)
+    ]
+    scan(detect, clip, "--blur", "--out", tmp_path / "out")
+    assert (
+        np.abs(
+            np.diff(
+                frames_of(tmp_path / "out" / "clip.mp4")[4][1][70:170, 85:165].astype(int), axis=1
+            )
+        ).max()
+        < 30
+    )
+
+
+def test_crossing_objects_keep_their_ids_and_boxes_are_smoothed(rng):
+    tracker, done = Tracker(gap=3), []
+    true = [
+        as_boxes([[5 * n, 0, 5 * n + 40, 80], [200 - 5 * n, 20, 240 - 5 * n, 100]])
+        for n in range(40)
+    ]
+    noisy = true + rng.normal(0, 1.5, (40, 2, 4))
+    for boxes in noisy:
+        done += tracker.push(Record("", 300, 200, found(boxes, [0.9, 0.8])))
+    done += tracker.flush()
+    assert [[note["id"] for note in record.notes] for record in done] == [[1, 2]] * 40
+    assert np.std([r.found.boxes for r in done[10:]] - np.array(true[10:])) < 0.85 * np.std(
+        noisy - true
+    )
+
+
+def test_a_live_source_drops_stale_frames():
+    taken, finished = threading.Event(), threading.Event()
+
+    def source():
+        yield 0
+        taken.wait(10)
+        yield from range(1, 100)
+        finished.set()
+
+    frames = newest(source())
+    assert next(frames) == 0
+    taken.set()
+    finished.wait(10)
+    assert list(frames) == [99]
+
+
+@pytest.fixture
+def served(tmp_path):
+    """The address of a server for `tmp_path`, at which /live is a camera that dies."""
+
+    class Handler(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            if not self.path.startswith("/live"):
+                return super().do_GET()
+            self.send_response(200)
+            self.send_header("Content-Type", "multipart/x-mixed-replace;boundary=cut")
+            self.end_headers()
+            jpeg = (tmp_path / "photo.jpg").read_bytes()
+            for _ in range(60):
+                self.wfile.write(
+                    b"--cut\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%b\r\n"
+                    % (len(jpeg), jpeg)
+                )
+                time.sleep(0.02)
+
+    with ThreadingHTTPServer(
+        ("127.0.0.1", 0), functools.partial(Handler, directory=tmp_path)
+    ) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield f"127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_a_stream_that_dies_keeps_its_output_and_hides_its_password(
+    example, served, tmp_path, detect
+):
+    shutil.copy(example / "photo.jpg", tmp_path)
+    result = detect(
+        "run",
+        f"http://me:secret@{served}/live?key=secret",
+        "-m",
+        "face",
+        "--json",
+        "-",
+        "--out",
+        tmp_path,
+    )
+    assert_fails(result, "stopped after 60 frames")
+    assert "secret" not in result.stdout + result.stderr.split("GET")[-1].partition("\n")[2]
+    assert len(frames_of(tmp_path / "stream.mp4")) == len(records(result.stdout)) > 0
+
+
+def test_a_file_at_a_url_loses_no_frames(example, served, tmp_path, detect):
+    detect("run", example / "clip.mp4", "--out", tmp_path)
+    assert len(scan(detect, f"http://{served}/clip.mp4")) == 20
+
+
+def test_a_missing_camera_stream_or_video_gets_a_message(tmp_path, detect):
+    (tmp_path / "text.mp4").write_text("hello")
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        result = detect(
+            "run", 97, f"http://127.0.0.1:{unanswered.getsockname()[1]}/", tmp_path / "text.mp4"
+        )
+    assert_fails(result, "Cannot open camera 97", "Connection refused", "text.mp4", "3 failed")
+
+
+@pytest.mark.skipif(not shutil.which("xvfb-run"), reason="needs Xvfb")
+def test_the_window_and_pyav_work_in_one_process(example, tmp_path):
+    words = [*DETECT, "run", example / "clip.mp4", "-m", "face", "--show", "--out", tmp_path]
+    subprocess.run(["xvfb-run", "-a", *words], check=True, timeout=120)
+    assert len(frames_of(tmp_path / "clip.mp4")) == 20
+    blind = {key: value for key, value in os.environ.items() if "DISPLAY" not in key}
+    assert b"needs a screen" in subprocess.run(words, env=blind, capture_output=True).stderr
