@@ -50,7 +50,7 @@ def dictionary_pairs(kind):
 
 
 def build_dictionary(kind):
-    dictionary = learn_pairs(*dictionary_pairs(kind), 1536, 256, 0.03, 30, np.random.default_rng(0))
+    dictionary = learn_pairs(*dictionary_pairs(kind), 1536, 256, 0.12, 6, np.random.default_rng(0))
     archive.save(hoggles.dictionary_path(kind), dictionary, hoggles.KINDS)
 
 

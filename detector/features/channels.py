@@ -13,7 +13,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from detector.core import simd
-from detector.core.archive import require
 from detector.core.arrays import Array, Grid, Pixels
 from detector.core.jit import kernel
 from detector.core.simd import LANES
@@ -28,6 +27,7 @@ from detector.features.gradients import (
 from detector.features.resample import resample
 
 BINS = 6
+BLUR = 1.25  # radius in cells of the tent that pools a cell
 MAGNITUDE, BRIGHTNESS = 12, 13
 FLAT_PATCH_MAGNITUDE = 4.0
 DARK_PATCH_BRIGHTNESS = 24.0
@@ -49,26 +49,18 @@ _SCALING = np.array(
 
 @dataclass(frozen=True)
 class Channels(Extractor):
-    blur: float = 1.25
-    """Radius in cells of the tent that pools a cell."""
-    fine: bool = False
-
     channels = 2 * LANES
     dtype = np.uint8
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require(0.5 <= self.blur <= 2, "blur must be 0.5 to 2 cells")
-
     @property
     def pool(self) -> int:
-        return self.cell // 2 if self.fine else self.cell
+        return self.cell
 
     def prepare(self, image: Pixels) -> Array:
         return pooled_votes(image, self.pool, _VOTES, colour=True)
 
     def grid(self, prepared: Array, lattice: Lattice) -> Grid:
-        cells = resample(prepared, self.pool, lattice.grown(1), self.blur)
+        cells = resample(prepared, self.pool, lattice.grown(1), BLUR)
         planes = np.empty((lattice.rows, self.channels, lattice.cols), np.uint8)
         scratch = np.empty((2, self.channels * lattice.cols), np.uint8)
         _quantise(

@@ -97,7 +97,7 @@ class Pyramid:
         """
         height, width = image.shape[:2]
         inside = 1 - 2 * self.overhang
-        fit = min(width / footprint.width, height / footprint.height) / max(inside, 0.8)
+        fit = min(width / footprint.width, height / footprint.height) / max(inside, 0.7)
         octaves = math.log2(min(fit, last_step) / first_step)
         count = math.floor(octaves * self.levels_per_octave + 1e-9) + 1
         shared = self.levels_per_octave // self.anchors_per_octave

@@ -2,7 +2,8 @@
 
 Inputs are whitened, then coded by the non-negative lasso (FISTA). The input half is learned by
 alternating coding with least squares. The output half is then fitted to codes made from the input
-alone, as they will be when it is used.
+alone, as they will be when it is used. What a code leaves unexplained is not thrown away:
+each whitened axis has a partner too.
 """
 
 from dataclasses import dataclass
@@ -14,8 +15,8 @@ from detector.core.archive import require
 from detector.core.arrays import Array
 from detector.core.progress import progress
 
-STEPS = 24
-_BATCH = 8192
+STEPS = 12
+_BATCH = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,17 +29,17 @@ class PairedDictionary:
     atoms: Array
     """(atoms, components), each of length 1."""
     partners: Array
-    """(atoms, outputs)."""
+    """(atoms + components, outputs)."""
     sparsity: float
 
     def __post_init__(self) -> None:
         require(self.whitening.shape == (len(self.mean), self.atoms.shape[1]), "whitening's shape")
-        require(len(self.partners) == len(self.atoms), "each atom needs a partner")
+        require(len(self.partners) == sum(self.atoms.shape), "each atom needs a partner")
 
     def translate(self, X: Array) -> Array:
         """(n, inputs) -> (n, outputs)."""
         whitening, coder, partners = self._working
-        return np.asarray(coder.code((X - self.mean) @ whitening) @ partners)
+        return np.asarray(coder.code_and_rest((X - self.mean) @ whitening) @ partners)
 
     @cached_property
     def _working(self) -> tuple[Array, "_Coder", Array]:
@@ -50,6 +51,10 @@ class _Coder:
     def __init__(self, atoms: Array, sparsity: float) -> None:
         self.atoms, self.sparsity = atoms, np.float32(sparsity)
         self.rate = np.float32(1 / np.linalg.eigvalsh(atoms.T @ atoms)[-1])
+
+    def code_and_rest(self, X: Array) -> Array:
+        codes = self.code(X)
+        return np.hstack([codes, X - codes @ self.atoms])
 
     def code(self, X: Array) -> Array:
         """Near the minimum of |X - codes @ atoms|^2 / 2 + sparsity * sum(codes), codes >= 0."""
@@ -92,9 +97,10 @@ def learn_pairs(
             joint + _least_squares(codes.T @ codes, codes.T @ (batch - codes @ joint), 0.3)
         )
     coder = _Coder(_unit(joint[:, :components]), sparsity)
-    gram, moments = np.zeros((atoms, atoms)), np.zeros((atoms, Y.shape[1]))
+    size = atoms + components
+    gram, moments = np.zeros((size, size)), np.zeros((size, Y.shape[1]))
     for first in progress(range(0, len(X), _BATCH), "Pairing atoms"):
-        codes = coder.code(inputs[first : first + _BATCH])
+        codes = coder.code_and_rest(inputs[first : first + _BATCH])
         gram, moments = gram + codes.T @ codes, moments + codes.T @ Y[first : first + _BATCH]
     halves = (
         array.astype(np.float16)

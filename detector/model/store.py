@@ -7,6 +7,7 @@ from detector.core import archive
 from detector.core.errors import DetectError, suggestion
 from detector.features.channels import Channels
 from detector.features.dalal_triggs import DalalTriggs
+from detector.features.extractor import Extractor
 from detector.features.hog import Hog
 from detector.features.pixels import Grey
 from detector.features.pyramid import Pyramid
@@ -24,7 +25,12 @@ NAMES = ("person", "person-hog", "person-opencv", "face", "face-hog")
 
 ModelLike = Detector | str | os.PathLike[str]
 
-EXTRACTORS = {"hog": Hog, "dalal-triggs": DalalTriggs, "channels": Channels, "pixels": Grey}
+EXTRACTORS: dict[str, type[Extractor]] = {
+    "hog": Hog,
+    "dalal-triggs": DalalTriggs,
+    "channels": Channels,
+    "pixels": Grey,
+}
 KINDS: archive.Kinds = {
     **EXTRACTORS,
     "detector": Detector,

@@ -40,7 +40,7 @@ class Motion:
         self._reference[changed] = small[changed]
         self._age = np.where(changed, 0, np.minimum(self._age + 1, LAG + 1))
         due, self._since_full = self._since_full == 0, (self._since_full + 1) % FULL_SCAN_EVERY
-        if due:
+        if due or not self._seen:  # until the first result is in, nothing is known
             return None
         moving = cv2.dilate((self._age <= LAG).astype(np.uint8), np.ones((3, 3), np.uint8))
         x, y, width, height, _ = cv2.connectedComponentsWithStats(moving)[2][1:].T

@@ -38,8 +38,7 @@ class Config:
     anchors_per_octave: int = _between(1, 1, 32)
     overlap: float = _between(0.65, 0.05, 1)
     vote: float = _between(1.0, 0, 10)
-    blur: float = _between(1.25, 0.5, 2)
-    fine: bool = False
+    overhang: float = _between(0.2, 0, 0.5)
 
     views: int = _between(0, 0, 12)
     roll: float = _between(22.0, 0, 90)
@@ -49,6 +48,8 @@ class Config:
     tilt: float = _between(0.0, 0, 45)
     stretch: float = _between(0.0, 0, 0.5)
     grey: float = _between(0.0, 0, 1)
+    light: float = _between(0.0, 0, 2)
+    blur: float = _between(0.0, 0, 1)
     realign: bool = True
 
     rounds: int = _between(3, 1, 20)

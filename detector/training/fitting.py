@@ -17,6 +17,7 @@ from detector.training.pool import ExamplePool
 from detector.training.views import View
 
 REFERENCE_C, REFERENCE_POSITIVES = 0.003, 7000
+MINING_LENIENCE = 0.25  # lower floors while mining let more varied negatives into the pool
 
 
 def default_C(pool: ExamplePool, config: Config) -> float:
@@ -45,7 +46,7 @@ def fit_first(
             config.candidates,
             config.sample,
             config.pairs,
-            config.lost,
+            config.lost if number >= config.rounds else config.lost * MINING_LENIENCE,
             config.slack,
         )
         trees = trees_in_round(number, config)

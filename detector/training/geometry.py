@@ -10,8 +10,6 @@ from detector.core.arrays import Array
 from detector.core.boxes import sizes
 from detector.core.errors import DetectError
 from detector.core.sample import Sample
-from detector.features.channels import Channels
-from detector.features.extractor import Extractor
 from detector.features.pyramid import Pyramid
 from detector.model.store import EXTRACTORS
 from detector.model.template import MAX_WINDOW, Frame
@@ -87,7 +85,12 @@ def choose_geometry(samples: Sequence[Sample], config: Config) -> Geometry:
     margins = {
         label: 0.0 if _only_tight_crops(samples, label) else config.margin for label in shapes
     }
-    pyramid = Pyramid(_extractor(config, cell), config.levels_per_octave, config.anchors_per_octave)
+    pyramid = Pyramid(
+        EXTRACTORS[config.features](cell),
+        config.levels_per_octave,
+        config.anchors_per_octave,
+        config.overhang,
+    )
     min_size = config.min_size or step * min(heights.values())
     return Geometry(pyramid, heights, aspects, margins, min_size)
 
@@ -114,10 +117,3 @@ def _small_height(shapes: Array, aspect: float) -> float:
 def _only_tight_crops(samples: Sequence[Sample], label: str) -> bool:
     """Crops cut at the object's edge have no context for a margin to learn."""
     return all(s.crop and not s.boxes[0, :2].any() for s in samples if label in s.labels)
-
-
-def _extractor(config: Config, cell: int) -> Extractor:
-    if config.features == "channels":
-        return Channels(cell, config.blur, config.fine)
-    extractor: Extractor = EXTRACTORS[config.features](cell)
-    return extractor

@@ -13,7 +13,7 @@ from detector.model.patch import Patch
 from detector.model.template import Frame, Template, footprint_of
 from detector.model.windows import whole_windows
 from detector.training.config import Config
-from detector.training.positives import to_grey
+from detector.training.positives import relit
 
 IN_REGION = 0.3  # a window this far inside an ignored box is not mined
 PART = 0.7  # a window this far inside an object, or around one, shows that object and no other
@@ -106,8 +106,7 @@ class Miner:
     ) -> tuple[Pixels, Sample]:
         if self.config.mirror and rng.random() < 0.5:
             pixels, sample = flipped(pixels, sample)
-        if rng.random() < self.config.grey:
-            pixels = to_grey(pixels)
+        pixels = relit(pixels, self.config, rng)
         if sample.crop or min(pixels.shape[:2]) < 64:
             return pixels, sample
         x, y = rng.integers(8, size=2)

@@ -16,11 +16,24 @@ from detector.training.config import Config
 from detector.training.views import Member
 
 REALIGN_IOU = 0.7
+BLUR_SIGMAS = 1.0, 3.5  # pixels
 ZOOM_JITTER = 0.2  # octaves, for each cell of shift
 
 
 def to_grey(pixels: Pixels) -> Pixels:
     return np.asarray(cv2.cvtColor(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB))
+
+
+def relit(pixels: Pixels, config: Config, rng: np.random.Generator) -> Pixels:
+    """Under other light, and now and then blurred or grey. Positives and negatives get this
+    alike, so that it says nothing of the class."""
+    if config.blur and rng.random() < config.blur:
+        pixels = np.asarray(cv2.GaussianBlur(pixels, (0, 0), rng.uniform(*BLUR_SIGMAS)), np.uint8)
+    if config.light:
+        gamma, gain = np.exp(config.light * rng.uniform([-0.7, -1], [1, 0.2]))
+        table = (255 * gain * np.linspace(0, 1, 256) ** gamma).round().clip(0, 255)
+        pixels = np.asarray(cv2.LUT(pixels, table.astype(np.uint8)), np.uint8)
+    return to_grey(pixels) if rng.random() < config.grey else pixels
 
 
 def completed(box: Array, frame: Frame, pixels: Pixels) -> Array:
@@ -77,10 +90,17 @@ class Cutter:
         roll = -cut.roll if member.flipped else cut.roll
         windows, patch = [], None
         for copy in range(cut.copies):
-            if patch is None or config.tilt or config.stretch or config.grey:
+            if (
+                patch is None
+                or config.tilt
+                or config.stretch
+                or config.grey
+                or config.light
+                or config.blur
+            ):
                 wobble = rng.uniform(-1, 1, 2) * (copy > 0)
                 angle, stretch = roll + config.tilt * wobble[0], np.exp(config.stretch * wobble[1])
-                patch = patch_of(partial(_altered, angle, stretch, rng.random() < config.grey))
+                patch = patch_of(partial(_altered, angle, stretch, config, rng))
             noise = rng.uniform(-1, 1, 3) * config.jitter * (copy > 0)
             shift, zoom = noise[:2], 2 ** (ZOOM_JITTER * noise[2])
             if cut.aligner is None:
@@ -93,7 +113,14 @@ class Cutter:
         return np.array(windows)
 
 
-def _altered(angle: float, stretch: float, grey: bool, pixels: Pixels, centre: Array) -> Pixels:
+def _altered(
+    angle: float,
+    stretch: float,
+    config: Config,
+    rng: np.random.Generator,
+    pixels: Pixels,
+    centre: Array,
+) -> Pixels:
     if angle or stretch != 1:
         linear = cv2.getRotationMatrix2D((0, 0), angle, 1)[:, :2] * (stretch, 1)
         warp = np.column_stack([linear, (centre - 0.5) - linear @ (centre - 0.5)])
@@ -106,4 +133,4 @@ def _altered(angle: float, stretch: float, grey: bool, pixels: Pixels, centre: A
             borderMode=cv2.BORDER_REPLICATE,
         )
         pixels = np.asarray(warped, np.uint8)
-    return to_grey(pixels) if grey else pixels
+    return relit(pixels, config, rng)

@@ -83,7 +83,7 @@ def test_channels_equal_numpy_to_a_grey_level(astronaut):
     )
     colours = np.dstack([(red + 2 * green + blue) / 4, red - green, blue - (red + green) / 2])
     np.testing.assert_allclose(prepared[:, :, 13:], colours, atol=1e-3)
-    cells = slow_resample(prepared, pool, Lattice(-4, -4, 4, 17, 27), extractor.blur)
+    cells = slow_resample(prepared, pool, Lattice(-4, -4, 4, 17, 27), channels.BLUR)
     boxes, scaling = cv2.blur(cells, (3, 3))[1:-1, 1:-1], channels._SCALING
     scale = scaling[0] / (boxes[:, :, [12]] + channels.FLAT_PATCH_MAGNITUDE) + scaling[2]
     scale += scaling[1] / (boxes[:, :, [13]] + channels.DARK_PATCH_BRIGHTNESS)

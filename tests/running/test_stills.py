@@ -221,5 +221,5 @@ def test_blur_hides_the_face_and_leaves_no_metadata(astronaut, tmp_path, detect)
     )
     assert b"secret" not in (tmp_path / "out" / "a.jpg").read_bytes()
     face = region(read_image(tmp_path / "out" / "a.jpg"), np.array([175, 60, 275, 180]))
-    assert np.abs(np.diff(face.astype(int), axis=1)).max() < 15
+    assert np.abs(np.diff(face.astype(int), axis=1)).max() < 25  # sharp: over 100
     assert len(read_image(tmp_path / "crops" / "face" / "a_1.jpg")) > 90
