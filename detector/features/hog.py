@@ -4,12 +4,13 @@ A cell has 18 signed and 9 unsigned orientation sums. Each is divided by the ene
 2x2 blocks that hold the cell, clipped at 0.2, and summed over the blocks; four more channels sum
 each block's share over the orientations. A 32nd channel of zeros fills the vector.
 
-Unlike the paper, votes are interpolated between orientations, and gradients are taken once for
-several scales (see `resample`).
+Unlike the paper, votes are interpolated between orientations, the image is smoothed for large
+cells, and gradients are taken once for several scales (see `resample`).
 """
 
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from detector.core import simd
@@ -23,7 +24,8 @@ from detector.features.resample import resample
 SIGNED, UNSIGNED = 18, 9
 TEXTURE = SIGNED + UNSIGNED  # the first of the four texture channels
 CLIP = 0.2
-FLAT_PATCH_ENERGY = 0.5  # keeps noise in a blank wall from becoming edges
+SMOOTH_FROM = 8  # px a cell: at that size outlines matter, and the finest texture is noise
+FLAT_PATCH_ENERGY = 6.0  # keeps noise in a blank wall from becoming edges
 
 _VOTES = vote_table(orientation_votes(SIGNED, True), orientation_votes(UNSIGNED, False))
 _SIGNED_LANES = (np.arange(LANES, 2 * LANES) < SIGNED).astype(np.float32)
@@ -39,6 +41,8 @@ class Hog(Extractor):
         return max(1, self.cell // 2)
 
     def prepare(self, image: Pixels) -> Array:
+        if self.cell >= SMOOTH_FROM and image.size:
+            image = np.asarray(cv2.GaussianBlur(image, (3, 3), 0), np.uint8)
         return pooled_votes(image, self.pool, _VOTES)
 
     def grid(self, prepared: Array, lattice: Lattice) -> Grid:

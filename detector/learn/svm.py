@@ -15,6 +15,8 @@ from detector.learn.linear import Linear
 BIAS_FEATURE = 10.0  # large, so that the bias is hardly regularised
 GAP = 2e-3  # of the objective: it is then this close to its minimum
 MAX_PASSES = 200
+SWEEPS = 40  # over the unsettled examples, between passes
+SETTLED = 0.2  # past the margin
 
 
 def fit_linear(
@@ -30,21 +32,34 @@ def fit_linear(
     """
     y, costs = np.asarray(y, np.float64), np.asarray(costs, np.float64)
     alpha = np.zeros(len(X)) if alpha is None else np.minimum(alpha, costs, out=alpha)
-    weights = np.append((alpha * y).astype(np.float32) @ X, np.float32(alpha @ y * bias_feature))
-    curvature = np.einsum("ij,ij->i", X, X).astype(np.float64) + bias_feature**2
+    weights = np.zeros(X.shape[1] + 1, np.float32)
+    _add_rows(X, alpha * y, weights)
+    weights[-1] = alpha @ y * bias_feature
     rng = np.random.default_rng(0)
     for _ in range(MAX_PASSES):
         margins = y * (X @ weights[:-1] + weights[-1] * bias_feature)
         half_norm = float(weights @ weights) / 2
-        primal = half_norm + costs @ np.maximum(0, 1 - margins)
-        if primal - (alpha.sum() - half_norm) <= GAP * primal:
+        primal, dual = half_norm + costs @ np.maximum(0, 1 - margins), alpha.sum() - half_norm
+        if primal - dual <= GAP * primal:
             break
-        settled = ((alpha == 0) & (margins > 1.1)) | ((alpha == costs) & (margins < 0.9))
-        active = np.flatnonzero(~settled & (costs > 0))
-        for _ in range(8):
-            order = rng.permutation(active)
-            _descend(X, y, costs, curvature, float(bias_feature), order, alpha, weights)
+        active = np.flatnonzero(costs > 0)
+        for _ in range(SWEEPS):
+            held, margin = alpha[active], margins[active]
+            settled = (held == 0) & (margin > 1 + SETTLED)
+            settled |= (held == costs[active]) & (margin < 1 - SETTLED)
+            active = rng.permutation(active[~settled])
+            gap = _descend(X, y, costs, float(bias_feature), active, alpha, weights, margins)
+            if gap <= max(GAP * dual / 4, (primal - dual) / 100):
+                break
     return Linear(weights[:-1].copy(), float(weights[-1] * bias_feature))
+
+
+@kernel
+def _add_rows(X: Array, factors: Array, total: Array) -> None:
+    for i in range(len(X)):
+        if factors[i]:
+            for j in range(X.shape[1]):
+                total[j] += np.float32(factors[i]) * X[i, j]
 
 
 @kernel
@@ -52,22 +67,27 @@ def _descend(
     X: Array,
     y: Array,
     costs: Array,
-    curvature: Array,
     bias_feature: float,
     order: Array,
     alpha: Array,
     weights: Array,
-) -> None:
-    size = X.shape[1]
+    margins: Array,
+) -> float:
+    """One step for each example in `order`. Returns their part of the duality gap as it was met."""
+    size, gap = X.shape[1], 0.0
     for i in order:
-        product = np.float32(0)
+        product = square = np.float32(0)
         for j in range(size):
             product += weights[j] * X[i, j]
-        slope = y[i] * (product + weights[size] * bias_feature) - 1
-        best = min(max(alpha[i] - slope / curvature[i], 0.0), costs[i])
+            square += X[i, j] * X[i, j]
+        margins[i] = y[i] * (product + weights[size] * bias_feature)
+        slope = margins[i] - 1
+        gap += slope * (alpha[i] if slope > 0 else alpha[i] - costs[i])
+        best = min(max(alpha[i] - slope / (square + bias_feature**2), 0.0), costs[i])
         if best != alpha[i]:
             change = np.float32((best - alpha[i]) * y[i])
             alpha[i] = best
             for j in range(size):
                 weights[j] += change * X[i, j]
             weights[size] += change * bias_feature
+    return gap

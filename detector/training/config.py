@@ -37,7 +37,7 @@ class Config:
     levels_per_octave: int = _between(8, 1, 32)
     anchors_per_octave: int = _between(1, 1, 32)
     overlap: float = _between(0.65, 0.05, 1)
-    vote: float = _between(1.0, 0, 10)
+    vote: float = _between(0.5, 0, 10)
     overhang: float = _between(0.2, 0, 0.5)
 
     views: int = _between(0, 0, 12)
@@ -49,7 +49,6 @@ class Config:
     stretch: float = _between(0.0, 0, 0.5)
     grey: float = _between(0.0, 0, 1)
     light: float = _between(0.0, 0, 2)
-    blur: float = _between(0.0, 0, 1)
     realign: bool = True
 
     rounds: int = _between(3, 1, 20)

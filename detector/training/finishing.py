@@ -76,9 +76,8 @@ def _watch(
 ) -> tuple[Detector, list[list[int]], list[holdout.Sighting]]:
     """Each fold as seen by a detector fitted without it. With no folds, the training images."""
     sightings: list[holdout.Sighting] = []
-    nothing = np.zeros(len(trainer.samples), bool)
-    for fold in folds or [nothing]:
-        templates = trainer.fit_without(fold, config)
+    left_out = folds or [np.zeros(len(trainer.samples), bool)]
+    for fold, templates in zip(left_out, trainer.fit_without(left_out, config), strict=True):
         if examples:
             templates = trainer.with_regressors(templates, examples, fold)
         twin, groups = trainer.assemble(templates)

@@ -16,7 +16,7 @@ from detector.training.config import Config
 from detector.training.pool import ExamplePool
 from detector.training.views import View
 
-REFERENCE_C, REFERENCE_POSITIVES = 0.003, 7000
+REFERENCE_C, REFERENCE_POSITIVES = 0.005, 7000
 MINING_LENIENCE = 0.25  # lower floors while mining let more varied negatives into the pool
 
 

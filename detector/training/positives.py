@@ -16,7 +16,6 @@ from detector.training.config import Config
 from detector.training.views import Member
 
 REALIGN_IOU = 0.7
-BLUR_SIGMAS = 1.0, 3.5  # pixels
 ZOOM_JITTER = 0.2  # octaves, for each cell of shift
 
 
@@ -25,10 +24,8 @@ def to_grey(pixels: Pixels) -> Pixels:
 
 
 def relit(pixels: Pixels, config: Config, rng: np.random.Generator) -> Pixels:
-    """Under other light, and now and then blurred or grey. Positives and negatives get this
+    """Under other light, and now and then in grey. Positives and negatives get this
     alike, so that it says nothing of the class."""
-    if config.blur and rng.random() < config.blur:
-        pixels = np.asarray(cv2.GaussianBlur(pixels, (0, 0), rng.uniform(*BLUR_SIGMAS)), np.uint8)
     if config.light:
         gamma, gain = np.exp(config.light * rng.uniform([-0.7, -1], [1, 0.2]))
         table = (255 * gain * np.linspace(0, 1, 256) ** gamma).round().clip(0, 255)
@@ -90,14 +87,7 @@ class Cutter:
         roll = -cut.roll if member.flipped else cut.roll
         windows, patch = [], None
         for copy in range(cut.copies):
-            if (
-                patch is None
-                or config.tilt
-                or config.stretch
-                or config.grey
-                or config.light
-                or config.blur
-            ):
+            if patch is None or config.tilt or config.stretch or config.grey or config.light:
                 wobble = rng.uniform(-1, 1, 2) * (copy > 0)
                 angle, stretch = roll + config.tilt * wobble[0], np.exp(config.stretch * wobble[1])
                 patch = patch_of(partial(_altered, angle, stretch, config, rng))

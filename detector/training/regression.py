@@ -85,13 +85,16 @@ def fit_regressor(
     examples: list[tuple[Array, Array]], picks: Picks, ridge: float
 ) -> BoxRegressor | None:
     """`ridge` is in units of the features' total variance. None if there is too little to go on."""
-    from sklearn.linear_model import Ridge
-
     if len(examples) < FEWEST_OBJECTS:
         return None
     X = np.concatenate([features for features, _ in examples], dtype=np.float32)
     targets = np.concatenate([target for _, target in examples], dtype=np.float32)
     alpha = ridge * max(float(X[:2000].var(axis=0).sum()), 1e-6) * len(X) / len(examples)
-    fitted = Ridge(alpha, copy_X=False, solver="cholesky").fit(X, targets)
-    weights = np.ascontiguousarray(fitted.coef_, np.float32)
-    return BoxRegressor(picks, weights, fitted.intercept_.astype(np.float32))
+    mean, typical = X.mean(axis=0), targets.mean(axis=0)
+    X -= mean
+    few = len(X) < X.shape[1]  # then the dual is the smaller system
+    gram = X @ X.T if few else X.T @ X
+    gram[np.diag_indices_from(gram)] += alpha
+    solved = np.linalg.solve(gram, targets - typical if few else X.T @ (targets - typical))
+    weights = np.ascontiguousarray((X.T @ solved if few else solved).T)
+    return BoxRegressor(picks, weights, typical - weights @ mean)

@@ -32,7 +32,11 @@ class Survey:
     def summary(self) -> list[str]:
         samples = self.dataset.samples
         splits = Counter(self.dataset.splits.values())
-        by_split = f" ({', '.join(f'{n} {name}' for name, n in splits.items())})" if splits else ""
+        by_split = (
+            f" ({', '.join(f'{n} {name}' for name, n in splits.items())})"
+            if len(splits) > 1
+            else ""
+        )
         empty = sum(not len(sample.boxes) for sample in samples)
         ignored = sum(int(sample.ignore.sum()) for sample in samples)
         lines = [

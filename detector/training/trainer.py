@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice, product
 
 import numpy as np
 
@@ -146,10 +147,11 @@ class Trainer:
 
         return list(self.workers.map(fit_view, range(len(self.views))))
 
-    def fit_without(self, held_out: Array, config: Config) -> list[Template]:
-        """Final templates that have seen nothing of the images in the mask `held_out`."""
+    def fit_without(self, folds: list[Array], config: Config) -> list[list[Template]]:
+        """For each mask over the images, final templates fitted to none of their examples."""
 
-        def fit_view(n: int) -> Template:
+        def fit_view(job: tuple[Array, int]) -> Template:
+            held_out, n = job
             view, pool = self.views[n], self.pools[n]
             rows = pool.used & ~held_out[pool.image]
             for side in (pool.positive, ~pool.positive):
@@ -160,7 +162,8 @@ class Trainer:
             )
             return fitting.with_kernel(first, view, pool, rows, config)
 
-        return list(self.workers.map(fit_view, range(len(self.views))))
+        fitted = self.workers.map(fit_view, product(folds, range(len(self.views))))
+        return [list(islice(fitted, len(self.views))) for _ in folds]
 
     def regression_examples(self, templates: list[Template]) -> Examples:
         examples: Examples = [[] for _ in templates]

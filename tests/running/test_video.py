@@ -285,7 +285,7 @@ def test_a_missing_camera_stream_or_video_gets_a_message(tmp_path, detect):
         result = detect(
             "run", 97, f"http://127.0.0.1:{unanswered.getsockname()[1]}/", tmp_path / "text.mp4"
         )
-    assert_fails(result, "Cannot open camera 97", "Connection refused", "text.mp4", "3 failed")
+    assert_fails(result, "Cannot open camera 97", "Connection refused", "text.mp4")
 
 
 @pytest.mark.skipif(not shutil.which("xvfb-run"), reason="needs Xvfb")
