@@ -24,7 +24,8 @@ ROWS = [
 
 def table(_):
     print(
-        "| Features | Classifier | Scheme | scenes8 accuracy | CBCL ROC AUC |\n|---|---|---|---|---|"
+        "| Features | Classifier | Scheme | scenes8 accuracy | CBCL ROC AUC |"
+        "\n|---|---|---|---|---|"
     )
     with sets.cbcl() as cbcl:
         for row in ROWS:
@@ -35,7 +36,9 @@ def table(_):
                     continue
                 started = time.perf_counter()
                 model = classify.train(folder, **row)
-                chosen = f" ({'+'.join(model.describer.names)}, {model.card['table'][0][1]}; {time.perf_counter() - started:.0f} s)"
+                chosen = " ({}, {}; {:.0f} s)".format(
+                    *model.card["table"][0][:2], time.perf_counter() - started
+                )
                 cells.append(
                     f"{classify.evaluate(folder, model)[figure]:.3f}"
                     + ("" if "classifier" in row else chosen)

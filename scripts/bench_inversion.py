@@ -1,14 +1,19 @@
 """The paired dictionary against a ridge-regression inverse trained on the same pairs."""
 
+from pathlib import Path
+
 import cv2
 import numpy as np
+import skimage.data
 from sklearn.linear_model import Ridge
 
+import detector
 from detector.datasets.dataset import read_dataset
 from detector.explain import hoggles
-from detector.media.images import read_image
+from detector.media.images import read_image, write_image
+from detector.viz.cells import glyphs
 from detector.viz.contact import with_context
-from detector.viz.draw import resized
+from detector.viz.draw import resized, sheet, with_boxes
 from scripts import sets
 from scripts.build_models import dictionary_pairs
 from scripts.harness import main, median_of, seconds
@@ -42,9 +47,26 @@ def inversion(_):
         grid = hoggles.cells_of(extractor, windows[0])
         time = median_of(5, lambda grid=grid: seconds(hoggles.invert, grid))[0]
         print(
-            f"{kind}: dictionary {ours:.3f}, ridge {ridge:.3f} on {len(windows)} windows; {time:.3f} s each"
+            f"{kind}: dictionary {ours:.3f}, ridge {ridge:.3f} on {len(windows)} windows; "
+            f"{time:.3f} s each"
         )
 
 
+def picture(_):
+    """The one in the README."""
+    photo = skimage.data.astronaut()[:384, 48:432].copy()
+    found, grid = (
+        detector.load("face").detect(photo),
+        hoggles.cells_of(hoggles.EXTRACTORS["hog"], photo),
+    )
+    boxed = with_boxes(
+        photo, found.boxes, [f"face {s:.2f}" for s in found.scores], [0] * len(found)
+    )
+    panels = [boxed, resized(glyphs(grid), 384, 384), hoggles.invert(grid)]
+    write_image(
+        Path("docs/images/hoggles.jpg"), sheet(panels, ["found", "its HOG", "its HOG, inverted"])
+    )
+
+
 if __name__ == "__main__":
-    main(inversion)
+    main(inversion, picture)

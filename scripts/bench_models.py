@@ -171,7 +171,8 @@ def pixel_scaling(_):
             5, *(lambda g=g, model=model: milliseconds(model, g) / g[0].size * 3e6 for g in groups)
         )
         print(
-            f"{name}: ns a pixel at 640x480, 1080p and 4K: {times.round(1)}; ratio {times[2] / times[0]:.2f}"
+            f"{name}: ns a pixel at 640x480, 1080p and 4K: {times.round(1)}; "
+            f"ratio {times[2] / times[0]:.2f}"
         )
 
 
@@ -181,7 +182,8 @@ def start_up(scratch):
     print(f"first photo, compiling: {command('run', photo, **cache).seconds:.1f} s")
     for words in (["--help"], ["run", photo]):
         print(
-            f"detect {words[0]}: {median_of(5, lambda w=words: command(*w, **cache).seconds)[0]:.2f} s"
+            f"detect {words[0]}: "
+            f"{median_of(5, lambda w=words: command(*w, **cache).seconds)[0]:.2f} s"
         )
 
 

@@ -31,7 +31,8 @@ def two_threads(scratch):
         ]
         one, two = median_of(3, *runs)
         print(
-            f"{model}, 2,000 photos: {one:.1f} s on one thread, {two:.1f} s on two: {one / two:.2f} times"
+            f"{model}, 2,000 photos: {one:.1f} s on one thread, {two:.1f} s on two: "
+            f"{one / two:.2f} times"
         )
 
 
@@ -39,7 +40,8 @@ def video(scratch):
     full = command("run", CLIP, "--threads", 2, "--json", scratch / "full.jsonl")
     theirs = seconds(peer, "video_loop", str(CLIP))
     print(
-        f"detect run {full.seconds:.1f} s, OpenCV 4 {theirs:.1f} s: {theirs / full.seconds:.1f} times"
+        f"detect run {full.seconds:.1f} s, OpenCV 4 {theirs:.1f} s: "
+        f"{theirs / full.seconds:.1f} times"
     )
 
 
@@ -54,7 +56,8 @@ def motion(scratch):
     )
     kept = np.concatenate([(iou(a.found.boxes, b.found.boxes) > 0.5).any(axis=1) for a, b in pairs])
     print(
-        f"CPU time {full:.1f} s -> {moving:.1f} s ({moving / full:.0%}); keeps {kept.mean():.1%} of {len(kept)}"
+        f"CPU time {full:.1f} s -> {moving:.1f} s ({moving / full:.0%}); "
+        f"keeps {kept.mean():.1%} of {len(kept)}"
     )
 
 
@@ -92,7 +95,8 @@ def large_photo(scratch):
     for extra in (["-m", "person"], ["-m", "face"], ["--out", scratch / "out"]):
         cost = command("run", scratch / "large.jpg", *extra)
         print(
-            f"100 megapixels, {extra[0]} {getattr(extra[1], 'name', extra[1])}: {cost.megabytes:.0f} MB, {cost.seconds:.1f} s"
+            f"100 megapixels, {extra[0]} {getattr(extra[1], 'name', extra[1])}: "
+            f"{cost.megabytes:.0f} MB, {cost.seconds:.1f} s"
         )
 
 

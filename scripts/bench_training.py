@@ -28,7 +28,8 @@ def inria(scratch):
             (scratch / "neg" / f"{copy}-{path.name}").write_bytes(path.read_bytes())
     more = command("train", sets.INRIA, scratch / "neg", "-o", scratch / "model.npz")
     print(
-        f"ten times the negatives: {more.megabytes:.0f} MB ({more.megabytes / cost.megabytes - 1:+.0%})"
+        f"ten times the negatives: {more.megabytes:.0f} MB "
+        f"({more.megabytes / cost.megabytes - 1:+.0%})"
     )
 
 

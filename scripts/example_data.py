@@ -64,7 +64,8 @@ def scene(rng, backdrops, kinds):
 
 def voc(objects, size=SIZE):
     boxes = "".join(
-        f"  <object>\n    <name>{label}</name>\n    <bndbox><xmin>{x1 + 1}</xmin><ymin>{y1 + 1}</ymin>"
+        f"  <object>\n    <name>{label}</name>\n"
+        f"    <bndbox><xmin>{x1 + 1}</xmin><ymin>{y1 + 1}</ymin>"
         f"<xmax>{x2}</xmax><ymax>{y2}</ymax></bndbox>\n  </object>\n"
         for label, x1, y1, x2, y2 in objects
     )

@@ -37,7 +37,7 @@ def detect():
 
 @pytest.fixture(scope="session")
 def example(tmp_path_factory):
-    """The tutorial's folder: labelled signs, their crops, a photo and a clip. Do not write to it."""
+    """The tutorial's labelled signs, crops, photo and clip. Do not write to it."""
     folder = tmp_path_factory.mktemp("example")
     example_data.main(folder)
     return folder

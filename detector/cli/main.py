@@ -1,5 +1,6 @@
 """The entry point: finds the subcommand, and turns every expected failure into one message."""
 
+import io
 import logging
 import os
 import sys
@@ -70,4 +71,6 @@ def cli() -> None:
 def main() -> None:
     # Our own threads fill the cores; BLAS's would only spin beside them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # any name prints in any locale
     cli(prog_name="detect")

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from detector.core.errors import DetectError
-from detector.datasets.entry import UNNAMED, Entry, Mark
+from detector.datasets.entry import UNNAMED, Entry, Mark, as_label
 from detector.datasets.finder import ImageFinder
 from detector.datasets.parsing import flag, number, parse_json, read_bytes
 
@@ -63,7 +63,7 @@ def read(path: Path, finder: ImageFinder) -> CocoFile:
         size = number(image.get("width") or 0, where), number(image.get("height") or 0, where)
         images[key] = Entry(file, where, stated_size=size, image_id=key)
     categories = {
-        as_id(member(item, "id", where)): str(member(item, "name", where)).strip()
+        as_id(member(item, "id", where)): as_label(member(item, "name", where))
         for where, item in numbered({"categories": []} | document, "categories", str(path))
     }
     for where, item in numbered(document, "annotations", str(path)):

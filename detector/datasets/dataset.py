@@ -1,6 +1,7 @@
 """From the paths that a user gives to checked samples."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -13,7 +14,7 @@ from detector.core.errors import DetectError, listing, suggestion
 from detector.core.sample import Sample
 from detector.datasets import coco, face_lists, folders, pascal, table, xml, yolo
 from detector.datasets.discover import Layout, Source, discover, split_named, split_of
-from detector.datasets.entry import UNNAMED, Entry, Mark
+from detector.datasets.entry import UNNAMED, Entry, Mark, as_label
 from detector.datasets.finder import ImageFinder
 from detector.media.folders import images_in
 from detector.media.images import UnreadableError, image_size
@@ -92,7 +93,16 @@ def read_dataset(paths: PathsLike, purpose: str | None = None) -> Dataset:
             if sample := _sample(entry, dataset):
                 _add(sample, entry, dataset, seen)
     dataset.unlabelled = [p for p in dataset.unlabelled if p.resolve() not in seen]
+    dataset.samples = _one_spelling(dataset.samples)
     return dataset
+
+
+def _one_spelling(samples: list[Sample]) -> list[Sample]:
+    """`Car` and `car` are one class, under the commoner spelling. `A` and `a` stay apart."""
+    counts = Counter(label for sample in samples for label in sample.labels.tolist())
+    usual = {label.casefold(): label for label, _ in counts.most_common()[::-1]}
+    names = {label: usual[label.casefold()] if len(label) > 1 else label for label in counts}
+    return [replace(s, labels=np.array([names[k] for k in s.labels], np.str_)) for s in samples]
 
 
 def _nothing_found(path: Path, layout: Layout) -> str:
@@ -192,7 +202,7 @@ def _sample(entry: Entry, dataset: Dataset) -> Sample | None:
     return Sample(
         entry.image,
         clip(boxes, *size) if entry.clip and size else boxes,
-        np.array([mark.label for mark in marks], np.str_),
+        np.array([as_label(mark.label) for mark in marks], np.str_),
         np.array([mark.ignore for mark in marks], bool),
         np.array([mark.crowd for mark in marks], bool),
         entry.exhaustive,

@@ -1,7 +1,7 @@
 """What label files a path holds, in which formats, and for which split."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from detector.core.errors import DetectError
@@ -67,6 +67,11 @@ def discover(path: Path, finders: dict[Path, ImageFinder]) -> Layout:
             layout.sources.append(Source(kind, file, listed.get(file.stem, split)))
         elif file.suffix.lower() in (".xml", ".json", ".csv", ".tsv", ".txt"):
             layout.passed_over.append(file)
+    pascal = {source.path.parent for source in layout.sources if source.format == "PASCAL text"}
+    layout.sources = [  # an empty file among those is a failed export, and no YOLO negative
+        replace(s, format="PASCAL text") if s.format == "YOLO" and s.path.parent in pascal else s
+        for s in layout.sources
+    ]
     annotated = bool(layout.sources)
     for image in filter(is_image, files):
         if folders.is_negative(image, folder):
@@ -127,7 +132,9 @@ def _format(file: Path, finder: ImageFinder, named: bool) -> str | None:
             return "imglab XML"
         return "VOC XML" if top or (not head.strip() and finder.twins(file)) else None
     if suffix == ".json":
-        ours = re.match(r"\s*{", head) and re.search('"(images|annotations|categories)"', head)
+        # A long list of categories can fill the head. A short one alone is a tool's note.
+        keys = "images|annotations" + "|categories" * (file.stat().st_size > _HEAD_BYTES)
+        ours = re.search(rf'"({keys})"\s*:', head)
         return "COCO JSON" if ours or named else None
     if suffix == ".txt" and (kind := _text_format(file, head, finder)):
         return kind

@@ -1,10 +1,16 @@
 """What every reader makes of one image's labels."""
 
+import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 
 UNNAMED = "object"
 """The label of a box whose file gives it none."""
+
+
+def as_label(written: object) -> str:
+    """A class's name, the same however its accents were composed."""
+    return unicodedata.normalize("NFC", "" if written is None else str(written)).strip() or UNNAMED
 
 
 @dataclass(frozen=True, slots=True)

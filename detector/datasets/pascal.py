@@ -33,6 +33,8 @@ def read(path: Path, finder: ImageFinder) -> list[Entry]:
             if len(line) > 1000 or not (box := _BOX.fullmatch(line)):
                 raise DetectError(f"{where}: expected a box such as (10, 20) - (30, 80).")
             corners.append((where, box[1], [number(value, where) for value in box.groups()[1:]]))
+    if not (name or size or corners):
+        raise DetectError(f"{path} is empty, or is not a PASCAL annotation.")
     if stated_count not in (None, len(corners)):
         raise DetectError(f"{path} promises {stated_count:g} objects and has {len(corners)} boxes.")
     x, y = origin

@@ -10,7 +10,7 @@ from typing import Any
 from detector.core.detections import Detections
 from detector.core.errors import DetectError
 from detector.datasets.coco import Id, as_id, corners, four_numbers, member, numbered
-from detector.datasets.entry import UNNAMED
+from detector.datasets.entry import UNNAMED, as_label
 from detector.datasets.parsing import at, number, parse_json, read_bytes
 
 
@@ -45,7 +45,7 @@ class Record:
         where, item = at(path, count), parse_json(line, path, count)
         source, listed = str(member(item, "source", where)), numbered(item, "detections", where)
         boxes = [four_numbers(one, "box", place) for place, one in listed]
-        labels = [str(one.get("label", UNNAMED)) for _, one in listed]
+        labels = [as_label(one.get("label")) for _, one in listed]
         notes = [
             {k: one[k] for k in one if k not in ("box", "score", "label")} for _, one in listed
         ]
@@ -84,8 +84,8 @@ def _coco_results(
     by_source = defaultdict(list)
     for index, item in enumerate(items):
         where = f"{path}, result {index}"
-        key = member(item, "image_id", where)
-        by_source[str(item.get("file_name") or images.get(as_id(key), key))].append((where, item))
+        key = as_id(member(item, "image_id", where))
+        by_source[str(item.get("file_name") or images.get(key, key))].append((where, item))
     records = []
     for source, listed in by_source.items():
         boxes = [corners(item, where) for where, item in listed]
@@ -96,4 +96,4 @@ def _coco_results(
 
 def _category(item: dict[str, Any], categories: Mapping[Id, str]) -> str:
     key = as_id(item.get("category_id", UNNAMED))
-    return str(item.get("label") or categories.get(key, key))
+    return as_label(item.get("label") or categories.get(key, key))

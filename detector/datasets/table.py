@@ -10,6 +10,7 @@ from detector.core.spreadsheet import from_cell
 from detector.datasets.entry import UNNAMED, Entry, Mark
 from detector.datasets.finder import ImageFinder
 from detector.datasets.parsing import at, flag, number, read_text
+from detector.media.folders import is_image
 
 _HEADER_WITHIN = 20  # lines
 _SPELLINGS = {
@@ -66,6 +67,8 @@ def read(path: Path, finder: ImageFinder) -> list[Entry]:
             cells = {key: from_cell(row[i]) if i < len(row) else "" for key, i in columns.items()}
             if cells["image"] not in entries:
                 image = finder.named(cells["image"], path, where)
+                if not (is_image(image) or image.is_file()):
+                    raise DetectError(f"{where}: '{cells['image'][:80]}' is not an image's name.")
                 entries[cells["image"]] = Entry(image, where, split=cells.get("split") or None)
             _add_row(entries[cells["image"]], cells, where)
     except csv.Error as error:

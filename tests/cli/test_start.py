@@ -49,7 +49,10 @@ def test_every_command_has_an_example(detect, words):
 
 
 def test_with_nowhere_to_cache_it_compiles_says_so_and_runs(example):
-    program = "from numba.core import caching; caching.CacheImpl._locator_classes = []; import detector.__main__"
+    program = (
+        "from numba.core import caching; caching.CacheImpl._locator_classes = []\n"
+        "import detector.__main__"
+    )
     done = python(program, "run", example / "photo.jpg", "-m", "face-hog")
     assert "1 face" in done.stdout and done.stderr.count("Compiling") == 1
 

@@ -205,6 +205,12 @@ def test_a_spreadsheets_csv_is_read(tmp_path):
         ("a.xml", "<annotation>" + "<a>" * 10**5, "nested over"),
         ("a.json", '{"images": ' + "[" * 10**6, "nested too deeply"),
         ("a.txt", "\n0 32 24 10 10", "a.txt, line 2: .*not pixels"),
+        (
+            "a.csv",
+            "image,x1,y1,x2,y2\na.jpg,1,2,3,9\nTotal,1,2,3,9",
+            "line 3: 'Total' is not an image",
+        ),
+        ("a.json", '// note\n{"images": []}', "line 1: not JSON"),
         ("a.txt", "0 nan .5 .5 .5", "line 1: expected a number"),
         (
             "a.csv",
@@ -228,3 +234,20 @@ def test_two_exports_count_once_if_they_agree_and_are_refused_if_not(tmp_path, i
     writers.csv(tmp_path, dict.fromkeys(images, (64, 48, [[1, 1, 9, 9]])))
     with pytest.raises(DetectError, match="different boxes"):
         boxes_in(tmp_path)
+
+
+def test_an_empty_pascal_file_is_no_negative(tmp_path, images):
+    writers.pascal(tmp_path, images)
+    put(tmp_path / "Annotation" / "c.txt", "")
+    with pytest.raises(DetectError, match="is empty"):
+        boxes_in(tmp_path)
+
+
+def test_a_class_typed_in_two_cases_is_one_and_a_tools_note_is_passed_over(tmp_path):
+    image(tmp_path / "a.jpg")
+    put(
+        tmp_path / "a.xml",
+        voc_text([(n, 1, 1, 9, 9) for n in ("Car", "car", "car", "A", "a")], (64, 48)),
+    )
+    put(tmp_path / "notes.json", '{"categories": [{"id": 0, "name": "car"}]}')
+    assert read_dataset(tmp_path).require_sound().labels == ["A", "a", "car"]

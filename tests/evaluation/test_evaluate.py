@@ -105,6 +105,15 @@ def test_no_detections_score_zero_but_strange_names_get_a_message(example, tmp_p
     assert_fails(detect("eval", example), "Say what to score", status=2)
 
 
+def test_a_label_matches_however_its_accent_is_composed(tmp_path):
+    (tmp_path / "set.csv").write_text(
+        "image,x1,y1,x2,y2,label\n7.jpg,0,0,9,9,v\u00e9lo\n7.jpg,20,0,29,9,bus", "utf-8"
+    )
+    result = {"image_id": 7.0, "bbox": [0, 0, 9, 9], "score": 1, "label": " ve\u0301lo"}
+    (tmp_path / "r.json").write_text(json.dumps([result]))
+    assert detector.evaluate(tmp_path / "set.csv", detections=tmp_path / "r.json").ap == 0.5
+
+
 def test_the_report_equals_the_csv_asks_for_nothing_and_keeps_text_as_text(
     tmp_path, rng, page, example
 ):
