@@ -6,6 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
+import cv2
 import numpy as np
 
 from detector.core.archive import require
@@ -69,7 +70,26 @@ class Describer:
         blocks = [[descriptor(pixels) for pixels in resized] for descriptor in self.descriptors]
         return [encode_sets(rows) if rows[0].ndim == 2 else np.array(rows) for rows in blocks]
 
-    def describe_all(self, paths: Sequence[Path], workers: Workers) -> list[Array]:
-        batches = list(in_batches(paths))
-        parts = list(progress(workers.map(self, batches), "Describing", len(batches)))
+    def describe_all(
+        self, paths: Sequence[Path], workers: Workers, shake: bool = False
+    ) -> list[Array]:
+        """With `shake`, every other image is first moved a little."""
+
+        def describe(batch: list[tuple[int, Path]]) -> list[Array]:
+            return self([_shaken(self.pixels(p), n) if shake and n % 2 else p for n, p in batch])
+
+        batches = list(in_batches(enumerate(paths)))
+        parts = list(progress(workers.map(describe, batches), "Describing", len(batches)))
         return [np.concatenate(blocks) for blocks in zip(*parts, strict=True)]
+
+
+def _shaken(pixels: Pixels, seed: int) -> Pixels:
+    """Turned, zoomed and shifted about as much as a detector's box is off."""
+    size = np.array(pixels.shape[1::-1])
+    angle, zoom, *shift = np.random.default_rng(seed).uniform(-1, 1, 4) * (10, 0.15, 0.07, 0.07)
+    warp = np.asarray(cv2.getRotationMatrix2D(((size - 1) / 2).tolist(), angle, 1 + zoom))
+    warp[:, 2] += shift * size
+    moved = cv2.warpAffine(
+        pixels, warp, size.tolist(), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT
+    )
+    return np.asarray(moved, np.uint8)

@@ -62,11 +62,14 @@ def train(
             best = Trial(tuple(describer.names), classifiers[0], k or PLACE_NEIGHBOURS, 0, 0, 1)
             blocks = describer.describe_all(photos.paths, workers)
         else:
+            # Small crops come neatly aligned, and then every model looks perfect.
+            small = max(describer.width, describer.height) < TEXTURE_FROM
+            shake = small and not (named or by_neighbours)
             rows = _some_of_each(targets, SELECTION_SIZE, seed)
             seen = dict(
                 zip(
                     describer.names,
-                    describer.describe_all([photos.paths[n] for n in rows], workers),
+                    describer.describe_all([photos.paths[n] for n in rows], workers, shake),
                     strict=True,
                 )
             )
@@ -85,7 +88,7 @@ def train(
             blocks = (
                 [seen[name] for name in best.features]
                 if whole
-                else describer.describe_all(photos.paths, workers)
+                else describer.describe_all(photos.paths, workers, shake)
             )
     head, album = _fit(blocks, targets, best, multiclass, photos)
     card |= {
