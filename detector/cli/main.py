@@ -4,6 +4,7 @@ import io
 import logging
 import os
 import sys
+import warnings
 from importlib import import_module
 from typing import Any
 
@@ -71,6 +72,7 @@ def cli() -> None:
 def main() -> None:
     # Our own threads fill the cores; BLAS's would only spin beside them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    warnings.filterwarnings("ignore", module="PIL")  # what matters of an image gets our message
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # any name prints in any locale
     cli(prog_name="detect")

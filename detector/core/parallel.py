@@ -5,7 +5,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from threading import Event
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -20,6 +21,8 @@ class Workers:
 
     executor: Executor
     count: int
+    closing: Event = field(default_factory=Event)
+    """Set when no more results are wanted, as after Ctrl-C. A long task should watch it."""
 
     def map(self, work: Callable[[T], R], items: Iterable[T], ahead: int = 0) -> Iterator[R]:
         """Results in order. Unlike `Executor.map`, it takes items only as results are taken:
@@ -59,8 +62,10 @@ def open_workers(threads: int | None = None, scheduler: str | None = None) -> It
     count = threads or core_count()
     opencv_threads = cv2.getNumThreads()
     cv2.setNumThreads(1)
-    try:
-        with threadpool_limits(1), ThreadPoolExecutor(count) as executor:
-            yield Workers(executor, count)
-    finally:
-        cv2.setNumThreads(opencv_threads)
+    workers = Workers(ThreadPoolExecutor(count), count)
+    with threadpool_limits(1), workers.executor:
+        try:
+            yield workers
+        finally:
+            workers.closing.set()
+            cv2.setNumThreads(opencv_threads)

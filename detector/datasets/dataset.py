@@ -13,7 +13,7 @@ from detector.core.boxes import as_boxes, clip
 from detector.core.errors import DetectError, listing, suggestion
 from detector.core.sample import Sample
 from detector.datasets import coco, face_lists, folders, pascal, table, xml, yolo
-from detector.datasets.discover import Layout, Source, discover, split_named, split_of
+from detector.datasets.discover import PER_IMAGE, Layout, Source, discover, split_named, split_of
 from detector.datasets.entry import UNNAMED, Entry, Mark, as_label
 from detector.datasets.finder import ImageFinder
 from detector.media.folders import images_in
@@ -129,9 +129,13 @@ def _entries(layout: Layout, purpose: str | None, dataset: Dataset) -> list[Entr
     wanted = _chosen((source.split for source in layout.sources), purpose)
     entries: list[Entry] = []
     mentioned: set[Path] = set()
+    unread: list[Source] = []
     for source in layout.sources:
         # data.yaml may put a YOLO file in another split than its folder's name says.
-        if (source.split not in wanted and source.format != "YOLO") or source.path in mentioned:
+        if source.split not in wanted and source.format != "YOLO":
+            unread.append(source)
+            continue
+        if source.path in mentioned:  # labelled, though it lies under neg/
             continue
         try:
             found = _read_source(source, layout, dataset, project_of)
@@ -150,12 +154,12 @@ def _entries(layout: Layout, purpose: str | None, dataset: Dataset) -> list[Entr
             dataset.formats.append(source.format)
     wanted = _chosen([e.split for e in entries] + [s.split for s in layout.sources], purpose)
     entries = [entry for entry in entries if entry.split in wanted]
-    if layout.given.is_dir():
-        skipped = {source.path.stem for source in layout.sources if source.split not in wanted}
+    # Another split's list may well be about the other images in these folders.
+    if layout.given.is_dir() and all(source.format in PER_IMAGE for source in unread):
+        theirs = {source.path.stem for source in unread if source.format != "negatives"}
         used = sorted({e.image.parent for e in entries if e.image.parent.is_dir()})
         beside = (image for folder in used for image in images_in(folder) if image not in mentioned)
-        by_file = any(s.format == "YOLO" for s in layout.sources)  # read whatever their split
-        dataset.unlabelled += [image for image in beside if by_file or image.stem not in skipped]
+        dataset.unlabelled += [image for image in beside if image.stem not in theirs]
     return entries
 
 

@@ -10,7 +10,7 @@ from detector.datasets.finder import ImageFinder
 from detector.datasets.parsing import lines
 from detector.media.folders import is_image, walk
 
-_PER_IMAGE = ("PASCAL text", "VOC XML", "YOLO", "crops", "negatives")
+PER_IMAGE = ("PASCAL text", "VOC XML", "YOLO", "crops", "negatives")
 _SPLITS = {"train": "train", "training": "train", "trainval": "train", "test": "test"}
 _SPLITS |= {"testing": "test", "val": "val", "valid": "val", "validation": "val"}
 _LABEL_FOLDER = re.compile(r"annot|label|folds|split|xml", re.IGNORECASE)
@@ -63,7 +63,7 @@ def discover(path: Path, finders: dict[Path, ImageFinder]) -> Layout:
     listed = _voc_splits(files)
     for file in files:
         if kind := _format(file, layout.finder, named=file == path):
-            split = split_of(file.parent if kind in _PER_IMAGE else file, folder)
+            split = split_of(file.parent if kind in PER_IMAGE else file, folder)
             layout.sources.append(Source(kind, file, listed.get(file.stem, split)))
         elif file.suffix.lower() in (".xml", ".json", ".csv", ".tsv", ".txt"):
             layout.passed_over.append(file)

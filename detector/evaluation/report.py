@@ -33,11 +33,11 @@ CONFIDENT = 0.8
 _PAGE = Path(__file__).with_name("report.html")
 _ADVICE = {
     kinds.LOCALISATION: "Near an object, but not on it. Check that the labels are drawn alike.",
-    kinds.DUPLICATE: "A second box on a found object. Train with a lower `overlap`.",
+    kinds.DUPLICATE: "A second box on a found object. Train with a lower 'overlap' setting.",
     kinds.OTHER_CLASS: "An object of another class. Train the classes together.",
     kinds.BACKGROUND: "Nothing is labelled there. Add such scenes to neg/, or the missing labels.",
-    kinds.TOO_SMALL: "Smaller than the scan looked for. Lower `--min-size`.",
-    kinds.MISSED: "Label more objects like these, or train with `--config cascade`.",
+    kinds.TOO_SMALL: "Smaller than the scan looked for. Lower --min-size.",
+    kinds.MISSED: "Label more objects like these, or train with --config cascade.",
 }
 
 

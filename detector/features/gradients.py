@@ -138,9 +138,9 @@ def _add_votes(magnitude: Array, angle: Array, votes: Array, cells: Array) -> No
         for col in range(len(cells)):
             mean = simd.floats(0)
             for k in range(pool):
-                x, column = np.uintp(col * pool + k), simd.floats(0)
+                at, column = np.uintp(col * pool + k), simd.floats(0)
                 for line in range(pool):
-                    column += simd.load(votes, vote_at[line, x] + lane) * magnitude[line, x]
+                    column += simd.load(votes, vote_at[line, at] + lane) * magnitude[line, at]
                 mean += column
             simd.store(cells, col * channels + lane, mean * share)
 

@@ -5,7 +5,9 @@ of one channel) and a sample of the examples drawn by weight. Splits minimise we
 impurity over 64 bins. A leaf is a shrunk half log-ratio of the weights of all examples in it.
 """
 
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
+from threading import Event
 
 import numpy as np
 
@@ -46,6 +48,7 @@ class Boosting:
         shape: tuple[int, int, int],
         trees: int,
         seed: int,
+        stop: Event | None = None,
     ) -> Cascade:
         """Boost on these `rows` of `X`, which holds flat (rows, cols, channels) windows."""
         rng = np.random.default_rng(seed)
@@ -65,6 +68,8 @@ class Boosting:
         sums = np.zeros(len(rows), np.int32)
         binned = np.empty((self.candidates, 2 * self.sample), np.uint8)
         for tree in progress(range(trees), "Boosting"):
+            if stop and stop.is_set():
+                raise CancelledError
             loss = prior + sign * sums
             weights = np.exp(loss - loss.max())
             weights /= weights.sum()

@@ -51,7 +51,7 @@ class Linear(Scanner):
         scores = np.empty((rows, cols), np.float32)
         if scores.size:
             weights = self._aligned_weights.reshape(window[0], -1)
-            _correlate(np.ascontiguousarray(grid), weights, np.float32(self.bias), scores)
+            _correlate(np.ascontiguousarray(grid), weights, float(self.bias), scores)
         return scores
 
     @cached_property

@@ -102,11 +102,10 @@ def learn_pairs(
     for first in progress(range(0, len(X), _BATCH), "Pairing atoms"):
         codes = coder.code_and_rest(inputs[first : first + _BATCH])
         gram, moments = gram + codes.T @ codes, moments + codes.T @ Y[first : first + _BATCH]
-    halves = (
-        array.astype(np.float16)
-        for array in (whitening, coder.atoms, _least_squares(gram, moments, 0.01))
+    half, partners = np.float16, _least_squares(gram, moments, 0.01)
+    return PairedDictionary(
+        mean, whitening.astype(half), coder.atoms.astype(half), partners.astype(half), sparsity
     )
-    return PairedDictionary(mean, *halves, sparsity=sparsity)
 
 
 def _leading(Y: Array, count: int) -> Array:

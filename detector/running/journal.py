@@ -31,18 +31,18 @@ class Journal:
                     break  # cut short when the run was killed
                 if line.strip():
                     record = Record.from_json(line, self._path, count)
-                    self._last_frames[Path(record.source).resolve()] = record.frame
+                    self._last_frames[Path(record.source).absolute()] = record.frame
                     yield record
                 self._length += len(line)
 
     def finished(self, path: Path) -> bool:
         """Only the last source, if it is a video, can have been left halfway."""
-        if not self._last_frames or (key := path.resolve()) not in self._last_frames:
+        if not self._last_frames or (key := path.absolute()) not in self._last_frames:
             return False
         return self._last_frames[key] is None or key != next(reversed(self._last_frames))
 
     def last_frame(self, path: Path | None) -> int:
-        frame = self._last_frames.get(path.resolve()) if path else None
+        frame = self._last_frames.get(path.absolute()) if path else None
         return -1 if frame is None else frame
 
     def write(self, line: str) -> None:

@@ -127,7 +127,7 @@ def _checked(values: Mapping[str, Any], where: str) -> dict[str, Any]:
     for key, value in values.items():
         if key not in fields:
             raise DetectError(f"{where}: unknown key '{key}'. {suggestion(key, fields)}")
-        kind, rules = type(fields[key].default), fields[key].metadata
+        kind, rules = type(getattr(Config(), key)), fields[key].metadata
         if type(value) is not kind and (kind, type(value)) != (float, int):
             wanted = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
             raise DetectError(f"{where}: {key} must be {wanted[kind]}, not {value!r}.")

@@ -1,6 +1,7 @@
 """From a pool of examples to a template's stages."""
 
 from dataclasses import replace
+from threading import Event
 
 import numpy as np
 
@@ -31,7 +32,14 @@ def trees_in_round(number: int, config: Config) -> int:
 
 
 def fit_first(
-    view: View, pool: ExamplePool, rows: Array, config: Config, number: int, seed: int, alpha: Array
+    view: View,
+    pool: ExamplePool,
+    rows: Array,
+    config: Config,
+    number: int,
+    seed: int,
+    alpha: Array,
+    stop: Event,
 ) -> Template:
     """The first stage of round `number`, on the pool's `rows` (a mask). `alpha` is overwritten."""
     first: Scanner
@@ -51,7 +59,13 @@ def fit_first(
         )
         trees = trees_in_round(number, config)
         first = boosting.fit(
-            pool.X, pool.positive, np.flatnonzero(rows), _shape(view, pool), trees, seed + number
+            pool.X,
+            pool.positive,
+            np.flatnonzero(rows),
+            _shape(view, pool),
+            trees,
+            seed + number,
+            stop,
         )
     return Template(view.label, view.frame, first)
 

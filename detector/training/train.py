@@ -84,6 +84,8 @@ def _bootstrap(trainer: Trainer, checkpoint: Checkpoint | None, resume: bool) ->
         log.info("Resuming after round %d.", done)
     else:
         done = 0
+        if resume:
+            log.info("There is no checkpoint to resume from. Starting at the first round.")
         trainer.mine(None, 0)
         trainer.cut_positives()
     templates = None

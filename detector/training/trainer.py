@@ -137,7 +137,14 @@ class Trainer:
                 template = previous[n]
             else:
                 template = fitting.fit_first(
-                    view, pool, pool.used, self.config, number, self.seed, pool.alpha
+                    view,
+                    pool,
+                    pool.used,
+                    self.config,
+                    number,
+                    self.seed,
+                    pool.alpha,
+                    self.workers.closing,
                 )
                 fitting.rescore_pool(pool, template)
             if number >= self.config.rounds and self.config.kernel != "none":
@@ -158,7 +165,14 @@ class Trainer:
                 if not (rows & side).any():  # all of them come from one image
                     rows |= pool.used & side
             first = fitting.fit_first(
-                view, pool, rows, config, config.rounds, self.seed, pool.alpha.copy()
+                view,
+                pool,
+                rows,
+                config,
+                config.rounds,
+                self.seed,
+                pool.alpha.copy(),
+                self.workers.closing,
             )
             return fitting.with_kernel(first, view, pool, rows, config)
 

@@ -18,7 +18,7 @@ def _strokes(first_angle: float) -> Array:
     y, x = np.mgrid[:GLYPH, :GLYPH] - (GLYPH - 1) / 2
     angles = (np.arange(9)[:, None, None] + first_angle) * np.pi / 9
     off_line = np.abs(x * np.cos(angles) + y * np.sin(angles))
-    return np.asarray((1.1 - off_line).clip(0, 1) * (np.hypot(x, y) < GLYPH / 2))
+    return np.asarray((1.4 - off_line).clip(0, 1) * (np.hypot(x, y) < GLYPH / 2))
 
 
 def glyphs(grid: Grid) -> Array:
@@ -28,7 +28,7 @@ def glyphs(grid: Grid) -> Array:
         strength, first_angle = grid.reshape(rows, cols, 4, 9).sum(axis=2), 0.5
     else:
         strength, first_angle = grid[:, :, : hog.TEXTURE].reshape(rows, cols, 3, 9).sum(axis=2), 0.0
-    strength = (strength / max(np.percentile(strength, 99.5), 1e-9)).clip(0, 1) ** 2
+    strength = (strength / max(np.percentile(strength, 99.5), 1e-9)).clip(0, 1) ** 1.5
     stars = (strength[..., None, None] * _strokes(first_angle)).max(axis=2)
     return np.asarray(
         255 * stars.transpose(0, 2, 1, 3).reshape(rows * GLYPH, cols * GLYPH), np.uint8

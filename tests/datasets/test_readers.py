@@ -251,3 +251,11 @@ def test_a_class_typed_in_two_cases_is_one_and_a_tools_note_is_passed_over(tmp_p
     )
     put(tmp_path / "notes.json", '{"categories": [{"id": 0, "name": "car"}]}')
     assert read_dataset(tmp_path).require_sound().labels == ["A", "a", "car"]
+
+
+def test_images_of_the_other_split_are_not_called_unlabelled(tmp_path, images):
+    for name, part in (("training", list(images)[:2]), ("testing", list(images)[2:])):
+        writers.imglab(tmp_path, {path: images[path] for path in part})
+        (tmp_path / "all.xml").rename(tmp_path / f"{name}.xml")
+    assert list(boxes_in(tmp_path, "test")) == ["c.jpg"]
+    assert read_dataset(tmp_path, "test").unlabelled == []

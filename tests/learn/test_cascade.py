@@ -1,9 +1,11 @@
+from concurrent.futures import CancelledError
 from dataclasses import replace
 
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from detector.core.parallel import open_workers
 from detector.learn.boosting import Boosting
 from detector.learn.cascade import LEAF_UNIT, Cascade
 from detector.model.windows import whole_windows
@@ -58,6 +60,15 @@ def test_a_permuted_cascade_scores_permuted_windows_alike(rng):
     cascade, order = random_cascade(rng, 30, 3), rng.permutation(30)
     X = rng.integers(0, 256, (50, 30), np.uint8)
     assert np.array_equal(cascade.permuted(order).decision(X[:, order]), cascade.decision(X))
+
+
+def test_boosting_ends_when_its_workers_close(rng):
+    X = rng.integers(0, 256, (400, 16), np.uint8)
+    with open_workers(1) as workers:
+        task = workers.executor.submit(
+            Boosting().fit, X, X[:, 0] > 99, np.arange(400), (4, 4, 1), 16000, 0, workers.closing
+        )
+    assert isinstance(task.exception(), CancelledError)
 
 
 def test_boosting_learns_a_rule_and_its_floors_spare_the_positives(rng):
