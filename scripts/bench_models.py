@@ -62,14 +62,18 @@ def peer_detections(name, label, fitted_on, samples):
     return found
 
 
+def times_on(frame, peers, models):
+    return median_of(
+        5,
+        *(lambda name=name: 1000 * peer("seconds", name, [frame]) for name in peers),
+        *(lambda model=model: milliseconds(model, [frame]) for model in models),
+    )
+
+
 def comparison(label, models, peers, frames, train, test):
     """Rows of name, milliseconds and AP; prints those and more."""
     loaded = [detector.load(name) for name in models]
-    times = median_of(
-        5,
-        *(lambda name=name: 1000 * peer("seconds", name, frames) / len(frames) for name in peers),
-        *(lambda model=model: milliseconds(model, frames) for model in loaded),
-    )
+    times = np.mean([times_on(frame, peers, loaded) for frame in frames], axis=0)
     samples = [sample for sample in read_dataset(test, "test").samples if len(sample.boxes)]
     fitted_on = read_dataset(train, "train").samples[:100]
     found = [peer_detections(name, label, fitted_on, samples) for name in peers]

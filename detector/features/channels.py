@@ -27,6 +27,7 @@ from detector.features.gradients import (
 from detector.features.resample import resample
 
 BINS = 6
+BAND_CELLS = 8000  # resampled at a time, so that their floats never leave the cache
 BLUR = 1.25  # radius in cells of the tent that pools a cell
 MAGNITUDE, BRIGHTNESS = 12, 13
 FLAT_PATCH_MAGNITUDE = 4.0
@@ -60,12 +61,12 @@ class Channels(Extractor):
         return pooled_votes(image, self.pool, _VOTES, colour=True)
 
     def grid(self, prepared: Array, lattice: Lattice) -> Grid:
-        cells = resample(prepared, self.pool, lattice.grown(1), BLUR)
         planes = np.empty((lattice.rows, self.channels, lattice.cols), np.uint8)
+        lines = np.empty((2, LANES * (lattice.cols + 2)), np.float32)
         scratch = np.empty((2, self.channels * lattice.cols), np.uint8)
-        _quantise(
-            cells, _SCALING, np.empty((3, LANES * (lattice.cols + 2)), np.float32), scratch, planes
-        )
+        for rows, band in lattice.bands(BAND_CELLS):
+            cells = resample(prepared, self.pool, band.grown(1), BLUR)
+            _quantise(cells, _SCALING, lines, scratch, planes[rows])
         return planes.transpose(0, 2, 1)
 
     def mirror_channels(self) -> Array:

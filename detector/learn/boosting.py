@@ -34,6 +34,8 @@ class Boosting:
     """The share of candidates that are differences."""
     lost: float = 0.002
     """The share of the positives that may lie under a tree's floor."""
+    deepest: float = np.inf
+    """The floors follow the positives no further under zero than this."""
     slack: float = 1.0
     """How far the floors sink, under the positives and under zero, in `SLACK_TREES` trees.
 
@@ -88,7 +90,8 @@ class Boosting:
             sums += leaves[tree][leaf]
             kept = int(self.lost * count)
             slack = self.slack / LEAF_UNIT * tree / SLACK_TREES
-            floors[tree] = min(np.partition(sums[:count], kept)[kept], 0) - slack
+            lowest = np.partition(sums[:count], kept)[kept]
+            floors[tree] = np.clip(lowest, -self.deepest / LEAF_UNIT, 0) - slack
         return Cascade(features, thresholds, leaves, floors)
 
     def _candidates(self, shape: tuple[int, int, int], rng: np.random.Generator) -> Array:

@@ -22,6 +22,7 @@ from detector.learn.classifier import Scanner, Window
 LEAF_UNIT = 1 / 1024
 NO_FLOOR = -(1 << 29)
 BLOCK = 2 * simd.LANES
+TILE = 6 * BLOCK  # columns scanned from top to bottom at a time, so that they stay in cache
 _DROPPED = -(1 << 30)
 MAX_TREES = 16384  # so that no sum of leaves reaches NO_FLOOR
 
@@ -139,8 +140,9 @@ def _scan(
         lanes[lane] = lane
     stack = np.empty(size * BLOCK, np.int16)
     count = 0
-    for row in range(rows):
-        for first in range(0, cols, BLOCK):
+    for run in range(-(-cols // TILE) * rows):
+        row, tile = run % rows, run // rows * TILE
+        for first in range(tile, min(tile + TILE, cols), BLOCK):
             x = first
             if row * row_bytes + first + reach + BLOCK > len(planes):
                 x = cols - BLOCK  # whole vectors would overrun the grid, so start further left

@@ -67,6 +67,7 @@ class Config:
     sample: int = _between(6000, 100, 100000)
     pairs: float = _between(0.6, 0, 1)
     lost: float = _between(0.01, 0, 0.2)
+    deepest: float = _between(100.0, 0, 100)
     slack: float = _between(2.0, 0, 100)
 
     kernel: str = _one_of("none", "poly", "rbf", "intersection")

@@ -48,13 +48,15 @@ def fit_first(
             pool.X, np.where(pool.positive, 1, -1), rows * default_C(pool, config), alpha
         )
     else:
+        final = number >= config.rounds
         boosting = Boosting(
             config.depth,
             config.shrinkage,
             config.candidates,
             config.sample,
             config.pairs,
-            config.lost if number >= config.rounds else config.lost * MINING_LENIENCE,
+            config.lost if final else config.lost * MINING_LENIENCE,
+            config.deepest if final else np.inf,
             config.slack,
         )
         trees = trees_in_round(number, config)

@@ -12,13 +12,13 @@ from detector.model.windows import whole_windows
 from tests.helpers import seeds
 
 
-def random_cascade(rng, features, depth, trees=12):
+def random_cascade(rng, features, depth, trees=30):
     size = 2**depth - 1
     pairs = rng.integers(0, features, (trees, size, 2), np.int32)
     pairs[:, :, 1][rng.random((trees, size)) < 0.4] = -1
     thresholds = rng.integers(-100, 200, (trees, size), np.int16)
     leaves = rng.integers(-3000, 3000, (trees, size + 1), np.int16)
-    return Cascade(pairs, thresholds, leaves, rng.integers(-6000, -1000, trees, np.int32))
+    return Cascade(pairs, thresholds, leaves, rng.integers(-9000, -3000, trees, np.int32))
 
 
 def running_sums(cascade, window):
@@ -35,7 +35,11 @@ def running_sums(cascade, window):
 
 
 @given(
-    seeds, st.integers(1, 5), st.integers(1, 80), st.sampled_from([1, 32]), st.sampled_from([2, 3])
+    seeds,
+    st.integers(1, 5),
+    st.integers(1, 80) | st.just(230),
+    st.sampled_from([1, 32]),
+    st.sampled_from([2, 3]),
 )
 def test_the_scan_equals_the_plain_sum_of_its_trees(seed, rows, cols, channels, depth):
     rng = np.random.default_rng(seed)
@@ -45,7 +49,7 @@ def test_the_scan_equals_the_plain_sum_of_its_trees(seed, rows, cols, channels, 
     )
     cells, scores = cascade.without_rejection().scan(grid, (2, 3))
     windows = whole_windows(grid, cells, (2, 3))
-    sums = np.array([running_sums(cascade, window) for window in windows]).reshape(-1, 12)
+    sums = np.array([running_sums(cascade, window) for window in windows]).reshape(-1, 30)
     assert len(set(map(tuple, cells))) == len(cells) == max(rows - 1, 0) * max(cols - 2, 0)
     assert (
         scores.tolist() == (sums[:, -1] * LEAF_UNIT).tolist() == cascade.decision(windows).tolist()
