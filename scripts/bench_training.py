@@ -16,19 +16,24 @@ def on_inria(model):
 
 
 def inria(scratch):
-    """And with each negative image ten times."""
     cost = command("train", sets.INRIA, "-o", scratch / "model.npz")
     print(
         f"{cost.seconds:.0f} s, {cost.megabytes:.0f} MB; {on_inria(scratch / 'model.npz')}",
         flush=True,
     )
+
+
+def training_memory(scratch):
+    """With each negative image ten times. One round is enough to fill the pool."""
+    words = "-o", scratch / "model.npz", "--set", "rounds=1"
+    cost = command("train", sets.INRIA, *words)
     (scratch / "neg").mkdir()
     for path in (sets.INRIA / "Train" / "neg").iterdir():
         for copy in range(9):
             (scratch / "neg" / f"{copy}-{path.name}").write_bytes(path.read_bytes())
-    more = command("train", sets.INRIA, scratch / "neg", "-o", scratch / "model.npz")
+    more = command("train", sets.INRIA, scratch / "neg", *words)
     print(
-        f"ten times the negatives: {more.megabytes:.0f} MB "
+        f"{cost.megabytes:.0f} MB; ten times the negatives: {more.megabytes:.0f} MB "
         f"({more.megabytes / cost.megabytes - 1:+.0%})"
     )
 
@@ -81,4 +86,4 @@ def osuna(_):
 
 
 if __name__ == "__main__":
-    main(inria, without_negatives, dlib_faces, kernels, osuna)
+    main(inria, training_memory, without_negatives, dlib_faces, kernels, osuna)

@@ -25,6 +25,7 @@ def fit_linear(
     costs: Array,
     alpha: Array | None = None,
     bias_feature: float = BIAS_FEATURE,
+    tolerance: float = GAP,
 ) -> Linear:
     """Fit float32 rows `X` to `y` of +1 and -1. An example of cost 0 takes no part.
 
@@ -40,7 +41,7 @@ def fit_linear(
         margins = y * (X @ weights[:-1] + weights[-1] * bias_feature)
         half_norm = float(weights @ weights) / 2
         primal, dual = half_norm + costs @ np.maximum(0, 1 - margins), alpha.sum() - half_norm
-        if primal - dual <= GAP * primal:
+        if primal - dual <= tolerance * primal:
             break
         active = np.flatnonzero(costs > 0)
         for _ in range(SWEEPS):
@@ -49,7 +50,7 @@ def fit_linear(
             settled |= (held == costs[active]) & (margin < 1 - SETTLED)
             active = rng.permutation(active[~settled])
             gap = _descend(X, y, costs, float(bias_feature), active, alpha, weights, margins)
-            if gap <= max(GAP * dual / 4, (primal - dual) / 100):
+            if gap <= max(tolerance * dual / 4, (primal - dual) / 100):
                 break
     return Linear(weights[:-1].copy(), float(weights[-1] * bias_feature))
 

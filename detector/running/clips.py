@@ -127,14 +127,11 @@ class _Clip:
                     due = frame.index + options.every
                 if frame.index < first or not (wanted or self.draws):
                     continue
-                regions = watcher.regions(frame.brightness()) if watcher and wanted else None
+                query = watcher.query(frame.brightness()) if watcher and wanted else Query()
+                query = replace(query, threads=self.workers.count if live else 1)
                 waiting.append((frame, wanted))
-                busy = wanted and (regions is None or len(regions))
-                yield (
-                    (frame.pixels, Query(regions, threads=self.workers.count if live else 1))
-                    if busy
-                    else None
-                )
+                busy = wanted and (query.regions is None or len(query.regions))
+                yield (frame.pixels, query) if busy else None
 
         ahead = 1 if live else motion.LAG if watcher else 0
         for result in self.workers.map(_Scanner(self.search), jobs(), ahead):

@@ -20,6 +20,8 @@ class Query:
     regions: Boxes | None = None
     proposals: Boxes | None = None
     threads: int = 1
+    least_height: float = 0.0
+    """Whole octaves under this height are skipped, which leaves the other levels as they are."""
 
 
 @dataclass(frozen=True)
@@ -43,11 +45,19 @@ class Search:
     def candidates(self, pixels: Pixels, query: Query) -> Detections:
         """With no threshold."""
         return Detections.concatenate(
-            model.detect(pixels, 0, self.min_size, self.max_size, query.threads, query.regions)
+            model.detect(
+                pixels, 0, self._smallest(model, query), self.max_size, query.threads, query.regions
+            )
             if query.proposals is None
             else model.score_boxes(pixels, query.proposals)
             for model in self.models
         ).best_first()
+
+    def _smallest(self, model: Detector, query: Query) -> float:
+        size = self.min_size or model.min_size
+        while 2 * size <= min(query.least_height, self.max_size or query.least_height):
+            size *= 2
+        return size
 
     def record(self, source: str, pixels: Pixels, candidates: Detections) -> Record:
         found = candidates[candidates.scores >= self.threshold]

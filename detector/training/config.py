@@ -10,6 +10,7 @@ from typing import Any
 
 from detector.core.errors import DetectError, suggestion
 from detector.datasets.parsing import read_text
+from detector.learn.svm import GAP
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel holds the checkout's configs/ inside the package.
@@ -60,6 +61,7 @@ class Config:
 
     learner: str = _one_of("svm", "boost")
     C: float = _between(0.0, 0, 1e6)
+    gap: float = _between(GAP, 1e-6, 1)
     trees: int = _between(2048, 1, 16384)
     depth: int = _between(3, 1, 6)
     shrinkage: float = _between(0.3, 0.01, 1)
@@ -74,7 +76,7 @@ class Config:
     degree: int = _between(2, 1, 6)
     gamma: float = _between(1.0, 1e-6, 1e6)
     kernel_C: float = _between(1.0, 1e-6, 1e6)
-    kernel_examples: int = _between(10000, 100, 30000)
+    kernel_examples: int = _between(6000, 100, 30000)
     kernel_rounds: int = _between(1, 0, 20)
 
     regress: bool = True

@@ -18,6 +18,7 @@ from detector.training.trainer import Examples, Trainer
 
 SMALL_DATA = 300  # objects
 C_FACTORS = (1, 0.3, 3)
+ROUGH_GAP = 0.05  # enough to compare values of C
 ROLL_GAIN = 0.002  # the held-out AP that rolled views must add to be kept
 
 
@@ -30,7 +31,9 @@ def choose_C(trainer: Trainer, folds: list[Array]) -> float:
     merits = {}
     for factor in C_FACTORS:
         C = factor * float(np.median([default_C(pool, config) for pool in trainer.pools]))
-        twin, groups, sightings = _watch(trainer, folds, replace(config, C=C, kernel="none"), None)
+        twin, groups, sightings = _watch(
+            trainer, folds, replace(config, C=C, kernel="none", gap=ROUGH_GAP), None
+        )
         lines = _calibrate(trainer, twin, groups, sightings)
         merits[C] = np.mean([_merit(holdout.score(twin, sightings, lines, k)) for k in twin.labels])
     best = max(merits, key=merits.__getitem__)

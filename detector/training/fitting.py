@@ -45,7 +45,11 @@ def fit_first(
     first: Scanner
     if config.learner == "svm":
         first = fit_linear(
-            pool.X, np.where(pool.positive, 1, -1), rows * default_C(pool, config), alpha
+            pool.X,
+            np.where(pool.positive, 1, -1),
+            rows * default_C(pool, config),
+            alpha,
+            tolerance=config.gap,
         )
     else:
         final = number >= config.rounds
