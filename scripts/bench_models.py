@@ -32,7 +32,7 @@ STEPS = {
 
 
 def face_frames():
-    return [read_image(sample.path) for sample in read_dataset(sets.FDDB_TEST).samples[:40]]
+    return [read_image(sample.path) for sample in read_dataset(sets.FDDB_TEST).samples[:20]]
 
 
 def peer_boxes(name, pixels):
@@ -70,12 +70,16 @@ def times_on(frame, peers, models):
     )
 
 
-def comparison(label, models, peers, frames, train, test):
+def timed(peers, models, frames):
+    loaded = [detector.load(name) for name in models]
+    return peers, models, np.mean([times_on(frame, peers, loaded) for frame in frames], axis=0)
+
+
+def comparison(label, peers, models, times, train, test):
     """Rows of name, milliseconds and AP; prints those and more."""
     loaded = [detector.load(name) for name in models]
-    times = np.mean([times_on(frame, peers, loaded) for frame in frames], axis=0)
     samples = [sample for sample in read_dataset(test, "test").samples if len(sample.boxes)]
-    fitted_on = read_dataset(train, "train").samples[:100]
+    fitted_on = read_dataset(train, "train").samples[:50]
     found = [peer_detections(name, label, fitted_on, samples) for name in peers]
     found += [[model.detect(sample.path, 0) for sample in samples] for model in loaded]
     rows = []
@@ -105,17 +109,11 @@ def hidden_share(samples, detections):
 
 
 def against_peers(_):
-    people = comparison(
-        "person", ["person", "person-hog"], ["OpenCV HOG"], street_frames(), sets.INRIA, sets.INRIA
-    )
-    faces = comparison(
-        "face",
-        ["face", "face-hog"],
-        ["dlib", "OpenCV Haar"],
-        face_frames(),
-        sets.fddb(1),
-        sets.FDDB_TEST,
-    )
+    people = timed(["OpenCV HOG"], ["person", "person-hog"], street_frames())
+    faces = timed(["dlib", "OpenCV Haar"], ["face", "face-hog"], face_frames())
+    print("Timed. Now scoring.", flush=True)
+    people = comparison("person", *people, sets.INRIA, sets.INRIA)
+    faces = comparison("face", *faces, sets.fddb(1), sets.FDDB_TEST)
     with plot(
         Path("docs/images/speed.png"),
         "Accuracy against speed",

@@ -23,17 +23,10 @@ def photo_folder(folder, count):
 
 
 def two_threads(scratch):
-    folder = photo_folder(scratch / "photos", 2000)
-    for model in ("person-hog", "person"):
-        runs = [
-            lambda n=n, m=model: command("run", folder, "-m", m, "--threads", n).seconds
-            for n in (1, 2)
-        ]
-        one, two = median_of(3, *runs)
-        print(
-            f"{model}, 2,000 photos: {one:.1f} s on one thread, {two:.1f} s on two: "
-            f"{one / two:.2f} times"
-        )
+    folder = photo_folder(scratch / "photos", 1500)
+    words = "run", folder, "-m", "person-hog", "--threads"
+    one, two = median_of(3, *(lambda n=n: command(*words, n).seconds for n in (1, 2)))
+    print(f"1,500 photos: {one:.1f} s on one thread, {two:.1f} s on two: {one / two:.2f} times")
 
 
 def video(scratch):

@@ -1,5 +1,6 @@
 """The entry point: finds the subcommand, and turns every expected failure into one message."""
 
+import gc
 import io
 import logging
 import os
@@ -75,4 +76,10 @@ def main() -> None:
     warnings.filterwarnings("ignore", module="PIL")  # what matters of an image gets our message
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # any name prints in any locale
-    cli(prog_name="detect")
+    # Importing numba makes many long-lived objects. Collecting among them, then and at exit,
+    # is a tenth of a short run.
+    gc.set_threshold(50_000)
+    try:
+        cli(prog_name="detect")
+    finally:
+        gc.freeze()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from detector.cli import options, printing
+from detector.cli import options, printing, startup
 
 if TYPE_CHECKING:
     from detector.running.outputs import Outcome
@@ -89,6 +89,7 @@ def command(sources: tuple[str, ...], **given: Any) -> None:
       detect run 0 -m face --show
     """
     _check_usage(sources, given)
+    startup.load_numba()
     from detector.running.options import RunOptions
     from detector.running.run import run
 

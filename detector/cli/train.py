@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from detector.cli import options, printing
+from detector.cli import options, printing, startup
 
 
 @click.command("train")
@@ -40,6 +40,7 @@ def command(
       detect train my_photos -o thing.npz
       detect train labels.json --label cat --config cascade -o cat.npz
     """
+    startup.load_numba()
     from detector.training.config import load_config, parse_settings
     from detector.training.train import train
 

@@ -27,13 +27,19 @@ class Grey(Extractor):
         return np.zeros(1, np.intp)
 
 
-def equalise(patches: Array) -> Array:
-    """(n, rows, cols) -> (n, rows * cols) in 0..1: less the best-fit plane, then by rank."""
-    count, rows, cols = patches.shape
-    flat = patches.reshape(count, rows * cols).astype(np.float64)
-    for ramp in np.mgrid[:rows, :cols].reshape(2, -1):
+def without_shading(patches: Array) -> Array:
+    """(n, rows, cols) less each patch's best-fit slope."""
+    flat = patches.reshape(len(patches), -1).astype(np.float64)
+    for ramp in np.indices(patches.shape[1:]).reshape(2, -1):
         ramp = ramp - ramp.mean()
         flat -= np.outer(flat @ ramp / max(ramp @ ramp, 1), ramp)
+    return flat.reshape(patches.shape)
+
+
+def equalise(patches: Array) -> Array:
+    """(n, rows, cols) -> (n, rows * cols): each pixel's rank in its patch, from 0 to 1."""
+    count, rows, cols = patches.shape
+    flat = patches.reshape(count, rows * cols).astype(np.float64)
     # Whole grey levels, so that rounding noise does not order the pixels of a flat patch.
     levels = np.rint(flat - flat.min(axis=1, keepdims=True)).astype(np.intp).clip(0, 511)
     levels += 512 * np.arange(count)[:, None]

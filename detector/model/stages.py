@@ -7,7 +7,7 @@ import numpy as np
 from detector.core.archive import require
 from detector.core.arrays import Array, Boxes, Grid
 from detector.core.jit import kernel
-from detector.features.pixels import equalise
+from detector.features.pixels import equalise, without_shading
 from detector.learn.kernel_svm import IntersectionSvm, KernelSvm
 from detector.model.windows import Picks
 
@@ -17,7 +17,7 @@ _WINDOWS_AT_ONCE = 2048
 
 def kernel_input(values: Array, picks: Picks, equalised: bool) -> Array:
     """Picked features as a kernel stage sees them."""
-    return equalise(values.reshape(-1, *picks.shape[:2])) if equalised else values
+    return equalise(without_shading(values.reshape(-1, *picks.shape[:2]))) if equalised else values
 
 
 @dataclass(frozen=True, eq=False)
