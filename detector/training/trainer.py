@@ -26,7 +26,7 @@ from detector.training.views import Member, View, cluster, view_count
 
 RANDOM_FROM = 400  # images that the first, random negatives come from
 FEWEST_NEGATIVES = 20
-PER_IMAGE = 20, 400  # the range of the windows that one image may add in a round
+PER_IMAGE = 20, 150  # the range of the windows that one image may add in a round
 POSITIVES_WANTED = {"svm": 7000, "boost": 20000}
 MOST_COPIES = 12
 MOST_OBJECTS = 20000  # of one label
