@@ -221,5 +221,6 @@ def test_blur_hides_the_face_and_leaves_no_metadata(astronaut, tmp_path, detect)
     )
     assert b"secret" not in (tmp_path / "out" / "a.jpg").read_bytes()
     face = region(read_image(tmp_path / "out" / "a.jpg"), np.array([175, 60, 275, 180]))
-    assert np.abs(np.diff(face.astype(int), axis=1)).max() < 25  # sharp: over 100
+    # Unblurred, 16% of the steps are this large. The seam between two patches may be.
+    assert (np.abs(np.diff(face.astype(int), axis=1)) > 15).mean() < 0.02
     assert len(read_image(tmp_path / "crops" / "face" / "a_1.jpg")) > 90
