@@ -28,6 +28,11 @@ def kernel(function: F) -> F:
         return cast(F, numba.njit(**_OPTIONS)(function))
 
 
+def inlined(function: F) -> F:
+    """A part of other kernels that is too short-lived to pay for a call."""
+    return cast(F, numba.njit(inline="always", **_OPTIONS)(function))
+
+
 @cache
 def _announce() -> None:
     log.info("Compiling the kernels for this CPU. It takes some seconds, and is then cached.")

@@ -8,7 +8,7 @@ numba's cache does not notice edits here: delete the `__pycache__` folders after
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -19,19 +19,19 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
 from detector.core.arrays import Array
+from detector.core.jit import kernel
 
 LANES = 16
+WIDE = 2 * LANES
 _LINE = 64  # bytes; a load that straddles two cache lines costs two
 
 
-def aligned(count: int, dtype: type[np.generic], slack: int = 0) -> Array:
-    """`count` uninitialised elements that start a cache line, then `slack` zeros to overrun."""
-    size = np.dtype(dtype).itemsize
-    raw = np.empty((count + slack) * size + _LINE, np.uint8)
-    start = -raw.__array_interface__["data"][0] % _LINE
-    block = raw[start : start + (count + slack) * size].view(dtype)
-    block[count:] = 0
-    return block[:count]
+@kernel
+def aligned(count: int) -> Array:
+    """`count` uninitialised floats that start a cache line."""
+    raw = np.empty(count + _LINE // 4, np.float32)
+    start = -np.intp(raw.ctypes.data) % _LINE // 4
+    return raw[start : start + count]
 
 
 class Vector(types.Type):  # type: ignore[misc]
@@ -93,7 +93,7 @@ def _loader(lanes: int) -> Any:
 
 
 load = _loader(LANES)
-load_wide = _loader(2 * LANES)
+load_wide = _loader(WIDE)
 
 
 @_intrinsic
@@ -114,7 +114,7 @@ def floats(_: Any, number: Any) -> Any:
 @_intrinsic
 def pairs(_: Any, number: Any) -> Any:
     """The two halves of an int32, 16 times over, as 32 shorts."""
-    whole, halves = Vector(types.int32, LANES), Vector(types.int16, 2 * LANES)
+    whole, halves = Vector(types.int32, LANES), Vector(types.int16, WIDE)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         spread = _spread(context, builder, args[0], number, whole)
@@ -182,6 +182,46 @@ def total(_: Any, vector: Any) -> Any:
 def sqrt(_: Any, vector: Any) -> Any:
     name = f"llvm.sqrt.v{vector.lanes}f32"
     return vector(vector), lambda c, builder, s, args: _call(builder, name, args[0].type, args[0])
+
+
+@_intrinsic
+def transpose_bytes(
+    _: Any, source: Any, starts: Any, shift: Any, target: Any, at: Any, stride: Any
+) -> Any:
+    """`target[at + k * stride + n] = source[starts[n] + shift + k]`, for k < 16 and n < 32."""
+    run, row = Vector(types.uint8, LANES), Vector(types.uint8, WIDE)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        def shuffled(a: Any, b: Any, lanes: Iterable[int]) -> Any:
+            order = ir.Constant(ir.VectorType(ir.IntType(32), row.lanes), list(lanes))
+            return builder.shuffle_vector(a, b, order)
+
+        def address(array: int, index: Any, vector: Vector) -> Any:
+            data = context.make_array(signature.args[array])(context, builder, args[array]).data
+            pointer = context.get_value_type(vector).as_pointer()
+            return builder.bitcast(builder.gep(data, [index]), pointer)
+
+        firsts = context.make_array(starts)(context, builder, args[1]).data
+        runs = []
+        for n in range(row.lanes):
+            first = builder.add(builder.load(builder.gep(firsts, [_INTP(n)])), args[2])
+            runs.append(builder.load(address(0, first, run), align=1))
+        rows = [shuffled(runs[n], runs[LANES + n], range(row.lanes)) for n in range(LANES)]
+        # Interleaving within each 16 bytes is one instruction on any CPU; four rounds transpose.
+        low = [half + k + b for half in (0, LANES) for k in range(8) for b in (0, row.lanes)]
+        for _round in range(4):
+            rows = [
+                shuffled(rows[n], rows[n + 8], (lane + high for lane in low))
+                for n in range(8)
+                for high in (0, 8)
+            ]
+        for k, vector in enumerate(rows):
+            index = builder.add(args[4], builder.mul(args[5], _INTP(k)))
+            builder.store(vector, address(3, index, row), align=1)
+
+    fits = source.dtype == target.dtype == types.uint8 and starts.dtype == types.intp
+    index = types.intp
+    return (types.void(source, starts, index, target, index, index), build) if fits else None
 
 
 def _define(operations: tuple[Any, ...], on_floats: str, on_integers: str) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 from detector.core import simd
 from detector.core.arrays import Array, Grid, Pixels
 from detector.core.jit import kernel
-from detector.core.simd import LANES
+from detector.core.simd import LANES, WIDE
 from detector.features.extractor import Extractor, Lattice
 from detector.features.gradients import (
     ANGLES,
@@ -24,10 +24,9 @@ from detector.features.gradients import (
     pooled_votes,
     vote_table,
 )
-from detector.features.resample import resample
+from detector.features.resample import Placing, placing, resample_row, taps_for
 
 BINS = 6
-BAND_CELLS = 8000  # resampled at a time, so that their floats never leave the cache
 BLUR = 1.25  # radius in cells of the tent that pools a cell
 MAGNITUDE, BRIGHTNESS = 12, 13
 FLAT_PATCH_MAGNITUDE = 4.0
@@ -50,7 +49,7 @@ _SCALING = np.array(
 
 @dataclass(frozen=True)
 class Channels(Extractor):
-    channels = 2 * LANES
+    channels = WIDE
     dtype = np.uint8
 
     @property
@@ -61,13 +60,8 @@ class Channels(Extractor):
         return pooled_votes(image, self.pool, _VOTES, colour=True)
 
     def grid(self, prepared: Array, lattice: Lattice) -> Grid:
-        planes = np.empty((lattice.rows, self.channels, lattice.cols), np.uint8)
-        lines = np.empty((2, LANES * (lattice.cols + 2)), np.float32)
-        scratch = np.empty((2, self.channels * lattice.cols), np.uint8)
-        for rows, band in lattice.bands(BAND_CELLS):
-            cells = resample(prepared, self.pool, band.grown(1), BLUR)
-            _quantise(cells, _SCALING, lines, scratch, planes[rows])
-        return planes.transpose(0, 2, 1)
+        place = placing(lattice, self.pool, BLUR)
+        return _planes(prepared, place, lattice.rows, lattice.cols, _SCALING).transpose(0, 2, 1)
 
     def mirror_channels(self) -> Array:
         bins = [mirrored_bins(BINS, False), BINS + mirrored_bins(BINS, True)]
@@ -76,41 +70,46 @@ class Channels(Extractor):
 
 
 @kernel
-def _quantise(cells: Array, scaling: Array, lines: Array, scratch: Array, planes: Array) -> None:
-    """(rows + 2, cols + 2, 16) means -> (rows, 32, cols) bytes."""
-    rows, channels, cols = planes.shape
-    stride = (cols + 2) * LANES
-    by_magnitude, by_brightness = simd.load(scaling, 0), simd.load(scaling, LANES)
-    gain, offset = simd.load(scaling, 2 * LANES), simd.load(scaling, 3 * LANES)
-    columns, boxes, packed, spare = lines[0], lines[1], scratch[0], scratch[1]
-    for row in range(rows):
-        for i in range(0, stride, LANES):
-            at = row * stride + i
-            column = simd.load(cells, at) + simd.load(cells, at + stride)
-            simd.store(columns, i, column + simd.load(cells, at + 2 * stride))
-        for i in range(0, cols * LANES, LANES):
-            box = simd.load(columns, i) + simd.load(columns, i + LANES)
-            simd.store(boxes, i, (box + simd.load(columns, i + 2 * LANES)) * (1 / 9))
-        for col in range(cols):
-            magnitude = boxes[col * LANES + MAGNITUDE] + np.float32(FLAT_PATCH_MAGNITUDE)
-            brightness = boxes[col * LANES + BRIGHTNESS] + np.float32(DARK_PATCH_BRIGHTNESS)
-            scale = by_magnitude * (np.float32(1) / magnitude) + gain
-            scale += by_brightness * (np.float32(1) / brightness)
-            fine = simd.load(cells, (row + 1) * stride + (col + 1) * LANES)
-            for half in range(2):
-                value = (simd.load(boxes, col * LANES) if half else fine) * scale + offset
-                value = simd.where_less(value, 0, 0, simd.where_less(value, 1, value, 1))
-                simd.store(packed, (2 * col + half) * LANES, simd.to_bytes(simd.sqrt(value) * 255))
-        for _ in range(2):  # five unzips transpose (cols, 32)
-            _unzip(packed, spare)
-            _unzip(spare, packed)
-        _unzip(packed, planes[row].reshape(channels * cols))
+def _planes(pooled: Array, place: Placing, rows: int, cols: int, scaling: Array) -> Array:
+    """(rows, 32, cols) bytes. Only three rows of floats exist at a time, so they stay in cache."""
+    plan, stride = taps_for(pooled, place, rows + 2, cols + 2), (cols + 2) * LANES
+    ring, line = simd.aligned(3 * stride), simd.aligned(pooled.shape[1] * LANES)
+    packed = np.empty((cols + WIDE) * WIDE, np.uint8)
+    planes = np.empty((rows * cols + 1) * WIDE, np.uint8)
+    starts = np.empty(WIDE, np.intp)
+    for col in range(WIDE):
+        starts[col] = col * WIDE
+    for row in range(-2, rows):
+        resample_row(pooled, plan, row + 2, line, ring, (row + 2) % 3 * stride)
+        if row >= 0:
+            _quantise(ring, row, cols, scaling, packed)
+            # From the right: what overruns a plane's end is then overwritten from the left.
+            for col in range((cols - 1) // WIDE * WIDE, -1, -WIDE):
+                for half in range(0, WIDE, LANES):
+                    at = (row * WIDE + half) * cols + col
+                    simd.transpose_bytes(packed, starts, col * WIDE + half, planes, at, cols)
+    return planes[: rows * WIDE * cols].reshape(rows, WIDE, cols)
 
 
 @kernel
-def _unzip(source: Array, target: Array) -> None:
-    """The even bytes, then the odd ones."""
-    half = len(source) // 2
-    even, odd = target[:half], target[half:]
-    for i in range(half):
-        even[i], odd[i] = source[2 * i], source[2 * i + 1]
+def _quantise(ring: Array, row: int, cols: int, scaling: Array, packed: Array) -> None:
+    """Three rows of (cols + 2, 16) means -> the middle one's (cols, 32) bytes."""
+    stride = (cols + 2) * LANES
+    above, here, below = row % 3 * stride, (row + 1) % 3 * stride, (row + 2) % 3 * stride
+    by_magnitude, by_brightness = simd.load(scaling, 0), simd.load(scaling, LANES)
+    gain, offset = simd.load(scaling, 2 * LANES), simd.load(scaling, 3 * LANES)
+    left = middle = simd.floats(0)
+    for i in range(0, stride, LANES):  # the row above is spent, so it takes the 3x3 means
+        right = simd.load(ring, above + i) + simd.load(ring, here + i) + simd.load(ring, below + i)
+        simd.store(ring, above + i, (left + middle + right) * (1 / 9))
+        left, middle = middle, right
+    for col in range(cols):
+        box = above + (col + 2) * LANES
+        magnitude = ring[np.uintp(box + MAGNITUDE)] + np.float32(FLAT_PATCH_MAGNITUDE)
+        brightness = ring[np.uintp(box + BRIGHTNESS)] + np.float32(DARK_PATCH_BRIGHTNESS)
+        scale = by_magnitude * (np.float32(1) / magnitude) + gain
+        scale += by_brightness * (np.float32(1) / brightness)
+        for half in range(2):
+            value = simd.load(ring, box if half else here + (col + 1) * LANES) * scale + offset
+            value = simd.where_less(value, 0, 0, simd.where_less(value, 1, value, 1))
+            simd.store(packed, (2 * col + half) * LANES, simd.to_bytes(simd.sqrt(value) * 255))

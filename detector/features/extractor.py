@@ -1,7 +1,6 @@
 """What the pyramid asks of a kind of feature."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -27,16 +26,6 @@ class Lattice:
         shift = cells * self.step
         rows, cols = self.rows + 2 * cells, self.cols + 2 * cells
         return Lattice(self.x - shift, self.y - shift, self.step, rows, cols)
-
-    def bands(self, cells: int) -> Iterator[tuple[slice, "Lattice"]]:
-        """Runs of rows of about `cells` cells, but never so thin that their margins dominate."""
-        height = max(cells // max(self.cols, 1), 16)
-        for top in range(0, self.rows, height):
-            rows = min(height, self.rows - top)
-            yield (
-                slice(top, top + rows),
-                Lattice(self.x, self.y + top * self.step, self.step, rows, self.cols),
-            )
 
 
 @dataclass(frozen=True)

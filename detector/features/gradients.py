@@ -32,10 +32,7 @@ def mirrored_bins(bins: int, signed: bool) -> Array:
 def vote_table(*columns: Array) -> Array:
     """The columns side by side, padded with zeros to whole vectors."""
     votes = np.hstack(columns)
-    width = -(-votes.shape[1] // LANES) * LANES
-    table = simd.aligned(ANGLES * width, np.float32).reshape(ANGLES, width)
-    table[:] = np.pad(votes, ((0, 0), (0, width - votes.shape[1])))
-    return table
+    return np.pad(votes, ((0, 0), (0, -votes.shape[1] % LANES))).astype(np.float32)
 
 
 def pooled_votes(image: Pixels, pool: int, votes: Array, colour: bool = False) -> Array:
@@ -43,31 +40,22 @@ def pooled_votes(image: Pixels, pool: int, votes: Array, colour: bool = False) -
 
     With `colour`, the last three channels hold mean brightness, red - green and blue - yellow.
     """
-    shape = (-(-image.shape[0] // pool), -(-image.shape[1] // pool), votes.shape[1])
-    cells = simd.aligned(math.prod(shape), np.float32).reshape(shape)
-    width = shape[1] * pool
-    planes = np.empty((3, 3, width + 2), np.float32)
-    sums = np.empty((3, width + 2), np.float32)
-    magnitude, angle = np.empty((2, pool, width), np.float32)
     flat = image.reshape(len(image), -1)
     flat.flags.writeable = False  # one compiled signature, whatever the caller's array
-    _pool_votes(flat, votes, colour, planes, sums, magnitude, angle, cells)
-    return cells
+    return _pool_votes(flat, pool, votes, colour)
 
 
 @kernel
-def _pool_votes(
-    image: Array,
-    votes: Array,
-    colour: bool,
-    planes: Array,
-    sums: Array,
-    magnitude: Array,
-    angle: Array,
-    cells: Array,
-) -> None:
-    """`planes` is a ring of three image rows, each split by colour; the rest is scratch too."""
-    pool, last = len(magnitude), len(image) - 1
+def _pool_votes(image: Array, pool: int, table: Array, colour: bool) -> Array:
+    rows, cols, last = -(-len(image) // pool), -(-image.shape[1] // (3 * pool)), len(image) - 1
+    width, channels = cols * pool, table.shape[1]
+    cells = simd.aligned(rows * cols * channels).reshape(rows, cols, channels)
+    votes = simd.aligned(table.size).reshape(table.shape)
+    for i in range(0, table.size, LANES):
+        simd.store(votes, i, simd.load(table, i))
+    planes = np.empty((3, 3, width + 2), np.float32)  # a ring of three rows, each split by colour
+    sums = np.empty((3, width + 2), np.float32)
+    magnitude, angle = np.empty((pool, width), np.float32), np.empty((pool, width), np.float32)
     _split_colours(image[0], planes[0])
     _split_colours(image[0], planes[2])
     for row in range(len(cells)):
@@ -84,6 +72,7 @@ def _pool_votes(
         _add_votes(magnitude, angle, votes, cells[row])
         if colour:
             _add_colours(sums, pool, cells[row])
+    return cells
 
 
 @kernel

@@ -16,10 +16,10 @@ import numpy as np
 from detector.core import simd
 from detector.core.arrays import Array, Grid, Pixels
 from detector.core.jit import kernel
-from detector.core.simd import LANES
+from detector.core.simd import LANES, WIDE
 from detector.features.extractor import Extractor, Lattice
 from detector.features.gradients import mirrored_bins, orientation_votes, pooled_votes, vote_table
-from detector.features.resample import resample
+from detector.features.resample import Placing, placing, resample_row, taps_for
 
 SIGNED, UNSIGNED = 18, 9
 TEXTURE = SIGNED + UNSIGNED  # the first of the four texture channels
@@ -28,12 +28,12 @@ SMOOTH_FROM = 8  # px a cell: at that size outlines matter, and the finest textu
 FLAT_PATCH_ENERGY = 6.0  # keeps noise in a blank wall from becoming edges
 
 _VOTES = vote_table(orientation_votes(SIGNED, True), orientation_votes(UNSIGNED, False))
-_SIGNED_LANES = (np.arange(LANES, 2 * LANES) < SIGNED).astype(np.float32)
+_SIGNED_LANES = (np.arange(LANES, WIDE) < SIGNED).astype(np.float32)
 
 
 @dataclass(frozen=True)
 class Hog(Extractor):
-    channels = 2 * LANES
+    channels = WIDE
     dtype = np.float32
 
     @property
@@ -46,10 +46,8 @@ class Hog(Extractor):
         return pooled_votes(image, self.pool, _VOTES)
 
     def grid(self, prepared: Array, lattice: Lattice) -> Grid:
-        cells = resample(prepared, self.pool, lattice.grown(1), radius=1)
-        rows, cols = lattice.rows, lattice.cols
-        _normalise(cells, _SIGNED_LANES, np.empty((rows + 2, cols + 2), np.float32))
-        return cells.ravel()[: rows * cols * self.channels].reshape(rows, cols, self.channels)
+        place = placing(lattice, self.pool, radius=1)
+        return _features(prepared, place, lattice.rows, lattice.cols, _SIGNED_LANES)
 
     def mirror_channels(self) -> Array:
         signed, unsigned = mirrored_bins(SIGNED, True), mirrored_bins(UNSIGNED, False)
@@ -57,37 +55,43 @@ class Hog(Extractor):
 
 
 @kernel
-def _normalise(cells: Array, signed_lanes: Array, norms: Array) -> None:
-    """(rows + 2, cols + 2, 32) votes -> (rows, cols, 32) features, over the start of `cells`."""
-    height, width, channels = cells.shape
+def _features(pooled: Array, place: Placing, rows: int, cols: int, signed_lanes: Array) -> Array:
+    """(rows, cols, 32). Only two rows of votes exist at a time, so they stay in cache."""
+    plan, stride = taps_for(pooled, place, rows + 2, cols + 2), (cols + 2) * WIDE
+    ring, line = simd.aligned(2 * stride), simd.aligned(pooled.shape[1] * WIDE)
+    energy, norms = np.zeros((2, cols + 2), np.float32), np.empty((2, cols + 2), np.float32)
+    features = simd.aligned(rows * cols * WIDE).reshape(rows, cols, WIDE)
+    unsigned = simd.floats(1) - simd.load(signed_lanes, 0)
+    for row in range(rows + 2):
+        new, old = row % 2, 1 - row % 2
+        resample_row(pooled, plan, row, line, ring, new * stride)
+        for col in range(cols + 2):
+            high = simd.load(ring, new * stride + col * WIDE + LANES)
+            energy[new, col] = simd.total(high * high * unsigned)
+        for col in range(cols + 1):  # the blocks that this row completes
+            block = energy[0, col] + energy[0, col + 1] + energy[1, col] + energy[1, col + 1]
+            norms[new, col] = np.float32(1) / np.sqrt(block + np.float32(FLAT_PATCH_ENERGY))
+        if row >= 2:
+            votes = ring[old * stride + WIDE :]
+            _normalise(votes, norms[old], norms[new], signed_lanes, features[row - 2])
+    return features
+
+
+@kernel
+def _normalise(votes: Array, above: Array, below: Array, signed_lanes: Array, row: Array) -> None:
+    """A row of (cols, 32) votes to features, by the inverse norms of the blocks around them."""
     signed = simd.load(signed_lanes, 0)
-    unsigned = simd.floats(1) - signed
-    for row in range(height):
-        for col in range(width):
-            high = simd.load(cells, (row * width + col) * channels + LANES)
-            norms[row, col] = simd.total(high * high * unsigned)
-    for row in range(height - 1):
-        for col in range(width - 1):
-            top = norms[row, col] + norms[row, col + 1]
-            bottom = norms[row + 1, col] + norms[row + 1, col + 1]
-            norms[row, col] = np.float32(1) / np.sqrt(top + bottom + np.float32(FLAT_PATCH_ENERGY))
-    flat = cells.reshape(-1)
-    for row in range(height - 2):
-        for col in range(width - 2):
-            source = ((row + 1) * width + col + 1) * channels
-            target = (row * (width - 2) + col) * channels
-            low, high = simd.load(cells, source), simd.load(cells, source + LANES)
-            low_sum = high_sum = simd.floats(0)
-            textures = (np.float32(0), np.float32(0), np.float32(0), np.float32(0))
-            for block in range(4):
-                norm = norms[row + block // 2, col + block % 2]
-                a, b = low * norm, high * norm
-                a, b = simd.where_less(a, CLIP, a, CLIP), simd.where_less(b, CLIP, b, CLIP)
-                low_sum, high_sum = low_sum + a, high_sum + b
-                textures = (textures[1], textures[2], textures[3], simd.total(a + b * signed))
-            simd.store(cells, target, low_sum * 0.5)
-            simd.store(cells, target + LANES, high_sum * 0.5)
-            for block in range(4):
-                flat[np.uintp(target + TEXTURE + block)] = textures[block] * np.float32(
-                    SIGNED**-0.5
-                )
+    for col in range(len(row)):
+        low, high = simd.load(votes, col * WIDE), simd.load(votes, col * WIDE + LANES)
+        low_sum = high_sum = simd.floats(0)
+        textures = (np.float32(0), np.float32(0), np.float32(0), np.float32(0))
+        for block in range(4):
+            norm = above[col + block] if block < 2 else below[col + block % 2]
+            a, b = low * norm, high * norm
+            a, b = simd.where_less(a, CLIP, a, CLIP), simd.where_less(b, CLIP, b, CLIP)
+            low_sum, high_sum = low_sum + a, high_sum + b
+            textures = (textures[1], textures[2], textures[3], simd.total(a + b * signed))
+        simd.store(row, col * WIDE, low_sum * 0.5)
+        simd.store(row, col * WIDE + LANES, high_sum * 0.5)
+        for block in range(4):
+            row[col, TEXTURE + block] = textures[block] * np.float32(SIGNED**-0.5)

@@ -1,8 +1,8 @@
 """Feature grids at many scales.
 
 The image is resized only at a few *anchor* scales an octave. Each anchor is prepared once, and
-the levels between it and the next are read from it. Large anchors are cut into strips; a window
-belongs to the strip that holds its object's centre, so strips give the windows of the whole.
+the levels between it and the next are read from it. Large anchors are cut into tiles; a window
+belongs to the tile that holds its object's centre, so tiles give the windows of the whole.
 """
 
 import math
@@ -17,8 +17,11 @@ from detector.core.archive import require
 from detector.core.arrays import Array, Boxes, Grid, Pixels
 from detector.features.extractor import Extractor, Lattice
 
-STRIP_PIXELS = 10_000_000
+TILE_PIXELS = 1000  # a side; the levels of a larger tile would not stay in cache
+TILE_WINDOWS = 10  # a side at least, or the margins that tiles share would dominate
 CONTEXT_CELLS = 5  # the most that a cell's features depend on, to each side
+
+Box = tuple[float, float, float, float]
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +32,7 @@ class Level:
     x: float
     y: float
     step: float
-    centres: tuple[float, float, float, float]
+    centres: Box
     """The level answers for the objects whose centres lie in this box, in cells."""
 
     def to_pixels(self, cells: Boxes) -> Boxes:
@@ -54,7 +57,7 @@ class PendingLevel:
     prepared: Array
     lattice: Lattice
     place: tuple[float, float, float]
-    centres: tuple[float, float, float, float]
+    centres: Box
 
     def compute(self) -> Level:
         return Level(self.extractor.grid(self.prepared, self.lattice), *self.place, self.centres)
@@ -101,6 +104,10 @@ class Pyramid:
         octaves = math.log2(min(fit, last_step) / first_step)
         count = math.floor(octaves * self.levels_per_octave + 1e-9) + 1
         shared = self.levels_per_octave // self.anchors_per_octave
+        most = [
+            max(TILE_PIXELS, TILE_WINDOWS * 2 * reach * self.extractor.cell)
+            for reach in (footprint.reach_x, footprint.reach_y)
+        ]
         bases: dict[int, tuple[Pixels, float]] = {}
         for number, first in enumerate(range(0, count, shared)):
             octave, phase = divmod(number, self.anchors_per_octave)
@@ -113,15 +120,15 @@ class Pyramid:
             ratios = [2 ** (k / self.levels_per_octave) for k in range(min(shared, count - first))]
             whole = [[-math.inf, -math.inf, math.inf, math.inf]]
             for region in whole if regions is None else (regions * scale).tolist():
-                for strip in _strips(region, anchor.shape):
-                    yield from self._levels_of(anchor, scale, ratios, strip, footprint)
+                for tile in _tiles(region, anchor.shape[1::-1], most):
+                    yield from self._levels_of(anchor, scale, ratios, tile, footprint)
 
     def _levels_of(
         self,
         anchor: Pixels,
         scale: float,
         ratios: list[float],
-        region: Sequence[float],
+        region: Box,
         footprint: Footprint,
     ) -> Iterator[PendingLevel]:
         cell, pool = self.extractor.cell, self.extractor.pool
@@ -153,8 +160,12 @@ class Pyramid:
             )
 
 
-def _strips(region: Sequence[float], shape: tuple[int, ...]) -> list[Sequence[float]]:
-    x1, y1, x2, y2 = region
-    height = max(STRIP_PIXELS // shape[1], 512)
-    cuts = [y1, *(y for y in range(height, shape[0], height) if y1 < y < y2), y2]
-    return [(x1, top, x2, bottom) for top, bottom in pairwise(cuts)]
+def _tiles(region: Sequence[float], size: Sequence[int], most: Sequence[float]) -> Iterator[Box]:
+    """`region` in equal parts, of which about `most` pixels a side lie in an image of `size`."""
+    spans = []
+    for low, high, limit, side in zip(region[:2], region[2:], size, most, strict=True):
+        start, length = max(low, 0), min(high, limit) - max(low, 0)
+        count = math.ceil(length / side)
+        cuts = [round(start + length * n / count) for n in range(1, count)]
+        spans.append(list(pairwise([low, *cuts, high])))
+    return ((x1, y1, x2, y2) for y1, y2 in spans[1] for x1, x2 in spans[0])

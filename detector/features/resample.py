@@ -14,17 +14,25 @@ from detector.core.jit import kernel
 from detector.core.simd import LANES
 from detector.features.extractor import Lattice
 
+Placing = tuple[float, float, float, float]
+"""The first cell's corner, the cells' side and the tents' radius, all in pooled squares."""
 
-def resample(pooled: Array, pool: int, lattice: Lattice, radius: float) -> Array:
-    """(lattice.rows, lattice.cols, channels) means under tents of `radius` cells."""
-    _, width, channels = pooled.shape
-    size = lattice.rows * lattice.cols * channels
-    memory = simd.aligned(size + width * channels, np.float32)
-    cells = memory[:size].reshape(lattice.rows, lattice.cols, channels)
+Taps = tuple[Array, Array, Array, Array]
+"""Offsets into the pooled votes, and their weights: for each row of cells, then each column."""
+
+
+def placing(lattice: Lattice, pool: int, radius: float) -> Placing:
+    """For `lattice` with one more cell on every side, under tents of `radius` cells."""
     step = lattice.step / pool
-    reach = max(radius * step, 1.0)
-    _resample(pooled, lattice.x / pool, lattice.y / pool, step, reach, memory[size:], cells)
-    return cells
+    return lattice.x / pool - step, lattice.y / pool - step, step, max(radius * step, 1.0)
+
+
+@kernel
+def taps_for(pooled: Array, place: Placing, rows: int, cols: int) -> Taps:
+    (height, width, channels), (x, y, step, reach) = pooled.shape, place
+    row_at, row_weight = _taps(y, step, reach, rows, height, width * channels)
+    col_at, col_weight = _taps(x, step, reach, cols, width, channels)
+    return row_at, row_weight, col_at, col_weight
 
 
 @kernel
@@ -47,36 +55,35 @@ def _taps(
 
 
 @kernel
-def _resample(
-    pooled: Array, x: float, y: float, step: float, reach: float, line: Array, cells: Array
-) -> None:
-    height, width, channels = pooled.shape
-    rows, cols, _ = cells.shape
-    row_at, row_weight = _taps(y, step, reach, rows, height, width * channels)
-    col_at, col_weight = _taps(x, step, reach, cols, width, channels)
-    taps, length = row_at.shape[1], width * channels
-    fours = length - length % (4 * LANES)
-    for row in range(rows):
-        for i in range(0, fours, 4 * LANES):
-            a = b = c = d = simd.floats(0)
-            for tap in range(taps):
-                at, weight = row_at[row, tap] + i, row_weight[row, tap]
-                a += simd.load(pooled, at) * weight
-                b += simd.load(pooled, at + LANES) * weight
-                c += simd.load(pooled, at + 2 * LANES) * weight
-                d += simd.load(pooled, at + 3 * LANES) * weight
-            simd.store(line, i, a)
-            simd.store(line, i + LANES, b)
-            simd.store(line, i + 2 * LANES, c)
-            simd.store(line, i + 3 * LANES, d)
-        for i in range(fours, length, LANES):
-            a = simd.floats(0)
-            for tap in range(taps):
-                a += simd.load(pooled, row_at[row, tap] + i) * row_weight[row, tap]
-            simd.store(line, i, a)
+def resample_row(pooled: Array, plan: Taps, row: int, line: Array, cells: Array, at: int) -> None:
+    """One row of (cols, channels) means, into `cells` from `at`. `line` holds a pooled row."""
+    row_at, row_weight, col_at, col_weight = plan
+    (cols, taps), channels = col_at.shape, pooled.shape[2]
+    start, end = col_at[0, 0], col_at[cols - 1, taps - 1] + channels
+    fours = end - (end - start) % (4 * LANES)
+    for i in range(start, fours, 4 * LANES):
+        a = b = c = d = simd.floats(0)
+        for tap in range(taps):
+            source, weight = row_at[row, tap] + i, row_weight[row, tap]
+            a += simd.load(pooled, source) * weight
+            b += simd.load(pooled, source + LANES) * weight
+            c += simd.load(pooled, source + 2 * LANES) * weight
+            d += simd.load(pooled, source + 3 * LANES) * weight
+        simd.store(line, i, a)
+        simd.store(line, i + LANES, b)
+        simd.store(line, i + 2 * LANES, c)
+        simd.store(line, i + 3 * LANES, d)
+    for i in range(fours, end, LANES):
+        a = simd.floats(0)
+        for tap in range(taps):
+            a += simd.load(pooled, row_at[row, tap] + i) * row_weight[row, tap]
+        simd.store(line, i, a)
+    for pair in range(0, cols, 2):  # two columns at once: one sum would wait on itself
+        left, right = np.uintp(pair), np.uintp(min(pair + 1, cols - 1))
         for lane in range(0, channels, LANES):
-            for col in range(cols):
-                a = simd.floats(0)
-                for tap in range(taps):
-                    a += simd.load(line, col_at[col, tap] + lane) * col_weight[col, tap]
-                simd.store(cells, (row * cols + col) * channels + lane, a)
+            a = b = simd.floats(0)
+            for tap in range(taps):
+                a += simd.load(line, col_at[left, tap] + lane) * col_weight[left, tap]
+                b += simd.load(line, col_at[right, tap] + lane) * col_weight[right, tap]
+            simd.store(cells, at + np.intp(left) * channels + lane, a)
+            simd.store(cells, at + np.intp(right) * channels + lane, b)

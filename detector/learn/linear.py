@@ -56,7 +56,7 @@ class Linear(Scanner):
 
     @cached_property
     def _aligned_weights(self) -> Array:
-        weights = simd.aligned(len(self.weights), np.float32)
+        weights = simd.aligned(len(self.weights))
         weights[:] = self.weights
         return weights
 

@@ -54,6 +54,12 @@ class Frame:
         x, y = cells[:, 0] + self.cols / 2, cells[:, 1] + self.rows / 2
         return np.asarray((x >= x1) & (x < x2) & (y >= y1) & (y < y2))
 
+    def owns_all(self, level: Level) -> bool:
+        """Whether `level` answers for every window that fits in it."""
+        (x1, y1, x2, y2), (rows, cols, _) = level.centres, level.grid.shape
+        across = x1 <= self.cols / 2 and cols - self.cols / 2 < x2
+        return across and y1 <= self.rows / 2 and rows - self.rows / 2 < y2
+
     def every_cell(self, level: Level) -> Array:
         """The first cells of all windows that fit in `level`."""
         rows, cols = level.grid.shape[0] - self.rows + 1, level.grid.shape[1] - self.cols + 1
@@ -102,7 +108,7 @@ class Template:
     def scan(self, level: Level) -> tuple[Array, Array]:
         """The first cells and raw scores of the windows that pass every stage."""
         cells, scores = self.first.scan(level.grid, self.frame.window)
-        if len(cells):
+        if len(cells) and not self.frame.owns_all(level):
             owned = self.frame.owned(level, cells)
             cells, scores = cells[owned], scores[owned]
         for stage in self.later:

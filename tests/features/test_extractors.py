@@ -10,7 +10,7 @@ from detector.features.dalal_triggs import DalalTriggs
 from detector.features.extractor import Lattice
 from detector.features.hog import FLAT_PATCH_ENERGY, Hog
 from detector.features.pixels import Grey, equalise, without_shading
-from detector.features.resample import resample
+from detector.features.resample import placing, resample_row, taps_for
 from tests.helpers import seeds
 
 
@@ -55,10 +55,11 @@ def test_pooled_votes_equal_numpy(seed, height, width, pool):
 @given(seeds, st.floats(-20, 20), st.floats(3, 17), st.integers(1, 30))
 def test_resampling_equals_a_product_with_tent_matrices(seed, origin, step, width):
     pooled = np.random.default_rng(seed).random((9, width, 32), np.float32)
-    lattice = Lattice(origin, -origin, step, 5, 7)
-    np.testing.assert_allclose(
-        resample(pooled, 4, lattice, 1.25), slow_resample(pooled, 4, lattice, 1.25), atol=1e-5
-    )
+    lattice, cells = Lattice(origin, -origin, step, 3, 5), np.empty((5, 7, 32), np.float32)
+    plan, line = taps_for(pooled, placing(lattice, 4, 1.25), 5, 7), pooled[0].flatten()
+    for row in range(5):
+        resample_row(pooled, plan, row, line, cells.ravel(), row * 7 * 32)
+    np.testing.assert_allclose(cells, slow_resample(pooled, 4, lattice.grown(1), 1.25), atol=1e-5)
 
 
 def test_hog_equals_the_formula_of_its_paper(astronaut):
@@ -75,15 +76,16 @@ def test_hog_equals_the_formula_of_its_paper(astronaut):
     np.testing.assert_allclose(hog(image), expected, atol=1e-5)
 
 
-def test_channels_equal_numpy_to_a_grey_level(astronaut):
-    image, extractor = astronaut[:60, 150:250].copy(), Channels(4)
+@pytest.mark.parametrize("cols", [1, 25, 32, 33, 70])
+def test_channels_equal_numpy_to_a_grey_level(astronaut, cols):
+    image, extractor = astronaut[:60, 150 : 150 + 4 * cols].copy(), Channels(4)
     pool, prepared = extractor.pool, extractor.prepare(image)
     red, green, blue = (
         image.reshape(60 // pool, pool, -1, pool, 3).mean(axis=(1, 3)).transpose(2, 0, 1)
     )
     colours = np.dstack([(red + 2 * green + blue) / 4, red - green, blue - (red + green) / 2])
     np.testing.assert_allclose(prepared[:, :, 13:], colours, atol=1e-3)
-    cells = slow_resample(prepared, pool, Lattice(-4, -4, 4, 17, 27), channels.BLUR)
+    cells = slow_resample(prepared, pool, Lattice(-4, -4, 4, 17, cols + 2), channels.BLUR)
     boxes, scaling = cv2.blur(cells, (3, 3))[1:-1, 1:-1], channels._SCALING
     scale = scaling[0] / (boxes[:, :, [12]] + channels.FLAT_PATCH_MAGNITUDE) + scaling[2]
     scale += scaling[1] / (boxes[:, :, [13]] + channels.DARK_PATCH_BRIGHTNESS)

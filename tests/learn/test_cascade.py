@@ -37,27 +37,25 @@ def running_sums(cascade, window):
 @given(
     seeds,
     st.integers(1, 5),
-    st.integers(1, 80) | st.just(230),
+    st.integers(1, 80),
     st.sampled_from([1, 32]),
     st.sampled_from([2, 3]),
+    st.sampled_from([3, 16, 19]),
 )
-def test_the_scan_equals_the_plain_sum_of_its_trees(seed, rows, cols, channels, depth):
-    rng = np.random.default_rng(seed)
-    grid, cascade = (
-        rng.integers(0, 256, (rows, cols, channels), np.uint8),
-        random_cascade(rng, 6 * channels, depth),
-    )
-    cells, scores = cascade.without_rejection().scan(grid, (2, 3))
-    windows = whole_windows(grid, cells, (2, 3))
+def test_the_scan_equals_the_plain_sum_of_its_trees(seed, rows, cols, channels, depth, side):
+    rng, window = np.random.default_rng(seed), (2, side)
+    grid = rng.integers(0, 256, (rows, cols, channels), np.uint8)
+    cascade = random_cascade(rng, 2 * side * channels, depth)
+    cells, scores = cascade.without_rejection().scan(grid, window)
+    windows = whole_windows(grid, cells, window)
     sums = np.array([running_sums(cascade, window) for window in windows]).reshape(-1, 30)
-    assert len(set(map(tuple, cells))) == len(cells) == max(rows - 1, 0) * max(cols - 2, 0)
-    assert (
-        scores.tolist() == (sums[:, -1] * LEAF_UNIT).tolist() == cascade.decision(windows).tolist()
-    )
-    assert (
-        cascade.scan(grid, (2, 3))[0].tolist()
-        == cells[(sums >= cascade.floors).all(axis=1)].tolist()
-    )
+    assert len(set(map(tuple, cells))) == len(cells) == max(rows - 1, 0) * max(cols - side + 1, 0)
+    assert scores.tolist() == (sums[:, -1] * LEAF_UNIT).tolist()
+    assert scores.tolist() == cascade.decision(windows).tolist()
+    passed = (sums >= cascade.floors).all(axis=1)
+    kept_cells, kept_scores = cascade.scan(grid, window)
+    assert kept_cells.tolist() == cells[passed].tolist()
+    assert kept_scores.tolist() == scores[passed].tolist()
 
 
 def test_a_permuted_cascade_scores_permuted_windows_alike(rng):

@@ -74,13 +74,16 @@ def test_threads_and_forked_workers_give_the_serial_result(astronaut):
 
 
 @faces
-def test_strips_give_the_result_of_the_whole(name, astronaut, monkeypatch):
-    model, tall = detector.load(name), np.tile(astronaut[:403, 100:400], (4, 1, 1))
-    whole = model.detect(tall, 0)
-    monkeypatch.setattr(pyramid, "STRIP_PIXELS", 1)
-    assert len(list(model.levels(tall))) > len(list(model.levels(tall[:300])))
-    strips = model.detect(tall, 0)
-    assert_same(*(f[np.lexsort(f.boxes.round().T)] for f in (whole, strips)), 1e-4)
+def test_tiles_give_the_result_of_the_whole(name, astronaut, monkeypatch):
+    model, large = detector.load(name), np.tile(astronaut[:303, 100:401], (3, 3, 1))
+    counts, results = [], []
+    for side in (10000, 250):
+        monkeypatch.setattr(pyramid, "TILE_PIXELS", side)
+        monkeypatch.setattr(pyramid, "TILE_WINDOWS", 0)
+        counts.append(len(list(model.levels(large))))
+        results.append(model.detect(large, 0))
+    assert counts[1] > 4 * counts[0]
+    assert_same(*(f[np.lexsort(f.boxes.round().T)] for f in results), 1e-4)
 
 
 @faces

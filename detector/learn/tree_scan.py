@@ -1,0 +1,164 @@
+"""The scan of a cascade over a grid of bytes, with each tree run on 32 windows at once.
+
+The first trees take 32 neighbours in a row, straight from the grid's planes. The few windows that
+outlive those lie far apart, so they are then copied side by side, 32 to a batch, for the rest.
+"""
+
+import numpy as np
+
+from detector.core import simd
+from detector.core.arrays import Array, Grid
+from detector.core.jit import inlined, kernel
+from detector.core.simd import LANES, WIDE
+
+COPY_COST = 1.3  # of 16 features into a batch, in nodes of a tree
+_DROPPED = -(1 << 30)
+
+
+class TreeScan:
+    """A `Cascade`'s arrays, laid out for windows of `shape`: rows, cols and channels."""
+
+    def __init__(
+        self,
+        features: Array,
+        thresholds: Array,
+        leaves: Array,
+        floors: Array,
+        shape: tuple[int, int, int],
+    ) -> None:
+        rows, cols, channels = self._shape = shape
+        size = thresholds.shape[1]
+        row, col, channel = np.unravel_index(features.clip(0), shape)
+        plane = row * channels + channel
+        copying = rows * channels * -(-cols // LANES) * COPY_COST
+        early = round(copying / size) + 1  # by then, the trees have cost as much as a copy
+        self._early = np.stack([plane, col])[:, :early].reshape(2, -1).astype(np.int32)
+        self._late = ((plane * cols + col) * WIDE).astype(np.int32).ravel()
+        mask = (features[:, :, 1] >= 0) * 255  # zeroes a `second` of -1
+        table = _twice(np.hstack([mask, thresholds, leaves]))
+        # A tuple's length is part of its type, so the kernel's loop over nodes is unrolled.
+        self._trees = np.column_stack([table, floors]), (0,) * size
+
+    def __call__(self, grid: Grid) -> tuple[Array, Array]:
+        """The x and y of the windows that pass, row by row, and their sums."""
+        height, width, channels = grid.shape
+        rows, cols = max(height - self._shape[0] + 1, 0), max(width - self._shape[1] + 1, 0)
+        planes = grid.transpose(0, 2, 1).ravel()
+        if rows == 1 or channels * width < WIDE:  # too little to back away from the end
+            planes = np.concatenate([planes, np.zeros(WIDE, np.uint8)])
+        found = np.empty((rows * cols, 3), np.intp)
+        count = _scan(
+            planes, (rows, cols, width), self._shape, self._early, self._late, *self._trees, found
+        )
+        return found[:count, :2].copy(), found[:count, 2]
+
+
+def _twice(shorts: Array) -> Array:
+    """Each value in both halves of an int32, which a CPU spreads over a vector as it loads it."""
+    return shorts.astype(np.int16).repeat(2, axis=-1).view(np.int32)
+
+
+@kernel
+def _scan(
+    planes: Array,
+    extent: tuple[int, int, int],
+    shape: tuple[int, int, int],
+    early: Array,
+    late: Array,
+    trees: Array,
+    unrolled: tuple[int, ...],
+    found: Array,
+) -> int:
+    """Fills `found` with x, y and the sum of each window that passes; returns their number."""
+    rows, cols, width = extent
+    depth, side = shape[0] * shape[2], shape[1]  # a window is `side` bytes of `depth` planes
+    row_bytes, reach = shape[2] * width, (depth - 1) * width + side - 1
+    offsets = np.empty(early.shape[1], np.int32)
+    for i in range(len(offsets)):
+        offsets[i] = early[0, i] * width + early[1, i]
+    first_late, count = len(offsets) // (2 * len(unrolled)), 0
+    sums, stack = np.empty(WIDE, np.int32), np.empty(len(unrolled) * WIDE, np.int16)
+    for row in range(rows):
+        for first in range(0, cols, WIDE):
+            x = first
+            if row * row_bytes + first + reach + WIDE > len(planes):
+                x = cols - WIDE  # whole vectors would overrun the grid, so start further left
+            for lane in range(WIDE):
+                sums[lane] = 0 if first <= x + lane < cols else _DROPPED
+            start = row * row_bytes + x
+            if _pass(planes, start, offsets, trees, 0, first_late, unrolled, stack, sums):
+                for lane in range(WIDE):
+                    if sums[lane] > _DROPPED:
+                        found[count, 0], found[count, 1] = x + lane, row
+                        found[count, 2] = sums[lane]
+                        count += 1
+    if first_late == len(trees) or not count:
+        return count
+    batch, starts = np.empty((depth * side + LANES) * WIDE, np.uint8), np.empty(WIDE, np.intp)
+    kept = 0
+    for first in range(0, count, WIDE):
+        for lane in range(WIDE):
+            i = min(first + lane, count - 1)
+            starts[lane] = found[i, 1] * row_bytes + found[i, 0]
+            sums[lane] = found[i, 2] if first + lane < count else _DROPPED
+        _side_by_side(planes, starts, depth, side, width, batch)
+        if _pass(batch, 0, late, trees, first_late, len(trees), unrolled, stack, sums):
+            for lane in range(WIDE):
+                if sums[lane] > _DROPPED:
+                    i = first + lane
+                    found[kept, 0], found[kept, 1] = found[i, 0], found[i, 1]
+                    found[kept, 2] = sums[lane]
+                    kept += 1
+    return kept
+
+
+@inlined
+def _pass(
+    values: Array,
+    start: int,
+    offsets: Array,
+    trees: Array,
+    first: int,
+    last: int,
+    unrolled: tuple[int, ...],
+    stack: Array,
+    sums: Array,
+) -> bool:
+    """Adds trees `first` to `last` to the `sums` of 32 windows. False once all are dropped."""
+    size, total = len(unrolled), simd.load_wide(sums, 0)
+    for tree in range(np.uintp(first), np.uintp(last)):
+        for back in range(size):  # from the leaves up, each node picks one of its children
+            n = size - 1 - back
+            at = np.uintp(2 * (np.intp(tree) * size + n))
+            a = simd.to_shorts(simd.load_wide(values, start + offsets[at]))
+            b = simd.to_shorts(simd.load_wide(values, start + offsets[at + np.uintp(1)]))
+            if 2 * n + 1 >= size:
+                left = simd.pairs(trees[tree, size + 2 * n + 1])
+                right = simd.pairs(trees[tree, size + 2 * n + 2])
+            else:
+                left = simd.load_wide(stack, (2 * n + 1) * WIDE)
+                right = simd.load_wide(stack, (2 * n + 2) * WIDE)
+            value, threshold = a - (b & simd.pairs(trees[tree, n])), trees[tree, size + n]
+            simd.store(stack, n * WIDE, simd.where_less(value, simd.pairs(threshold), left, right))
+        total += simd.to_ints(simd.load_wide(stack, 0))
+        floor = trees[tree, 3 * size + 1]
+        if simd.count_less(total, floor) == WIDE:
+            return False
+        total = simd.where_less(total, floor, _DROPPED, total)
+    simd.store(sums, 0, total)
+    return True
+
+
+@kernel
+def _side_by_side(
+    planes: Array, starts: Array, depth: int, side: int, width: int, batch: Array
+) -> None:
+    """The windows at `starts`, which rise, as (depth, side, 32) bytes."""
+    for plane in range(depth):
+        for col in range(0, side, LANES):
+            shift, at = plane * width + col, (plane * side + col) * WIDE
+            if starts[WIDE - 1] + shift + LANES <= len(planes):
+                simd.transpose_bytes(planes, starts, shift, batch, at, WIDE)
+            else:
+                for i in range(min(LANES, side - col) * WIDE):
+                    batch[at + i] = planes[starts[i % WIDE] + shift + i // WIDE]
