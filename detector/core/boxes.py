@@ -63,14 +63,3 @@ def scaled(boxes: Boxes, factor: float) -> Boxes:
 def mirrored(boxes: Boxes, width: float) -> Boxes:
     """The boxes in the mirror image of a picture this wide."""
     return np.asarray(boxes[:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (width, 0, width, 0))
-
-
-def merge_touching(boxes: Boxes) -> Boxes:
-    """Boxes that cover these and do not overlap one another."""
-    apart = as_boxes([])
-    for box in boxes:
-        while (touching := intersections(box[None], apart)[0] > 0).any():
-            group = np.vstack([box, apart[touching]])
-            box, apart = np.r_[group[:, :2].min(axis=0), group[:, 2:].max(axis=0)], apart[~touching]
-        apart = np.vstack([apart, box])
-    return apart

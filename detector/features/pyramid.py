@@ -8,7 +8,6 @@ belongs to the tile that holds its object's centre, so tiles give the windows of
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 import cv2
 import numpy as np
@@ -16,6 +15,7 @@ import numpy as np
 from detector.core.archive import require
 from detector.core.arrays import Array, Boxes, Grid, Pixels
 from detector.features.extractor import Extractor, Lattice
+from detector.features.regions import Region, merged
 
 TILE_PIXELS = 1000  # a side; the levels of a larger tile would not stay in cache
 TILE_WINDOWS = 10  # a side at least, or the margins that tiles share would dominate
@@ -92,16 +92,14 @@ class Pyramid:
         footprint: Footprint,
         first_step: float,
         last_step: float = math.inf,
-        regions: Boxes | None = None,
+        regions: Sequence[Region] = (Region(),),
     ) -> Iterator[PendingLevel]:
-        """Levels from `first_step` pixels a cell to `last_step`, or until no object fits.
-
-        `regions`, which must not overlap, limit the objects' centres.
-        """
+        """Levels from `first_step` pixels a cell to `last_step`, or until no object fits."""
         height, width = image.shape[:2]
         inside = 1 - 2 * self.overhang
         fit = min(width / footprint.width, height / footprint.height) / max(inside, 0.7)
-        octaves = math.log2(min(fit, last_step) / first_step)
+        reached = max((region.most for region in regions), default=0)
+        octaves = math.log2(max(min(fit, last_step, reached) / first_step, 0.5))
         count = math.floor(octaves * self.levels_per_octave + 1e-9) + 1
         shared = self.levels_per_octave // self.anchors_per_octave
         most = [
@@ -118,9 +116,9 @@ class Pyramid:
                 anchor = rescale(image, scale)
             bases[phase] = anchor, scale
             ratios = [2 ** (k / self.levels_per_octave) for k in range(min(shared, count - first))]
-            whole = [[-math.inf, -math.inf, math.inf, math.inf]]
-            for region in whole if regions is None else (regions * scale).tolist():
-                for tile in _tiles(region, anchor.shape[1::-1], most):
+            low, high = (ratio * self.extractor.cell / scale for ratio in (1, ratios[-1]))
+            for region in merged(r for r in regions if r.least <= high and r.most >= low):
+                for tile in region.scaled(scale).tiles(anchor.shape[1::-1], most):
                     yield from self._levels_of(anchor, scale, ratios, tile, footprint)
 
     def _levels_of(
@@ -128,12 +126,15 @@ class Pyramid:
         anchor: Pixels,
         scale: float,
         ratios: list[float],
-        region: Box,
+        region: Region,
         footprint: Footprint,
     ) -> Iterator[PendingLevel]:
         cell, pool = self.extractor.cell, self.extractor.pool
         height, width = anchor.shape[:2]
-        x1, y1, x2, y2 = region
+        x1, y1, x2, y2, least, most = region
+        ratios = [ratio for ratio in ratios if least <= cell * ratio <= most]
+        if not ratios:
+            return
         spare_x = (footprint.reach_x + CONTEXT_CELLS) * cell * ratios[-1]
         spare_y = (footprint.reach_y + CONTEXT_CELLS) * cell * ratios[-1]
         left, top = (int(max(edge, 0)) // pool * pool for edge in (x1 - spare_x, y1 - spare_y))
@@ -158,14 +159,3 @@ class Pyramid:
                 (col * step / scale, row * step / scale, step / scale),
                 (low_x - col, low_y - row, high_x - col, high_y - row),
             )
-
-
-def _tiles(region: Sequence[float], size: Sequence[int], most: Sequence[float]) -> Iterator[Box]:
-    """`region` in equal parts, of which about `most` pixels a side lie in an image of `size`."""
-    spans = []
-    for low, high, limit, side in zip(region[:2], region[2:], size, most, strict=True):
-        start, length = max(low, 0), min(high, limit) - max(low, 0)
-        count = math.ceil(length / side)
-        cuts = [round(start + length * n / count) for n in range(1, count)]
-        spans.append(list(pairwise([low, *cuts, high])))
-    return ((x1, y1, x2, y2) for y1, y2 in spans[1] for x1, x2 in spans[0])

@@ -20,6 +20,7 @@ from detector.core.errors import DetectError
 from detector.core.parallel import Workers, core_count
 from detector.core.suppression import suppress
 from detector.features.pyramid import Footprint, PendingLevel, Pyramid
+from detector.features.regions import Region
 from detector.learn.calibration import sigmoid
 from detector.media.images import ImageLike, require_within_limit, to_pixels
 from detector.model.patch import Patch
@@ -67,7 +68,8 @@ class Detector:
         """The objects in a path, PIL image or RGB array, best first.
 
         `min_size` and `max_size` are object heights in pixels. `threads` spreads the pyramid's
-        levels (None: one a core). `regions` are boxes that the objects' centres must lie in.
+        levels (None: one a core). `regions` are boxes that the objects' centres must lie in;
+        each may go on with the least and the greatest height to look for there.
         """
         if not 0 <= threshold <= 1:
             raise DetectError(f"The threshold is a chance from 0 to 1, not {threshold}.")
@@ -129,8 +131,8 @@ class Detector:
         frames = (template.frame for template in self.templates)
         if not any(f.cols * first <= width and f.rows * first <= height for f in frames):
             return iter(())
-        apart = None if regions is None else geometry.merge_touching(geometry.as_boxes(regions))
-        return self.pyramid.levels(pixels, self._footprint, first, last, apart)
+        parts = [Region()] if regions is None else self._regions(regions)
+        return self.pyramid.levels(pixels, self._footprint, first, last, parts)
 
     def finish(self, hits: list[Hits], width: int, height: int) -> Detections:
         """Suppress within each label, clip, and turn log odds into scores."""
@@ -160,6 +162,16 @@ class Detector:
             if len(cells):
                 hits.append((template.boxes(level, cells), template.log_odds(scores), number))
         return hits
+
+    def _regions(self, regions: ArrayLike) -> list[Region]:
+        rows = np.array(regions, np.float64, ndmin=2)
+        if not rows.size:
+            return []
+        if rows.shape[1:] not in ((4,), (6,)) or np.isnan(rows).any():
+            raise DetectError("A region is x1, y1, x2, y2, then optionally two heights.")
+        heights = [template.frame.height for template in self.templates]
+        rows[:, 4:] /= (max(heights), min(heights))[: rows.shape[1] - 4]
+        return [Region(*row) for row in rows.tolist()]
 
     @cached_property
     def _footprint(self) -> Footprint:

@@ -6,8 +6,9 @@ import cv2
 import numpy as np
 
 from detector.core.arrays import Array, Boxes, Pixels
-from detector.core.boxes import covered, scaled, sizes
+from detector.core.boxes import as_boxes, covered, scaled, sizes
 from detector.core.detections import Detections
+from detector.core.jit import kernel
 from detector.running.search import Query
 
 FULL_SCAN_EVERY = 50  # frames
@@ -17,7 +18,8 @@ FEWEST_BLOCKS = 4  # a smaller change is noise, or a gesture of someone who is a
 BLOCKS_PER_OBJECT = 8  # down the smallest object
 NEAR_LAST_SEEN = 0.4  # of a box: how far its centre may have moved unseen
 WITHIN_SEEN = 1.3  # of a box: a change inside this is that object moving
-SHRINK = 0.6  # of a box: how small it may have become
+RESIZED = 1.3  # how many times larger or smaller it may have become
+LARGEST_MOVER = 8  # times the side of a change: the tallest object that may have made it
 WATCH_SHARE = 0.3  # of the threshold: weaker candidates are watched too, as they may rise over it
 
 
@@ -26,42 +28,80 @@ class Motion:
         self._block = max(round(min_size / BLOCKS_PER_OBJECT), 2)
         self._watch_from = WATCH_SHARE * threshold
         self._reference: Array | None = None
-        self._age: Array = np.zeros((0, 0), np.int32)
+        self._age: Array = np.zeros((0, 0), np.uint8)
         self._seen: deque[Boxes] = deque(maxlen=LAG)
         self._since_full = 0
 
     def query(self, grey: Pixels) -> Query:
         """Where, and from what size, to look in this frame."""
         block = self._block
-        rows, cols = max(len(grey) // block, 1), max(grey.shape[1] // block, 1)
-        whole_blocks = np.ascontiguousarray(grey[: rows * block, : cols * block])
-        small = cv2.resize(whole_blocks, (cols, rows), interpolation=cv2.INTER_AREA).astype(float)
+        small = _block_means(np.array(grey, order="C"), block)
         if self._reference is None or self._reference.shape != small.shape:
-            self._reference, self._age = small, np.full(small.shape, LAG + 1, np.int32)
+            self._reference, self._age = small, np.full(small.shape, LAG + 1, np.uint8)
             self._since_full = 0
-        # Against the block as it last changed, not as it was last frame: a slow walk adds up.
-        difference = small - self._reference
-        exposure = np.median(difference)  # the camera's own adjustment moves every block
-        self._reference += exposure
-        changed = np.abs(difference - exposure) > CHANGE
-        self._reference[changed] = small[changed]
-        self._age = np.where(changed, 0, np.minimum(self._age + 1, LAG + 1))
+        moved = _note_changes(small, self._reference, self._age)
         due, self._since_full = self._since_full == 0, (self._since_full + 1) % FULL_SCAN_EVERY
         if due or not self._seen:  # until the first result is in, nothing is known
             return Query()
-        moving = (self._age <= LAG).astype(np.uint8)
-        _, blob, extents, _ = cv2.connectedComponentsWithStats(cv2.dilate(moving, np.ones((3, 3))))
-        large = np.bincount(blob[moving > 0], minlength=len(extents)) >= FEWEST_BLOCKS
-        x, y, width, height, _ = extents[large].T
-        blobs = np.column_stack([x + 1, y + 1, x + width - 1, y + height - 1]) * float(block)
-        seen = np.vstack(self._seen)
-        near = scaled(seen, NEAR_LAST_SEEN)
-        fresh = blobs[~(covered(blobs, scaled(seen, WITHIN_SEEN)) > 0.9).any(axis=1)]
-        if len(fresh) or not len(seen):
-            return Query(np.vstack([blobs, near]))
-        # All that moves is already known, so the costly small scales have nothing to add.
-        return Query(np.vstack([blobs, near]), least_height=SHRINK * sizes(seen)[:, 1].min())
+        seen = np.concatenate(self._seen)
+        heights = sizes(seen)[:, 1:] * (1 / RESIZED, RESIZED)
+        regions = np.hstack([scaled(seen, NEAR_LAST_SEEN), heights])
+        if moved >= FEWEST_BLOCKS:
+            blobs = self._blobs()
+            fresh = blobs[~(covered(blobs, scaled(seen, WITHIN_SEEN)) > 0.9).any(axis=1)]
+            heights = sizes(fresh).max(axis=1, keepdims=True) * (0, LARGEST_MOVER)
+            regions = np.vstack([regions, np.hstack([fresh, heights])])
+        return Query(regions)
 
     def saw(self, candidates: Detections) -> None:
         """The result of the frame `LAG` back."""
         self._seen.append(candidates.boxes[candidates.scores >= self._watch_from])
+
+    def _blobs(self) -> Boxes:
+        moving = (self._age <= LAG).view(np.uint8)
+        _, blob, extents, _ = cv2.connectedComponentsWithStats(cv2.dilate(moving, np.ones((3, 3))))
+        large = np.bincount(blob[moving > 0], minlength=len(extents)) >= FEWEST_BLOCKS
+        x, y, width, height, _ = extents[large].T
+        return as_boxes(np.column_stack([x + 1, y + 1, x + width - 1, y + height - 1]) * self._block)
+
+
+@kernel
+def _block_means(grey: Pixels, block: int) -> Array:
+    """Of the whole blocks."""
+    means = np.empty((len(grey) // block, grey.shape[1] // block), np.float32)
+    columns = np.empty(grey.shape[1], np.uint32)
+    for row in range(len(means)):
+        columns.fill(0)
+        for y in range(row * block, (row + 1) * block):
+            line = grey[y]
+            for x in range(len(columns)):
+                columns[x] += line[x]
+        for col in range(means.shape[1]):
+            total = 0
+            for k in range(block):
+                total += columns[np.uintp(col * block + k)]
+            means[row, col] = total / (block * block)
+    return means
+
+
+@kernel
+def _note_changes(means: Array, reference: Array, age: Array) -> int:
+    """Updates each block's `reference`, and the frames since it changed. Counts the recent ones.
+
+    The reference is the block as it last changed, not as it was last frame: a slow walk adds up.
+    """
+    new, old, frames = means.reshape(-1), reference.reshape(-1), age.reshape(-1)
+    counts = np.zeros(513, np.intp)
+    for i in range(len(new)):
+        counts[int(min(max(new[i] - old[i] + 256.5, 0.0), 512.0))] += 1
+    median, below = 0, counts[0]
+    while 2 * below < len(new):
+        median += 1
+        below += counts[median]
+    exposure, recent = np.float32(median - 256), 0  # the camera's own adjustment moves every block
+    for i in range(len(new)):
+        changed = abs(new[i] - old[i] - exposure) > CHANGE
+        old[i] = new[i] if changed else old[i] + exposure
+        frames[i] = 0 if changed else min(frames[i] + 1, LAG + 1)
+        recent += frames[i] <= LAG
+    return recent

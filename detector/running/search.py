@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from detector.core.arrays import Boxes, Pixels
+from detector.core.arrays import Array, Boxes, Pixels
 from detector.core.detections import Detections
 from detector.datasets.records import Record
 from detector.model.detector import Detector
@@ -17,11 +17,9 @@ if TYPE_CHECKING:
 class Query:
     """Where to look in one image: everywhere, around `regions`, or only at `proposals`."""
 
-    regions: Boxes | None = None
+    regions: Array | None = None
     proposals: Boxes | None = None
     threads: int = 1
-    least_height: float = 0.0
-    """Whole octaves under this height are skipped, which leaves the other levels as they are."""
 
 
 @dataclass(frozen=True)
@@ -45,19 +43,11 @@ class Search:
     def candidates(self, pixels: Pixels, query: Query) -> Detections:
         """With no threshold."""
         return Detections.concatenate(
-            model.detect(
-                pixels, 0, self._smallest(model, query), self.max_size, query.threads, query.regions
-            )
+            model.detect(pixels, 0, self.min_size, self.max_size, query.threads, query.regions)
             if query.proposals is None
             else model.score_boxes(pixels, query.proposals)
             for model in self.models
         ).best_first()
-
-    def _smallest(self, model: Detector, query: Query) -> float:
-        size = self.min_size or model.min_size
-        while 2 * size <= min(query.least_height, self.max_size or query.least_height):
-            size *= 2
-        return size
 
     def record(self, source: str, pixels: Pixels, candidates: Detections) -> Record:
         found = candidates[candidates.scores >= self.threshold]

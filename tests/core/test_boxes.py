@@ -31,14 +31,6 @@ def test_a_lone_hit_keeps_its_box_and_neighbours_vote():
     np.testing.assert_allclose(voted, [[100, 100, 120, 120], [0.25, 0, 10.25, 10]])
 
 
-@given(seeds)
-def test_merged_regions_cover_the_originals_and_do_not_overlap(seed):
-    boxes = random_boxes(np.random.default_rng(seed), 12, 200)
-    merged = geometry.merge_touching(boxes)
-    assert np.allclose(geometry.covered(boxes, merged).max(axis=1), 1)
-    assert np.count_nonzero(geometry.intersections(merged, merged)) == len(merged)
-
-
 def test_detections_index_concatenate_and_stay_read_only():
     both = found([0, 0, 1, 1], [0.2]) + found([1, 1, 2, 2], [0.9], "long name")
     assert both.best_first()[0].labels.tolist() == ["long name"]

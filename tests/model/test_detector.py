@@ -97,6 +97,19 @@ def test_regions_limit_the_scan_and_keep_the_scores(name, astronaut):
     ).all()
 
 
+@faces
+def test_a_region_may_limit_the_heights(name, astronaut):
+    model, height = detector.load(name), FACE[0, 3] - FACE[0, 1]
+    near = model.detect(astronaut, regions=[[*FACE[0], height / 1.6, height * 1.6]])
+    whole = model.detect(astronaut)
+    assert near.scores[0] == pytest.approx(whole.scores[0]) and iou(near.boxes, whole.boxes)[0, 0] > 0.95
+    small = model.detect(astronaut, 0, regions=[[0, 0, 512, 512, 0, height / 3]])
+    assert not (iou(small.boxes, FACE) > 0.5).any()
+    assert not len(model.detect(astronaut, 0, regions=[]))
+    with pytest.raises(DetectError, match="A region is"):
+        model.detect(astronaut, regions=[[0, 0, 512]])
+
+
 def test_a_small_min_size_upsamples_and_max_size_leaves_out(astronaut):
     model, small = (
         detector.load("face"),
