@@ -18,6 +18,7 @@ from detector.learn.linear import Linear
 
 Size = tuple[int, int]
 SUFFIXES = (".xml", ".yml", ".yaml")
+_REQUIRED = ("winSize", "blockSize", "blockStride", "cellSize")
 _MOST_MARKUP = 500  # a real file has some 30 tags or keys; OpenCV's parser recurses on each
 
 
@@ -101,38 +102,38 @@ _KEYS = {
 
 def read_settings(path: Path, name: str = "") -> HogSettings:
     """From the file's node `name`, by default its first."""
-    text = read_text(path).strip() + "\n"
-    values: dict[str, Any] = {}
+    text, values = "\n".join(read_text(path).strip().splitlines()) + "\n", {}
     try:
         if len(re.findall(r"[<\[{:]|-\s", text)) > _MOST_MARKUP:
-            raise ValueError("too much markup")
+            raise ValueError(
+                "it has too many tags or keys. Haar and LBP cascades cannot be converted"
+            )
         storage = cv2.FileStorage(text, cv2.FILE_STORAGE_READ | cv2.FILE_STORAGE_MEMORY)
         top = storage.getNode(name) if name else storage.getFirstTopLevelNode()
         for attribute, key in _KEYS.items():
-            if not (node := top.getNode(key)).empty():
-                values[attribute] = _value(node, getattr(HogSettings(), attribute))
-    except (cv2.error, SystemError, ValueError, OverflowError):
-        values = {}
-    if not values.keys() >= {"winSize", "blockSize", "blockStride", "cellSize"}:
+            if top.isMap() and not (node := top.getNode(key)).empty():
+                values[attribute] = _value(node, key, getattr(HogSettings(), attribute))
+            elif key in _REQUIRED:
+                raise ValueError(f"it has no {key}. Haar and LBP cascades cannot be converted")
+    except (cv2.error, SystemError, ValueError, OverflowError) as error:
+        cause = re.sub(r"(?s).*'\((\d+)\): (.*)'.*", r"line \1: \2", str(error.__cause__ or error))
         raise DetectError(
-            f"{path} is not a HOG detector as OpenCV's HOGDescriptor.save writes it. "
-            "Haar and LBP cascades cannot be converted."
-        )
+            f"{path} is not a HOG detector as OpenCV's HOGDescriptor.save writes it: "
+            f"{cause.strip().rstrip('.!')}."
+        ) from error
     return HogSettings(**values)
 
 
-def _value(node: cv2.FileNode, like: Any) -> Any:
+def _value(node: cv2.FileNode, key: str, like: Any) -> Any:
     items = [node.at(n) for n in range(node.size())] if node.isSeq() else [node]
     if not all(item.isInt() or item.isReal() for item in items):
-        raise ValueError("not a number")
+        raise ValueError(f"{key} must be plain numbers")
     numbers = [item.real() for item in items]
+    if not isinstance(like, np.ndarray) and len(numbers) != np.size(like):
+        raise ValueError(f"{key} has {len(numbers)} numbers, not {np.size(like)}")
     if isinstance(like, np.ndarray):
         return np.array(numbers, np.float32)
-    if isinstance(like, tuple):
-        width, height = numbers
-        return int(width), int(height)
-    (number,) = numbers
-    return type(like)(number)
+    return tuple(map(int, numbers)) if isinstance(like, tuple) else type(like)(numbers[0])
 
 
 def write_settings(path: Path, settings: HogSettings, name: str = "") -> None:

@@ -108,3 +108,17 @@ def test_what_cannot_be_exchanged_gets_a_message(tmp_path, detect):
         HOGDescriptor((64, 128), (24, 24), (8, 8), (8, 8), 9)
     with pytest.raises(DetectError, match="needs 3780"):
         HOGDescriptor().setSVMDetector(np.zeros(5))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("\twinSize: [ 64, 128 ]", "line 4: Tabs are prohibited"),
+        ('   winSize: [ "64", 128 ]', "winSize must be plain numbers"),
+        ("   winSize: [ 64 ]", "winSize has 1 numbers, not 2"),
+        ("   winSize: [ 64, 128 ]", "no blockSize"),
+    ],
+)
+def test_a_faulty_file_gets_a_message_with_its_fault(tmp_path, detect, text, cause):
+    (tmp_path / "a.yml").write_text(f"%YAML:1.0\n---\nhog:\n{text}\n")
+    assert_fails(detect("convert", tmp_path / "a.yml", tmp_path / "a.npz"), cause)
