@@ -50,7 +50,7 @@ def command() -> None:
 @click.option(
     "-C",
     "C",
-    type=click.FloatRange(1e-6, 1e6),
+    type=options.Number(1e-6, 1e6),
     metavar="COST",
     help="An SVM's cost of a margin error.",
 )

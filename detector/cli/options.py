@@ -1,8 +1,20 @@
 """Options that several commands share, so that each means one thing everywhere."""
 
+import math
 from pathlib import Path
+from typing import Any
 
 import click
+
+
+class Number(click.FloatRange):
+    """NaN passes every comparison that a range makes, so it is refused by name."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if math.isnan(number := super().convert(value, param, ctx)):
+            self.fail(f"{value} is not a number.", param, ctx)
+        return number
+
 
 PATH = click.Path(path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -23,18 +35,18 @@ scheduler = click.option(
 )
 threshold = click.option(
     "--threshold",
-    type=click.FloatRange(0, 1),
+    type=Number(0, 1),
     metavar="P",
     help="Keep detections that score at least P; 0 keeps every candidate.  [default: 0.5]",
 )
 min_size = click.option(
     "--min-size",
-    type=click.FloatRange(min=1),
+    type=Number(min=1),
     metavar="PX",
     help="Height of the smallest object to find. Below the model's own, the image is upsampled.",
 )
 max_size = click.option(
-    "--max-size", type=click.FloatRange(min=1), metavar="PX", help="Height of the largest object."
+    "--max-size", type=Number(min=1), metavar="PX", help="Height of the largest object."
 )
 json = click.option("--json", metavar="FILE|-", help="Write one JSON line for each image or frame.")
 config = click.option(

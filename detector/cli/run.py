@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 EXPORTS = ("coco", "coco-results", "yolo", "voc", "csv", "mot")
 _SCORES_SHOWN = 5
-_SECONDS = click.FloatRange(min=0)
+_SECONDS = options.Number(min=0)
 
 
 @click.command("run")

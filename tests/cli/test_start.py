@@ -87,3 +87,9 @@ def test_every_command_and_snippet_in_the_docs_runs(page, tmp_path, monkeypatch,
         assert result.exit_code == 0, (words, result.output)
     for snippet in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(snippet, {})
+
+
+@pytest.mark.parametrize("option", ["--threshold", "--min-size", "--max-size", "--start", "--end"])
+def test_nan_is_wrong_usage(example, detect, option):
+    result = detect("run", example / "photo.jpg", option, "nan")
+    assert result.exit_code == 2 and "not a number" in result.stderr
