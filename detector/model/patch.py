@@ -18,7 +18,7 @@ class Patch:
     """The part of an image around an object whose cells are about `step` pixels wide.
 
     It is resized to the anchor that a scan from `first_step` would use. `alter` may change its
-    pixels first; it gets them with the object's centre among them.
+    pixels first; it gets them with the object's centre among them, and their scale.
     """
 
     def __init__(
@@ -29,7 +29,7 @@ class Patch:
         centre: Array,
         step: float,
         first_step: float,
-        alter: Callable[[Pixels, Array], Pixels] | None = None,
+        alter: Callable[[Pixels, Array, float], Pixels] | None = None,
     ) -> None:
         self.extractor, self.frame, self.centre, self.step = pyramid.extractor, frame, centre, step
         anchor = math.floor(math.log2(step / first_step) * pyramid.anchors_per_octave + 0.1)
@@ -40,7 +40,7 @@ class Patch:
         (left, top), (right, bottom) = self.corner, np.clip(centre + reach, self.corner + 1, size)
         crop = rescale(image[top : int(bottom), left : int(right)], self.scale)
         if alter:
-            crop = alter(crop, (centre - self.corner) * self.scale)
+            crop = alter(crop, (centre - self.corner) * self.scale, self.scale)
         self.prepared = self.extractor.prepare(np.ascontiguousarray(crop))
 
     def level(self, shift: Array | float = 0.0, zoom: float = 1.0, spare: int = 0) -> Level:

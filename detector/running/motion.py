@@ -62,7 +62,9 @@ class Motion:
         _, blob, extents, _ = cv2.connectedComponentsWithStats(cv2.dilate(moving, np.ones((3, 3))))
         large = np.bincount(blob[moving > 0], minlength=len(extents)) >= FEWEST_BLOCKS
         x, y, width, height, _ = extents[large].T
-        return as_boxes(np.column_stack([x + 1, y + 1, x + width - 1, y + height - 1]) * self._block)
+        return as_boxes(
+            np.column_stack([x + 1, y + 1, x + width - 1, y + height - 1]) * self._block
+        )
 
 
 @kernel

@@ -48,6 +48,8 @@ class Config:
     jitter: float = _between(0.3, 0, 1)
     tilt: float = _between(0.0, 0, 45)
     stretch: float = _between(0.0, 0, 0.5)
+    overhead: float = _between(0.0, 0, 0.4)
+    cropped: float = _between(0.0, 0, 1)
     grey: float = _between(0.0, 0, 1)
     light: float = _between(0.0, 0, 2)
     realign: bool = True

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from detector.core.arrays import Array, Boxes
+from detector.core.boxes import covered, iou
 from detector.core.detections import Detections
 from detector.core.sample import Sample
 from detector.learn.calibration import fit_platt
@@ -13,6 +14,7 @@ from detector.media.images import read_image
 from detector.metrics.matching import IGNORED
 from detector.metrics.protocols import LabelScore, score_label
 from detector.model.detector import Detector
+from detector.training.mining import PART
 
 FOLDS = 5
 ENOUGH_OBJECTS = 150
@@ -119,9 +121,20 @@ def _refitted(detector: Detector, sightings: list[Sighting], lines: Lines) -> Li
     result = score(detector, sightings, lines, detector.templates[next(iter(lines))].label)
     chances = np.concatenate([found.scores for found in result.found]).clip(1e-300, 1 - 1e-15)
     outcome = np.concatenate(result.outcomes)
-    odds = np.log(chances / (1 - chances))[outcome != IGNORED]
-    slope, offset = fit_platt(odds, outcome[outcome != IGNORED] >= 0, (1.0, 0.0))
+    pairs = zip(result.found, sightings, strict=True)
+    known = np.concatenate([_judgeable(found, sighting.sample) for found, sighting in pairs])
+    known &= outcome != IGNORED
+    odds = np.log(chances / (1 - chances))
+    slope, offset = fit_platt(odds[known], outcome[known] >= 0, (1.0, 0.0))
     return {n: (slope * line[0], slope * line[1] + offset) for n, line in lines.items()}
+
+
+def _judgeable(found: Detections, sample: Sample) -> Array:
+    """Where labels are incomplete, a box away from all of them may well be right."""
+    if sample.exhaustive or not len(sample.boxes):
+        return np.ones(len(found), bool)
+    on_label = (iou(found.boxes, sample.boxes) > 0.5) | (covered(found.boxes, sample.boxes) > PART)
+    return np.asarray(on_label.any(axis=1))
 
 
 def calibrated(detector: Detector, lines: Lines) -> Detector:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+import cv2
 import numpy as np
 
 from detector.core import boxes as geometry
@@ -13,7 +14,7 @@ from detector.model.patch import Patch
 from detector.model.template import Frame, Template, footprint_of
 from detector.model.windows import whole_windows
 from detector.training.config import Config
-from detector.training.positives import relit
+from detector.training.variation import relit
 
 IN_REGION = 0.3  # a window this far inside an ignored box is not mined
 PART = 0.7  # a window this far inside an object, or around one, shows that object and no other
@@ -72,7 +73,7 @@ def scan_levels(pyramid: Pyramid, pixels: Pixels, frames: list[Frame], step: flo
 
 def flipped(pixels: Pixels, sample: Sample) -> tuple[Pixels, Sample]:
     boxes = geometry.mirrored(sample.boxes, pixels.shape[1])
-    return np.ascontiguousarray(pixels[:, ::-1]), replace(sample, boxes=boxes)
+    return np.asarray(cv2.flip(pixels, 1), np.uint8), replace(sample, boxes=boxes)
 
 
 @dataclass(frozen=True)
@@ -83,8 +84,6 @@ class Miner:
     first_step: float
     config: Config
     quarries: list[Quarry]
-    trust_background: bool
-    """Mine the background even of images whose labels are known to be incomplete."""
     seed: tuple[int, int]
 
     def __call__(self, job: tuple[int, Sample]) -> list[tuple[Array, Array, Array] | None]:
@@ -157,7 +156,7 @@ class Miner:
         )
         explained = (geometry.covered(boxes, sample.boxes) > PART).any(axis=1)
         explained |= (geometry.iou(boxes, sample.boxes[~ours]) > 0.5).any(axis=1)
-        if not (sample.exhaustive or self.trust_background):
+        if not sample.exhaustive:
             return np.asarray(safe & explained)
         doubted = np.flatnonzero(safe & ~explained & (found.scores > quarry.doubt))
         worst = doubted[np.argsort(-found.scores[doubted], kind="stable")[:200]]

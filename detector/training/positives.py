@@ -1,9 +1,7 @@
 """Windows of the labelled objects: jittered, and re-aligned to a template."""
 
 from dataclasses import dataclass
-from functools import partial
 
-import cv2
 import numpy as np
 
 from detector.core.arrays import Array, Pixels
@@ -13,24 +11,11 @@ from detector.media.images import read_image
 from detector.model.patch import Patch
 from detector.model.template import Frame, Template
 from detector.training.config import Config
+from detector.training.variation import Viewpoint, cropped, relit
 from detector.training.views import Member
 
 REALIGN_IOU = 0.7
 ZOOM_JITTER = 0.2  # octaves, for each cell of shift
-
-
-def to_grey(pixels: Pixels) -> Pixels:
-    return np.asarray(cv2.cvtColor(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB))
-
-
-def relit(pixels: Pixels, config: Config, rng: np.random.Generator) -> Pixels:
-    """Under other light, and now and then in grey. Positives and negatives get this
-    alike, so that it says nothing of the class."""
-    if config.light:
-        gamma, gain = np.exp(config.light * rng.uniform([-0.7, -1], [1, 0.2]))
-        table = (255 * gain * np.linspace(0, 1, 256) ** gamma).round().clip(0, 255)
-        pixels = np.asarray(cv2.LUT(pixels, table.astype(np.uint8)), np.uint8)
-    return to_grey(pixels) if rng.random() < config.grey else pixels
 
 
 def completed(box: Array, frame: Frame, pixels: Pixels) -> Array:
@@ -74,23 +59,11 @@ class Cutter:
     def _windows(self, pixels: Pixels, member: Member, cut: Cut, rng: np.random.Generator) -> Array:
         config, frame = self.config, cut.frame
         order = self.pyramid.extractor.mirror(*frame.window) if member.flipped else slice(None)
-        box = completed(member.box, frame, pixels)
-        patch_of = partial(
-            Patch,
-            self.pyramid,
-            frame,
-            pixels,
-            (box[:2] + box[2:]) / 2,
-            frame.step_for(box),
-            self.first_step,
-        )
-        roll = -cut.roll if member.flipped else cut.roll
         windows, patch = [], None
+        varied = config.tilt or config.stretch or config.overhead or config.cropped
         for copy in range(cut.copies):
-            if patch is None or config.tilt or config.stretch or config.grey or config.light:
-                wobble = rng.uniform(-1, 1, 2) * (copy > 0)
-                angle, stretch = roll + config.tilt * wobble[0], np.exp(config.stretch * wobble[1])
-                patch = patch_of(partial(_altered, angle, stretch, config, rng))
+            if patch is None or varied or config.grey or config.light:
+                patch, box = self._patch(pixels, member, cut, rng, plain=copy == 0)
             noise = rng.uniform(-1, 1, 3) * config.jitter * (copy > 0)
             shift, zoom = noise[:2], 2 ** (ZOOM_JITTER * noise[2])
             if cut.aligner is None:
@@ -102,25 +75,21 @@ class Cutter:
             windows.append(nearby[allowed][cut.aligner.decision(nearby[allowed]).argmax()])
         return np.array(windows)
 
-
-def _altered(
-    angle: float,
-    stretch: float,
-    config: Config,
-    rng: np.random.Generator,
-    pixels: Pixels,
-    centre: Array,
-) -> Pixels:
-    if angle or stretch != 1:
-        linear = cv2.getRotationMatrix2D((0, 0), angle, 1)[:, :2] * (stretch, 1)
-        warp = np.column_stack([linear, (centre - 0.5) - linear @ (centre - 0.5)])
-        # Cubic: a blur that only positives had would be learned as the object.
-        warped = cv2.warpAffine(
-            pixels,
-            warp,
-            pixels.shape[1::-1],
-            flags=cv2.INTER_CUBIC,
-            borderMode=cv2.BORDER_REPLICATE,
+    def _patch(
+        self, pixels: Pixels, member: Member, cut: Cut, rng: np.random.Generator, plain: bool
+    ) -> tuple[Patch, Array]:
+        """One copy of the object, and its box in that copy."""
+        config, box = self.config, completed(member.box, cut.frame, pixels)
+        wobble = rng.uniform(-1, 1, 3) * (not plain)
+        angle = (-cut.roll if member.flipped else cut.roll) + config.tilt * wobble[0]
+        view = Viewpoint(
+            angle, np.exp(config.stretch * wobble[1]), config.overhead * max(wobble[2], 0)
         )
-        pixels = np.asarray(warped, np.uint8)
-    return relit(pixels, config, rng)
+        if not plain and rng.random() < config.cropped:
+            pixels, box = cropped(pixels, box, config.overhang, rng)
+        centre, step = (box[:2] + box[2:]) / 2, cut.frame.step_for(box)
+
+        def alter(crop: Pixels, place: Array, scale: float) -> Pixels:
+            return relit(view.of(crop, place, (box[3] - box[1]) * scale), config, rng)
+
+        return Patch(self.pyramid, cut.frame, pixels, centre, step, self.first_step, alter), box

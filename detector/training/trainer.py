@@ -48,6 +48,9 @@ class Trainer:
 
     def __post_init__(self) -> None:
         self.pyramid = self.geometry.pyramid
+        if sum(not len(sample.boxes) for sample in self.samples) < len(self.samples) / 10:
+            # With few images of background alone, even doubtful background has to serve.
+            self.samples = [replace(sample, exhaustive=True) for sample in self.samples]
         views = [view for label in self.geometry.heights for view in self._views_of(label)]
         if not views:
             raise DetectError("There are no positives: every box was left out.")
@@ -79,16 +82,11 @@ class Trainer:
 
     def mine(self, templates: list[Template] | None, number: int) -> int:
         """Offer the pools the templates' mistakes, or random windows; returns how many."""
-        negative_images = sum(not len(sample.boxes) for sample in self.samples)
-        trust = negative_images < len(self.samples) / 10
         jobs = [
             (n, sample)
             for n, sample in enumerate(self.samples)
             if not len(sample.boxes)
-            or (
-                not sample.crop
-                and (sample.exhaustive or trust or (templates and self.config.parts))
-            )
+            or (not sample.crop and (sample.exhaustive or (templates and self.config.parts)))
         ]
         if not templates:
             order = np.random.default_rng(self.seed).permutation(len(jobs))
@@ -111,7 +109,6 @@ class Trainer:
             self.geometry.first_step,
             self.config,
             quarries,
-            trust,
             (self.seed, number),
         )
         seen = 0

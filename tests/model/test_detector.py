@@ -102,7 +102,10 @@ def test_a_region_may_limit_the_heights(name, astronaut):
     model, height = detector.load(name), FACE[0, 3] - FACE[0, 1]
     near = model.detect(astronaut, regions=[[*FACE[0], height / 1.6, height * 1.6]])
     whole = model.detect(astronaut)
-    assert near.scores[0] == pytest.approx(whole.scores[0]) and iou(near.boxes, whole.boxes)[0, 0] > 0.95
+    assert (
+        near.scores[0] == pytest.approx(whole.scores[0])
+        and iou(near.boxes, whole.boxes)[0, 0] > 0.95
+    )
     small = model.detect(astronaut, 0, regions=[[0, 0, 512, 512, 0, height / 3]])
     assert not (iou(small.boxes, FACE) > 0.5).any()
     assert not len(model.detect(astronaut, 0, regions=[]))
