@@ -22,10 +22,9 @@ from scripts import sets
 from scripts.harness import command, main, median_of, milliseconds, peer, street_frames
 
 STEPS = {
-    "resize": ("<resize>",),
+    "resizing and smoothing": ("<resize>", "<GaussianBlur>"),
     "gradients and binning": ("_pool_votes",),
-    "resampling to levels": ("_resample",),
-    "normalising": ("_normalise", "_quantise"),
+    "resampling to levels, and normalising": ("_planes", "_features"),
     "scoring": ("_correlate", "_scan"),
     "box regression": ("_read", "_correct"),
 }
@@ -129,7 +128,7 @@ def against_peers(_):
             )
             for text, *place in rows:
                 axes.annotate(text, place, xytext=(6, 3), textcoords="offset points")
-        axes.set(xscale="log", xlim=(2, 300))
+        axes.set(xscale="log", xlim=(2, 400))
         axes.set_xticks([2, 5, 10, 20, 50, 100, 200], ["2", "5", "10", "20", "50", "100", "200"])
         axes.grid(alpha=0.3)
         axes.legend(loc="lower left")
@@ -144,9 +143,11 @@ def where_time_goes(_):
     for name in ("person", "person-hog", "face", "face-hog"):
         model, frames = detector.load(name), street_frames() if "person" in name else face_frames()
         model.detect(frames[0])
-        whole = median_of(5, lambda model=model, frames=frames: milliseconds(model, frames))[0]
-        with cProfile.Profile() as profile:
-            milliseconds(model, frames * 5)
+        profile, plain = cProfile.Profile(), []
+        for frame in frames * 5:  # in turns, so that a noisy moment hits both alike
+            plain.append(milliseconds(model, [frame]))
+            profile.runcall(model.detect, frame)
+        whole = np.mean(plain)
         own = [(key[2], value[2]) for key, value in pstats.Stats(profile).stats.items()]
         steps = {
             step: 200 * sum(t for n, t in own if n in names) / len(frames)

@@ -30,12 +30,11 @@ def two_threads(scratch):
 
 
 def video(scratch):
-    full = command("run", CLIP, "--threads", 2, "--json", scratch / "full.jsonl")
+    words = "run", CLIP, "--threads", 2, "--json", scratch / "full.jsonl"
+    before = command(*words).seconds
     theirs = seconds(peer, "video_loop", str(CLIP))
-    print(
-        f"detect run {full.seconds:.1f} s, OpenCV 4 {theirs:.1f} s: "
-        f"{theirs / full.seconds:.1f} times"
-    )
+    ours = (before + command(*words).seconds) / 2
+    print(f"detect run {ours:.1f} s, OpenCV 4 {theirs:.1f} s: {theirs / ours:.1f} times")
 
 
 def motion(scratch):

@@ -23,7 +23,7 @@ def centres(boxes: Boxes) -> Array:
 
 def around(centre: Array, size: Array) -> Boxes:
     """The boxes with these (n, 2) centres and sizes."""
-    return np.hstack([centre - size / 2, centre + size / 2])
+    return np.concatenate([centre - size / 2, centre + size / 2], axis=-1)
 
 
 def areas(boxes: Boxes) -> Array:
@@ -31,13 +31,13 @@ def areas(boxes: Boxes) -> Array:
 
 
 def clip(boxes: Boxes, width: float, height: float) -> Boxes:
-    return np.clip(boxes, 0, [width, height, width, height])
+    return np.minimum(np.maximum(boxes, 0), (width, height, width, height))
 
 
 def intersections(a: Boxes, b: Boxes) -> Array:
     """(len(a), len(b)) shared areas."""
     sides = np.minimum(a[:, None, 2:], b[:, 2:]) - np.maximum(a[:, None, :2], b[:, :2])
-    return np.asarray(np.maximum(sides, 0).prod(axis=2))
+    return np.asarray(np.maximum(sides[:, :, 0], 0) * np.maximum(sides[:, :, 1], 0))
 
 
 def iou(a: Boxes, b: Boxes) -> Array:

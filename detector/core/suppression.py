@@ -1,5 +1,7 @@
 """Greedy non-max suppression, in time that grows with the boxes and not with their square."""
 
+import math
+
 import numpy as np
 
 from detector.core.arrays import Array, Boxes
@@ -16,31 +18,56 @@ def suppress(boxes: Boxes, scores: Array, overlap: float, vote: float = 0.0) -> 
     order = np.lexsort((boxes[:, 2], boxes[:, 0], boxes[:, 1], -scores))
     if not len(order):
         return order, boxes
-    boxes, scores = np.ascontiguousarray(boxes[order], np.float64), scores[order]
-    corner, far = boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)
-    side = max((boxes[:, 2:] - boxes[:, :2]).mean(), (far - corner).max() / 512, 1e-9)
-    spans = ((boxes - np.tile(corner, 2)) / side).astype(np.intp)
-    room = int((spans[:, 2:] - spans[:, :2] + 1).prod(axis=1).sum())
-    heads = np.full((spans[:, 3].max() + 1, spans[:, 2].max() + 1), -1)
+    boxes, scores = np.asarray(boxes[order], np.float64, "C"), scores[order].astype(np.float64)
     owner, iou = np.arange(len(boxes)), np.ones(len(boxes))
-    _find_owners(boxes, spans, float(overlap), heads, np.empty((room, 2), np.intp), owner, iou)
-    kept = np.flatnonzero(owner == np.arange(len(owner)))
-    if not vote:
-        return order[kept], boxes[kept]
-    weights = np.exp(vote * (scores - scores[owner])) * (iou > 0.5)
-    sums = np.array([np.bincount(owner, weights * edge)[kept] for edge in boxes.T])
-    return order[kept], (sums / np.bincount(owner, weights)[kept]).T
+    _find_owners(boxes, float(overlap), owner, iou)
+    kept = (owner == np.arange(len(owner))).nonzero()[0]
+    if vote:
+        _average(boxes, scores * vote, owner, iou)
+    return order[kept], boxes[kept]
 
 
 @kernel
-def _find_owners(
-    boxes: Boxes, spans: Array, overlap: float, heads: Array, links: Array, owner: Array, iou: Array
-) -> None:
+def _average(boxes: Boxes, log_weights: Array, owner: Array, iou: Array) -> None:
+    """Moves each kept box to the running mean of itself and the close boxes that it dropped."""
+    mass = np.empty(len(boxes))
+    for i in range(len(boxes)):
+        j, mass[i] = owner[i], 1.0
+        if j != i and iou[i] > 0.5:
+            weight = math.exp(log_weights[i] - log_weights[j])
+            mass[j] += weight
+            for edge in range(4):
+                boxes[j, edge] += (boxes[i, edge] - boxes[j, edge]) * weight / mass[j]
+
+
+@kernel
+def _squares(boxes: Boxes) -> tuple[Array, int, int, int]:
+    """A grid of squares about a box wide: the first and last column and row that each box touches,
+    the grid's rows and columns, and the touches in all."""
+    x1, y1, x2, y2, side = math.inf, math.inf, -math.inf, -math.inf, 0.0
+    for i in range(len(boxes)):
+        x1, y1 = min(x1, boxes[i, 0]), min(y1, boxes[i, 1])
+        x2, y2 = max(x2, boxes[i, 2]), max(y2, boxes[i, 3])
+        side += (boxes[i, 2] - boxes[i, 0] + boxes[i, 3] - boxes[i, 1]) / (2 * len(boxes))
+    side = max(side, (x2 - x1) / 512, (y2 - y1) / 512, 1e-9)
+    spans, rows, cols, touches = np.empty((len(boxes), 4), np.intp), 0, 0, 0
+    for i in range(len(boxes)):
+        for edge in range(4):
+            spans[i, edge] = int((boxes[i, edge] - (y1 if edge % 2 else x1)) / side)
+        rows, cols = max(rows, spans[i, 3] + 1), max(cols, spans[i, 2] + 1)
+        touches += (spans[i, 2] - spans[i, 0] + 1) * (spans[i, 3] - spans[i, 1] + 1)
+    return spans, rows, cols, touches
+
+
+@kernel
+def _find_owners(boxes: Boxes, overlap: float, owner: Array, iou: Array) -> None:
     """For boxes in falling score: the best kept box that drops each, and their IoU.
 
     Each square of a coarse grid has a linked list of the kept boxes that touch it.
     """
-    used = 0
+    spans, rows, cols, touches = _squares(boxes)
+    heads, links, used = np.empty((rows, cols), np.intp), np.empty((touches, 2), np.intp), 0
+    heads.fill(-1)
     for i in range(len(boxes)):
         area = (boxes[i, 2] - boxes[i, 0]) * (boxes[i, 3] - boxes[i, 1])
         for row in range(spans[i, 1], spans[i, 3] + 1):

@@ -20,6 +20,8 @@ NEAR_LAST_SEEN = 0.4  # of a box: how far its centre may have moved unseen
 WITHIN_SEEN = 1.3  # of a box: a change inside this is that object moving
 RESIZED = 1.3  # how many times larger or smaller it may have become
 LARGEST_MOVER = 8  # times the side of a change: the tallest object that may have made it
+SMALLEST_MOVER = 0.5  # of a change's height: a shorter object in it is one of several
+EVERY_SCALE_EVERY = 4  # frames: how often such objects are looked for, until they are seen
 WATCH_SHARE = 0.3  # of the threshold: weaker candidates are watched too, as they may rise over it
 
 
@@ -47,15 +49,28 @@ class Motion:
         heights = sizes(seen)[:, 1:] * (1 / RESIZED, RESIZED)
         regions = np.hstack([scaled(seen, NEAR_LAST_SEEN), heights])
         if moved >= FEWEST_BLOCKS:
-            blobs = self._blobs()
-            fresh = blobs[~(covered(blobs, scaled(seen, WITHIN_SEEN)) > 0.9).any(axis=1)]
-            heights = sizes(fresh).max(axis=1, keepdims=True) * (0, LARGEST_MOVER)
-            regions = np.vstack([regions, np.hstack([fresh, heights])])
+            regions = np.vstack([regions, self._around_changes(seen)])
         return Query(regions)
 
     def saw(self, candidates: Detections) -> None:
         """The result of the frame `LAG` back."""
         self._seen.append(candidates.boxes[candidates.scores >= self._watch_from])
+
+    def _around_changes(self, seen: Boxes) -> Array:
+        """Regions for the changes that are more than an object stirring where it was seen."""
+        blobs = self._blobs()
+        inside = covered(blobs, scaled(seen, WITHIN_SEEN))
+        fresh = ~(inside > 0.9).any(axis=1)
+        blobs, inside = blobs[fresh], inside[fresh]
+        most = sizes(blobs).max(axis=1) * LARGEST_MOVER
+        if self._since_full % EVERY_SCALE_EVERY == 0:
+            return np.column_stack([blobs, np.zeros(len(blobs)), most])
+        known = np.where(inside > 0, sizes(seen)[:, 1] / RESIZED, np.inf).min(
+            axis=1, initial=np.inf
+        )
+        return np.column_stack(
+            [blobs, np.minimum(sizes(blobs)[:, 1] * SMALLEST_MOVER, known), most]
+        )
 
     def _blobs(self) -> Boxes:
         moving = (self._age <= LAG).view(np.uint8)

@@ -14,8 +14,10 @@ import numpy as np
 import pytest
 
 from detector.core.boxes import as_boxes, iou
+from detector.core.detections import Detections
 from detector.datasets.records import Record
 from detector.media.live import newest
+from detector.running.motion import Motion
 from detector.running.tracking import Tracker
 from scripts.example_data import write_clip
 from tests.helpers import DETECT, assert_fails, found, records, wait_for_lines
@@ -295,3 +297,20 @@ def test_the_window_and_pyav_work_in_one_process(example, tmp_path):
     assert len(frames_of(tmp_path / "clip.mp4")) == 20
     blind = {key: value for key, value in os.environ.items() if "DISPLAY" not in key}
     assert b"needs a screen" in subprocess.run(words, env=blind, capture_output=True).stderr
+
+
+def test_motion_looks_for_small_objects_in_a_large_change_now_and_then_and_when_seen():
+    def least_heights(seen):
+        watcher, heights = Motion(40, 0.5), []
+        for number in range(9):
+            grey = np.zeros((300, 400), np.uint8)
+            grey[50:250, 100:200] = 200 * (number % 2)
+            regions = watcher.query(grey).regions
+            watcher.saw(seen)
+            if number:
+                assert regions[-1, :4].tolist() == [100, 50, 200, 250]
+                heights.append(regions[-1, 4])
+        return heights
+
+    assert least_heights(Detections()) == [100, 100, 0, 100] * 2
+    assert least_heights(found([120, 60, 150, 112], [0.9])) == [40, 40, 0, 40] * 2
