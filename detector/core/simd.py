@@ -23,14 +23,15 @@ from detector.core.jit import kernel
 
 LANES = 16
 WIDE = 2 * LANES
-_LINE = 64  # bytes; a load that straddles two cache lines costs two
+LOCAL = 64 * WIDE
+LINE = 64  # bytes; a load that straddles two cache lines costs two
 
 
 @kernel
 def aligned(count: int) -> Array:
     """`count` uninitialised floats that start a cache line."""
-    raw = np.empty(count + _LINE // 4, np.float32)
-    start = -np.intp(raw.ctypes.data) % _LINE // 4
+    raw = np.empty(count + LINE // 4, np.float32)
+    start = -np.intp(raw.ctypes.data) % LINE // 4
     return raw[start : start + count]
 
 
@@ -72,7 +73,9 @@ def _spread(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -
 
 
 def _less(builder: Any, vector: Vector, a: Any, b: Any) -> Any:
-    return builder.fcmp_ordered("<", a, b) if vector.real else builder.icmp_signed("<", a, b)
+    if vector.real:
+        return builder.fcmp_ordered("<", a, b)
+    return (builder.icmp_signed if vector.element.signed else builder.icmp_unsigned)("<", a, b)
 
 
 def _call(builder: Any, name: str, result: Any, *args: Any, **flags: Any) -> Any:
@@ -111,16 +114,42 @@ def floats(_: Any, number: Any) -> Any:
     return vector(number), lambda c, b, s, args: _spread(c, b, args[0], number, vector)
 
 
+def _repeater(element: Any) -> Any:
+    def repeat(_: Any, number: Any) -> Any:
+        whole, parts = Vector(types.int32, WIDE * element.bitwidth // 32), Vector(element, WIDE)
+
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            spread = _spread(context, builder, args[0], number, whole)
+            return builder.bitcast(spread, context.get_value_type(parts))
+
+        return parts(number), build
+
+    return _intrinsic(repeat)
+
+
+repeat_shorts = _repeater(types.int16)  # the two in an int32, over 32 lanes
+repeat_bytes = _repeater(types.uint8)  # the four in an int32, over 32 lanes
+
+
 @_intrinsic
-def pairs(_: Any, number: Any) -> Any:
-    """The two halves of an int32, 16 times over, as 32 shorts."""
-    whole, halves = Vector(types.int32, LANES), Vector(types.int16, WIDE)
+def local_shorts(_: Any) -> Any:
+    """A pointer to `LOCAL` shorts on the kernel's stack, which LLVM can keep in registers."""
+    short = ir.IntType(16)
+    return types.CPointer(types.int16)(), lambda c, b, s, a: cgutils.alloca_once(b, short, LOCAL)
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        spread = _spread(context, builder, args[0], number, whole)
-        return builder.bitcast(spread, context.get_value_type(halves))
 
-    return halves(number), build
+@_intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Starts to bring the cache line of a byte array's `index` nearer."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
+        for_reading, into_level_two, data = map(ir.IntType(32), (0, 2, 1))
+        _call(
+            builder, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, into_level_two, data
+        )
+
+    return (types.void(array, types.intp), build) if array.dtype == types.uint8 else None
 
 
 def _converter(element: Any) -> Any:
@@ -132,7 +161,7 @@ def _converter(element: Any) -> Any:
             if vector.real:
                 whole = builder.fptosi(args[0], ir.VectorType(ir.IntType(32), vector.lanes))
                 return builder.trunc(whole, target)
-            return (builder.sext if vector.element.signed else builder.zext)(args[0], target)
+            return builder.sext(args[0], target)
 
         return result(vector), build
 
@@ -140,20 +169,27 @@ def _converter(element: Any) -> Any:
 
 
 to_bytes = _converter(types.uint8)  # from floats in 0..255, rounding down
-to_shorts = _converter(types.int16)  # from bytes
 to_ints = _converter(types.int32)  # from shorts
 
 
 @_intrinsic
 def where_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     """Lane by lane, `then if a < b else otherwise`. All but `a` may be numbers."""
+    result = then if isinstance(then, Vector) else a
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pairs = zip(args, signature.args, strict=True)
-        left, right, *choices = (_spread(context, builder, v, kind, a) for v, kind in pairs)
+        each = zip(args, signature.args, (a, a, result, result), strict=True)
+        left, right, *choices = (_spread(context, builder, *operand) for operand in each)
         return builder.select(_less(builder, a, left, right), *choices)
 
-    return a(a, b, then, otherwise), build
+    return result(a, b, then, otherwise), build
+
+
+@_intrinsic
+def excess(_: Any, a: Any, b: Any) -> Any:
+    """`max(a - b, 0)` of bytes."""
+    name = f"llvm.usub.sat.v{a.lanes}i8"
+    return a(a, a), lambda c, builder, s, args: _call(builder, name, args[0].type, *args)
 
 
 @_intrinsic

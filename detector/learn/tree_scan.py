@@ -5,11 +5,12 @@ outlive those lie far apart, so they are then copied side by side, 32 to a batch
 """
 
 import numpy as np
+from numba import carray
 
 from detector.core import simd
 from detector.core.arrays import Array, Grid
 from detector.core.jit import inlined, kernel
-from detector.core.simd import LANES, WIDE
+from detector.core.simd import LANES, LINE, LOCAL, WIDE
 
 COPY_COST = 1.3  # of 16 features into a batch, in nodes of a tree
 _DROPPED = -(1 << 30)
@@ -28,6 +29,7 @@ class TreeScan:
     ) -> None:
         rows, cols, channels = self._shape = shape
         size = thresholds.shape[1]
+        features, limits, leaves = _unsigned(features, thresholds, leaves)
         row, col, channel = np.unravel_index(features.clip(0), shape)
         plane = row * channels + channel
         copying = rows * channels * -(-cols // LANES) * COPY_COST
@@ -35,7 +37,9 @@ class TreeScan:
         self._early = np.stack([plane, col])[:, :early].reshape(2, -1).astype(np.int32)
         self._late = ((plane * cols + col) * WIDE).astype(np.int32).ravel()
         mask = (features[:, :, 1] >= 0) * 255  # zeroes a `second` of -1
-        table = _twice(np.hstack([mask, thresholds, leaves]))
+        table = np.hstack(
+            [_filling(np.hstack([mask, limits]), np.uint8), _filling(leaves, np.int16)]
+        )
         # A tuple's length is part of its type, so the kernel's loop over nodes is unrolled.
         self._trees = np.column_stack([table, floors]), (0,) * size
 
@@ -53,9 +57,28 @@ class TreeScan:
         return found[:count, :2].copy(), found[:count, 2]
 
 
-def _twice(shorts: Array) -> Array:
-    """Each value in both halves of an int32, which a CPU spreads over a vector as it loads it."""
-    return shorts.astype(np.int16).repeat(2, axis=-1).view(np.int32)
+def _unsigned(features: Array, thresholds: Array, leaves: Array) -> tuple[Array, Array, Array]:
+    """The same trees, whose nodes go right when `max(x[first] - x[second], 0) > limit`.
+
+    That test fits in bytes. A node with a threshold under 1 swaps its features and its children.
+    """
+    trees, size = thresholds.shape
+    swap, thresholds = thresholds < 1, thresholds.astype(np.int32)
+    lone = swap & (features[:, :, 1] < 0)  # never goes left: x - x is never over a limit
+    swapped = np.where(lone[:, :, None], features[:, :, :1], features[:, :, ::-1])
+    features = np.where(swap[:, :, None], swapped, features)
+    limits = np.where(swap, -thresholds, thresholds - 1).clip(0, 255)
+    tree, source = np.arange(trees)[:, None], np.zeros((trees, 2 * size + 1), np.intp)
+    for n in range(size):
+        old = source[:, n, None]
+        source[:, 2 * n + 1 : 2 * n + 3] = 2 * old + np.where(swap[tree, old], (2, 1), (1, 2))
+    nodes = tree, source[:, :size]
+    return features[nodes], limits[nodes], leaves[tree, source[:, size:] - size]
+
+
+def _filling(values: Array, kind: type) -> Array:
+    """Each value repeated to fill an int32, which a CPU spreads over a vector as it loads it."""
+    return values.astype(kind).repeat(4 // np.dtype(kind).itemsize, axis=-1).view(np.int32)
 
 
 @kernel
@@ -77,7 +100,7 @@ def _scan(
     for i in range(len(offsets)):
         offsets[i] = early[0, i] * width + early[1, i]
     first_late, count = len(offsets) // (2 * len(unrolled)), 0
-    sums, stack = np.empty(WIDE, np.int32), np.empty(len(unrolled) * WIDE, np.int16)
+    sums, stack = np.empty(WIDE, np.int32), carray(simd.local_shorts(), LOCAL)
     for row in range(rows):
         for first in range(0, cols, WIDE):
             x = first
@@ -86,6 +109,9 @@ def _scan(
             for lane in range(WIDE):
                 sums[lane] = 0 if first <= x + lane < cols else _DROPPED
             start = row * row_bytes + x
+            ahead = (row + shape[0] + 1) * row_bytes + first * shape[2]  # a share of a row to come
+            for line in range(ahead, min(ahead + WIDE * shape[2], len(planes)), LINE):
+                simd.prefetch(planes, line)
             if _pass(planes, start, offsets, trees, 0, first_late, unrolled, stack, sums):
                 for lane in range(WIDE):
                     if sums[lane] > _DROPPED:
@@ -130,16 +156,17 @@ def _pass(
         for back in range(size):  # from the leaves up, each node picks one of its children
             n = size - 1 - back
             at = np.uintp(2 * (np.intp(tree) * size + n))
-            a = simd.to_shorts(simd.load_wide(values, start + offsets[at]))
-            b = simd.to_shorts(simd.load_wide(values, start + offsets[at + np.uintp(1)]))
+            a = simd.load_wide(values, start + offsets[at])
+            b = simd.load_wide(values, start + offsets[at + np.uintp(1)])
             if 2 * n + 1 >= size:
-                left = simd.pairs(trees[tree, size + 2 * n + 1])
-                right = simd.pairs(trees[tree, size + 2 * n + 2])
+                left = simd.repeat_shorts(trees[tree, size + 2 * n + 1])
+                right = simd.repeat_shorts(trees[tree, size + 2 * n + 2])
             else:
                 left = simd.load_wide(stack, (2 * n + 1) * WIDE)
                 right = simd.load_wide(stack, (2 * n + 2) * WIDE)
-            value, threshold = a - (b & simd.pairs(trees[tree, n])), trees[tree, size + n]
-            simd.store(stack, n * WIDE, simd.where_less(value, simd.pairs(threshold), left, right))
+            value = simd.excess(a, b & simd.repeat_bytes(trees[tree, n]))
+            limit = simd.repeat_bytes(trees[tree, size + n])
+            simd.store(stack, n * WIDE, simd.where_less(limit, value, right, left))
         total += simd.to_ints(simd.load_wide(stack, 0))
         floor = trees[tree, 3 * size + 1]
         if simd.count_less(total, floor) == WIDE:

@@ -58,6 +58,18 @@ def test_the_scan_equals_the_plain_sum_of_its_trees(seed, rows, cols, channels, 
     assert kept_scores.tolist() == scores[passed].tolist()
 
 
+@given(seeds, st.sampled_from([1, 3, 6]))
+def test_the_scan_is_exact_at_the_ends_of_a_byte(seed, depth):
+    rng, ends = np.random.default_rng(seed), np.array([0, 1, 127, 128, 254, 255])
+    grid = rng.choice(ends, (3, 50, 32)).astype(np.uint8)
+    cascade = random_cascade(rng, 2 * 3 * 32, depth).without_rejection()
+    edges = np.concatenate([ends, -ends, [256, 257, -256, 32767, -32768]]).astype(np.int16)
+    cascade = replace(cascade, thresholds=rng.choice(edges, cascade.thresholds.shape))
+    cells, scores = cascade.scan(grid, (2, 3))
+    assert len(cells) == 2 * 48
+    assert scores.tolist() == cascade.decision(whole_windows(grid, cells, (2, 3))).tolist()
+
+
 def test_a_permuted_cascade_scores_permuted_windows_alike(rng):
     cascade, order = random_cascade(rng, 30, 3), rng.permutation(30)
     X = rng.integers(0, 256, (50, 30), np.uint8)
