@@ -22,7 +22,7 @@ RESIZED = 1.3  # how many times larger or smaller it may have become
 LARGEST_MOVER = 8  # times the side of a change: the tallest object that may have made it
 SMALLEST_MOVER = 0.5  # of a change's height: a shorter object in it is one of several
 EVERY_SCALE_EVERY = 4  # frames: how often such objects are looked for, until they are seen
-WATCH_SHARE = 0.3  # of the threshold: weaker candidates are watched too, as they may rise over it
+WATCH_SHARE = 0.5  # of the threshold: weaker candidates are watched too, as they may rise over it
 
 
 class Motion:
