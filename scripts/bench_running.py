@@ -39,7 +39,7 @@ def video(scratch):
 
 def motion(scratch):
     full, moving = median_of(
-        3,
+        5,
         lambda: command("run", CLIP, "--json", scratch / "full.jsonl").cpu_seconds,
         lambda: command("run", CLIP, "--motion", "--json", scratch / "motion.jsonl").cpu_seconds,
     )

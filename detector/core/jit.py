@@ -1,4 +1,4 @@
-"""How every kernel is compiled: serial, without the GIL, and cached on disk."""
+"""How every kernel is compiled: serial, and cached on disk."""
 
 from collections.abc import Callable
 from functools import cache
@@ -13,7 +13,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # All of fastmath but the promise of no NaN and no infinity: kernels compare against -inf.
 _OPTIONS = {
-    "nogil": True,
     "error_model": "numpy",
     "fastmath": {"nsz", "arcp", "contract", "afn", "reassoc"},
     "no_cfunc_wrapper": True,
@@ -22,10 +21,19 @@ _OPTIONS = {
 
 def kernel(function: F) -> F:
     """Compile `function` on its first call. Kernels check no bounds: their callers must."""
+    return _compiled(function, nogil=True)
+
+
+def brief(function: F) -> F:
+    """A kernel that keeps the GIL, because handing it to another thread takes longer than it."""
+    return _compiled(function, nogil=False)
+
+
+def _compiled(function: F, nogil: bool) -> F:
     try:
-        return cast(F, numba.njit(cache=True, **_OPTIONS)(function))
+        return cast(F, numba.njit(cache=True, nogil=nogil, **_OPTIONS)(function))
     except RuntimeError:  # a read-only install with no home folder has nowhere to cache
-        return cast(F, numba.njit(**_OPTIONS)(function))
+        return cast(F, numba.njit(nogil=nogil, **_OPTIONS)(function))
 
 
 def inlined(function: F) -> F:

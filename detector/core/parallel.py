@@ -24,13 +24,20 @@ class Workers:
     closing: Event = field(default_factory=Event)
     """Set when no more results are wanted, as after Ctrl-C. A long task should watch it."""
 
-    def map(self, work: Callable[[T], R], items: Iterable[T], ahead: int = 0) -> Iterator[R]:
+    def map(
+        self,
+        work: Callable[[T], R],
+        items: Iterable[T],
+        ahead: int = 0,
+        light: Callable[[T], bool] = lambda _: False,
+    ) -> Iterator[R]:
         """Results in order. Unlike `Executor.map`, it takes items only as results are taken:
-        at most `ahead` are under way (by default, a few for each worker)."""
+        at most `ahead` are under way (by default, a few for each worker). An item that is too
+        `light` to be worth handing over is done in this thread."""
         pending: deque[Future[R]] = deque()
         try:
             for item in items:
-                pending.append(self.executor.submit(work, item))
+                pending.append((_at_once if light(item) else self.executor.submit)(work, item))
                 if len(pending) >= (ahead or TASKS_PER_WORKER * self.count):
                     yield pending.popleft().result()
             while pending:
@@ -38,6 +45,15 @@ class Workers:
         finally:
             for future in pending:
                 future.cancel()
+
+
+def _at_once(work: Callable[[T], R], item: T) -> Future[R]:
+    future: Future[R] = Future()
+    try:
+        future.set_result(work(item))
+    except Exception as error:  # raised in its turn, after the results before it
+        future.set_exception(error)
+    return future
 
 
 def core_count() -> int:

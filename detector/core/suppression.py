@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from detector.core.arrays import Array, Boxes
-from detector.core.jit import kernel
+from detector.core.jit import brief
 
 
 def suppress(boxes: Boxes, scores: Array, overlap: float, vote: float = 0.0) -> tuple[Array, Boxes]:
@@ -27,7 +27,7 @@ def suppress(boxes: Boxes, scores: Array, overlap: float, vote: float = 0.0) -> 
     return order[kept], boxes[kept]
 
 
-@kernel
+@brief
 def _average(boxes: Boxes, log_weights: Array, owner: Array, iou: Array) -> None:
     """Moves each kept box to the running mean of itself and the close boxes that it dropped."""
     mass = np.empty(len(boxes))
@@ -40,7 +40,7 @@ def _average(boxes: Boxes, log_weights: Array, owner: Array, iou: Array) -> None
                 boxes[j, edge] += (boxes[i, edge] - boxes[j, edge]) * weight / mass[j]
 
 
-@kernel
+@brief
 def _squares(boxes: Boxes) -> tuple[Array, int, int, int]:
     """A grid of squares about a box wide: the first and last column and row that each box touches,
     the grid's rows and columns, and the touches in all."""
@@ -59,7 +59,7 @@ def _squares(boxes: Boxes) -> tuple[Array, int, int, int]:
     return spans, rows, cols, touches
 
 
-@kernel
+@brief
 def _find_owners(boxes: Boxes, overlap: float, owner: Array, iou: Array) -> None:
     """For boxes in falling score: the best kept box that drops each, and their IoU.
 

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from detector.core.arrays import Array, Pixels
+from detector.core.boxes import centres
 from detector.core.detections import Detections
 from detector.features.pyramid import Level
 from detector.learn.calibration import sigmoid
@@ -68,8 +69,9 @@ def evidence_for(model: Detector, levels: list[Level], found: Detections) -> lis
     for box, score in zip(found.boxes, found.scores, strict=True):
         nearest = np.lexsort((np.abs(boxes - box).sum(axis=1), np.abs(scores - score).round(9)))[0]
         level, template, cell, _, _ = fired[nearest]
-        features = whole_windows(level.grid, cell, template.frame.window)
-        window = level.to_pixels(np.hstack([cell, cell + template.frame.window[::-1]]))[0]
+        rows, cols = template.frame.window
+        features = whole_windows(level.grid, cell, (rows, cols))
+        window = level.to_pixels(cell, (0.0, 0.0, float(cols), float(rows)))[0]
         raw_score = float(template.first.decision(features)[0])
         evidence.append(Evidence(window, *contributions(template, features[0]), raw_score))
     return evidence
@@ -94,9 +96,7 @@ def score_heat(
             if len(cells):
                 grid = np.zeros(cells.max(axis=0)[::-1] + 1, np.float32)
                 grid[cells[:, 1], cells[:, 0]] = scores
-                x, y = (
-                    level.to_pixels(np.array([[frame.cols, frame.rows] * 2]) / 2)[0, :2] * zoom
-                ).tolist()
+                x, y = centres(frame.boxes(level, np.zeros((1, 2))))[0] * zoom
                 place = np.array([[level.step * zoom, 0, x], [0, level.step * zoom, y]])
                 best = np.maximum(
                     best, cv2.warpAffine(grid, place, size, borderValue=(float(scores.min()),))

@@ -14,6 +14,7 @@ import numpy as np
 
 from detector.core.archive import require
 from detector.core.arrays import Array, Boxes, Grid, Pixels
+from detector.core.jit import brief
 from detector.features.extractor import Extractor, Lattice
 from detector.features.regions import Region, merged
 
@@ -35,8 +36,18 @@ class Level:
     centres: Box
     """The level answers for the objects whose centres lie in this box, in cells."""
 
-    def to_pixels(self, cells: Boxes) -> Boxes:
-        return cells * self.step + (self.x, self.y, self.x, self.y)
+    def to_pixels(self, cells: Array, box: Box) -> Boxes:
+        """`box`, which is in cells, moved to each x and y of `cells`."""
+        return _placed(np.ascontiguousarray(cells, np.intp), box, self.x, self.y, self.step)
+
+
+@brief
+def _placed(cells: Array, box: Box, x: float, y: float, step: float) -> Boxes:
+    boxes = np.empty((len(cells), 4))
+    for i in range(len(cells)):
+        for edge in range(4):
+            boxes[i, edge] = (cells[i, edge % 2] + box[edge]) * step + (y if edge % 2 else x)
+    return boxes
 
 
 @dataclass(frozen=True, slots=True)

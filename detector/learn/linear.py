@@ -9,7 +9,7 @@ import numpy as np
 from detector.core import simd
 from detector.core.archive import require
 from detector.core.arrays import Array, Grid
-from detector.core.jit import kernel
+from detector.core.jit import brief, kernel
 from detector.core.simd import LANES
 from detector.learn.classifier import Scanner, Window
 
@@ -41,9 +41,8 @@ class Linear(Scanner):
         return len(self.weights) == features and dtype is np.float32
 
     def scan(self, grid: Grid, window: Window) -> tuple[Array, Array]:
-        scores = self.score_map(grid, window)
-        rows, cols = (scores > self.floor).nonzero()
-        return np.array((cols, rows)).T, scores[rows, cols].astype(np.float64)
+        found = _over(self.score_map(grid, window), float(self.floor))
+        return found[:, :2].astype(np.intp), found[:, 2]
 
     def score_map(self, grid: Grid, window: Window) -> Array:
         """The score of the window at every cell where one fits."""
@@ -59,6 +58,21 @@ class Linear(Scanner):
         weights = simd.aligned(len(self.weights))
         weights[:] = self.weights
         return weights
+
+
+@brief
+def _over(scores: Array, floor: float) -> Array:
+    """The x, y and value of each score over `floor`, row by row."""
+    flat, count = scores.reshape(-1), 0
+    for i in range(len(flat)):
+        count += flat[i] > floor
+    found, i = np.empty((count, 3)), 0
+    for n in range(count):
+        while not flat[i] > floor:
+            i += 1
+        found[n, 0], found[n, 1], found[n, 2] = i % scores.shape[1], i // scores.shape[1], flat[i]
+        i += 1
+    return found
 
 
 @kernel

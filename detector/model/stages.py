@@ -6,7 +6,7 @@ import numpy as np
 
 from detector.core.archive import require
 from detector.core.arrays import Array, Boxes, Grid
-from detector.core.jit import kernel
+from detector.core.jit import brief
 from detector.features.pixels import equalise, without_shading
 from detector.learn.kernel_svm import IntersectionSvm, KernelSvm
 from detector.model.windows import Picks
@@ -73,7 +73,7 @@ class BoxRegressor:
         return BoxRegressor(self.picks.permuted(order), weights, bias)
 
 
-@kernel
+@brief
 def _correct(values: Array, weights: Array, bias: Array, boxes: Boxes) -> None:
     for i in range(len(boxes)):
         for axis in range(2):

@@ -8,9 +8,8 @@ import numpy as np
 
 from detector.core.archive import require
 from detector.core.arrays import Array, Boxes
-from detector.core.boxes import around
 from detector.features.extractor import Extractor
-from detector.features.pyramid import Footprint, Level
+from detector.features.pyramid import Box, Footprint, Level
 from detector.learn.classifier import Scanner, Window
 from detector.model.stages import BoxRegressor, Rescorer
 
@@ -46,7 +45,7 @@ class Frame:
 
     def boxes(self, level: Level, cells: Array) -> Boxes:
         """The objects' boxes, in pixels, for the windows that start at `cells`."""
-        return level.to_pixels(np.concatenate([cells, cells], axis=1) + self._box)
+        return level.to_pixels(cells, self._box)
 
     def owned(self, level: Level, cells: Array) -> Array:
         """Which of these windows `level` answers for."""
@@ -71,8 +70,9 @@ class Frame:
         return float(np.exp(np.average(np.log((box[2:] - box[:2]) / sides), weights=sides**2)))
 
     @cached_property
-    def _box(self) -> Array:
-        return around(np.array([[self.cols, self.rows]]) / 2, np.array([self.width, self.height]))
+    def _box(self) -> Box:
+        x, y = (self.cols - self.width) / 2, (self.rows - self.height) / 2
+        return x, y, x + self.width, y + self.height
 
 
 def footprint_of(frames: Iterable[Frame]) -> Footprint:

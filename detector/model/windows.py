@@ -7,7 +7,7 @@ import numpy as np
 
 from detector.core.archive import require
 from detector.core.arrays import Array, Grid
-from detector.core.jit import kernel
+from detector.core.jit import brief
 from detector.learn.classifier import Window
 
 
@@ -47,7 +47,7 @@ class Picks:
         return np.array(np.unravel_index(self.index, self.shape), np.uint32)
 
 
-@kernel
+@brief
 def _read(
     memory: Array, strides: tuple[int, ...], cells: Array, places: Array, values: Array
 ) -> None:

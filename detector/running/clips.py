@@ -55,6 +55,10 @@ class _Scanner:
         return candidates, self.search.record("", job[0], candidates)
 
 
+def _is_light(job: tuple[Pixels, Query] | None) -> bool:
+    return job is None or job[1].light
+
+
 def scan_clip(source: Source, search: Search, outputs: Outputs, workers: Workers) -> Outcome:
     target = source.target
     outcome = Outcome(without_secrets(target) if isinstance(target, str) else str(target), frames=0)
@@ -128,13 +132,14 @@ class _Clip:
                 if frame.index < first or not (wanted or self.draws):
                     continue
                 query = watcher.query(frame.brightness()) if watcher and wanted else Query()
-                query = replace(query, threads=self.workers.count if live else 1)
+                if live and not query.light:
+                    query = replace(query, threads=self.workers.count)
                 waiting.append((frame, wanted))
                 busy = wanted and (query.regions is None or len(query.regions))
                 yield (frame.pixels, query) if busy else None
 
         ahead = 1 if live else motion.LAG if watcher else 0
-        for result in self.workers.map(_Scanner(self.search), jobs(), ahead):
+        for result in self.workers.map(_Scanner(self.search), jobs(), ahead, _is_light):
             frame, wanted = waiting.popleft()
             shot = _Shot(frame if self.draws or options.crops else None)
             if wanted:

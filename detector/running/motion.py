@@ -8,7 +8,7 @@ import numpy as np
 from detector.core.arrays import Array, Boxes, Pixels
 from detector.core.boxes import as_boxes, covered, scaled, sizes
 from detector.core.detections import Detections
-from detector.core.jit import kernel
+from detector.core.jit import brief, kernel
 from detector.running.search import Query
 
 FULL_SCAN_EVERY = 50  # frames
@@ -23,10 +23,12 @@ LARGEST_MOVER = 8  # times the side of a change: the tallest object that may hav
 SMALLEST_MOVER = 0.5  # of a change's height: a shorter object in it is one of several
 EVERY_SCALE_EVERY = 4  # frames: how often such objects are looked for, until they are seen
 WATCH_SHARE = 0.5  # of the threshold: weaker candidates are watched too, as they may rise over it
+LIGHT_WORK = 30  # squares of the shortest object's height, with margins: a few milliseconds
 
 
 class Motion:
     def __init__(self, min_size: float, threshold: float) -> None:
+        self._min_size = min_size
         self._block = max(round(min_size / BLOCKS_PER_OBJECT), 2)
         self._watch_from = WATCH_SHARE * threshold
         self._reference: Array | None = None
@@ -50,7 +52,9 @@ class Motion:
         regions = np.hstack([scaled(seen, NEAR_LAST_SEEN), heights])
         if moved >= FEWEST_BLOCKS:
             regions = np.vstack([regions, self._around_changes(seen)])
-        return Query(regions)
+        least = np.maximum(regions[:, 4:5], self._min_size)
+        work = (sizes(regions[:, :4]) / least + 1).prod(axis=1).sum()
+        return Query(regions, light=bool(work < LIGHT_WORK))
 
     def saw(self, candidates: Detections) -> None:
         """The result of the frame `LAG` back."""
@@ -101,7 +105,7 @@ def _block_means(grey: Pixels, block: int) -> Array:
     return means
 
 
-@kernel
+@brief
 def _note_changes(means: Array, reference: Array, age: Array) -> int:
     """Updates each block's `reference`, and the frames since it changed. Counts the recent ones.
 

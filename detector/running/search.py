@@ -20,6 +20,8 @@ class Query:
     regions: Array | None = None
     proposals: Boxes | None = None
     threads: int = 1
+    light: bool = False
+    """So little work that passing it to other threads would cost more than it saves."""
 
 
 @dataclass(frozen=True)

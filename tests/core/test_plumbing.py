@@ -1,3 +1,4 @@
+import threading
 from itertools import count
 
 import pytest
@@ -29,6 +30,18 @@ def test_map_keeps_order_and_takes_items_only_as_needed():
         results = workers.map(str, items, ahead=4)
         assert [next(results) for _ in range(3)] == ["0", "1", "2"]
     assert next(items) == 6
+
+
+def test_light_items_run_in_this_thread_and_fail_in_their_turn():
+    def work(item):
+        return 1 / (3 - item), threading.get_ident()
+
+    with open_workers(2) as workers:
+        results = workers.map(work, range(5), light=lambda item: item % 2 == 1)
+        here = [next(results)[1] == threading.get_ident() for _ in range(3)]
+        assert here == [False, True, False]
+        with pytest.raises(ZeroDivisionError):
+            next(results)
 
 
 @given(st.text("'=+-@a1"))
