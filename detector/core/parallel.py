@@ -13,6 +13,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 TASKS_PER_WORKER = 3  # enough to keep a worker busy behind one slow task
+REUSED_BYTES = 24 << 20
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ def core_count() -> int:
 def open_workers(threads: int | None = None, scheduler: str | None = None) -> Iterator[Workers]:
     """Threads here (by default one a core), or the Dask cluster at the address `scheduler`."""
     import cv2
+    import numpy as np
     from threadpoolctl import threadpool_limits
 
     if scheduler is not None:
@@ -75,6 +77,9 @@ def open_workers(threads: int | None = None, scheduler: str | None = None) -> It
         with open_cluster(scheduler) as (remote, count):
             yield Workers(remote, count)
         return
+    # Once glibc has seen a block this large freed, it keeps twice as much for reuse. Until then a
+    # worker can return its buffers to the system after every image, and fault them in again.
+    np.empty(REUSED_BYTES, np.uint8)
     count = threads or core_count()
     opencv_threads = cv2.getNumThreads()
     cv2.setNumThreads(1)
