@@ -135,7 +135,7 @@ def test_proposals_keep_their_boxes_and_the_true_one_scores_highest(name, astron
 @pytest.mark.parametrize(
     ("name", "folder", "floor"),
     [
-        ("person", "INRIAPerson", 0.92),
+        ("person", "INRIAPerson", 0.93),
         ("person-hog", "INRIAPerson", 0.85),
         ("face", "fddb", 0.92),
         ("face-hog", "fddb", 0.87),
