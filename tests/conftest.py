@@ -22,11 +22,15 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def data():
-    """The folder of real data sets. Tests that ask for it are skipped without it."""
-    folder = os.environ.get("DETECTOR_DATA")
-    if not folder or not Path(folder).is_dir():
-        pytest.skip("needs the data sets: set DETECTOR_DATA (see data/README.md)")
-    return Path(folder).resolve()
+    """The path of a real data set: `data("fddb")`. Skips the test if that set is not there."""
+
+    def find(name):
+        path = Path(os.environ.get("DETECTOR_DATA", "data"), name).resolve()
+        if not path.exists():
+            pytest.skip(f"needs {name} under DETECTOR_DATA (see data/README.md)")
+        return path
+
+    return find
 
 
 @pytest.fixture

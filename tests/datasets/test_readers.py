@@ -75,13 +75,13 @@ def test_damaged_files_give_messages_and_never_crash(tmp_path, images, write, rn
 
 @pytest.mark.parametrize("write", WRITERS)
 def test_inria_gives_the_same_boxes_through_every_reader(data, tmp_path, write):
-    original = read_dataset(data / "INRIAPerson", "train")
+    original = read_dataset(data("INRIAPerson"), "train")
     images = {
         s.path: (*original.sizes[s.path], s.boxes.tolist())
         for s in original.samples
         if len(s.boxes)
     }
-    (tmp_path / "images").symlink_to(data / "INRIAPerson" / "Train" / "pos")
+    (tmp_path / "images").symlink_to(data("INRIAPerson") / "Train" / "pos")
     write(tmp_path, images)
     again = boxes_in(tmp_path)
     assert sum(map(len, again.values())) == 1237
@@ -93,7 +93,7 @@ def test_inria_gives_the_same_boxes_through_every_reader(data, tmp_path, write):
 def test_the_original_inria_annotation_is_read(data, tmp_path):
     image(tmp_path / "pos" / "crop001501.png", (1060, 605))
     (tmp_path / "annotations").mkdir()
-    shutil.copy(data / "original_inria_annotation.txt", tmp_path / "annotations" / "crop001501.txt")
+    shutil.copy(data("original_inria_annotation.txt"), tmp_path / "annotations" / "crop001501.txt")
     (only,) = read_dataset(tmp_path).require_sound().samples
     assert (len(only.boxes), only.boxes[0].tolist(), only.exhaustive) == (
         4,

@@ -142,7 +142,9 @@ def test_proposals_keep_their_boxes_and_the_true_one_scores_highest(name, astron
     ],
 )
 def test_bundled_models_score_what_their_cards_say(data, name, folder, floor):
-    test = sorted(data.glob("fddb/*/*0[78]-ellipseList.txt")) if folder == "fddb" else data / folder
+    test = data(folder)
+    if folder == "fddb":
+        test = sorted(test.glob("*/*0[78]-ellipseList.txt"))
     ap, (stated,) = (
         detector.evaluate(test, name, positives_only=True).ap,
         detector.load(name).card["tests"].values(),

@@ -85,7 +85,7 @@ def test_the_usual_snippet_saves_loads_and_finds_nothing_on_a_blank(tmp_path, im
 def test_the_usual_snippet_finds_people(data):
     hog = HOGDescriptor()
     hog.setSVMDetector(HOGDescriptor.getDefaultPeopleDetector())
-    photos = sorted((data / "INRIAPerson" / "Test" / "pos").glob("person_0*"))[:10]
+    photos = sorted((data("INRIAPerson") / "Test" / "pos").glob("person_0*"))[:10]
     assert (
         sum(len(hog.detectMultiScale(cv2.imread(str(p)), padding=(8, 8))[0]) > 0 for p in photos)
         >= 8

@@ -196,5 +196,5 @@ def test_every_named_config_loads_and_every_key_is_documented():
 
 
 def test_dlibs_faces_are_learned_with_no_options(data):
-    model = detector.train(data / "dlib_faces" / "training.xml")
-    assert detector.evaluate(data / "dlib_faces" / "testing.xml", model).ap >= 0.97
+    model = detector.train(data("dlib_faces") / "training.xml")
+    assert detector.evaluate(data("dlib_faces") / "testing.xml", model).ap >= 0.97
