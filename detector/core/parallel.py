@@ -13,7 +13,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 TASKS_PER_WORKER = 3  # enough to keep a worker busy behind one slow task
-REUSED_BYTES = 24 << 20
+REUSED_BYTES = 12 << 20  # under Pillow's 16 MB blocks, or a decoded photo's would stay on the heap
 
 
 @dataclass(frozen=True)
