@@ -19,7 +19,7 @@ from detector.features.extractor import Extractor, Lattice
 from detector.features.regions import Region, merged
 
 TILE_PIXELS = 1000  # a side; the levels of a larger tile would not stay in cache
-TILE_WINDOWS = 10  # a side at least, or the margins that tiles share would dominate
+TILE_WINDOWS = 20  # a side at least, or the margins that tiles share would dominate
 CONTEXT_CELLS = 5  # the most that a cell's features depend on, to each side
 
 Box = tuple[float, float, float, float]
