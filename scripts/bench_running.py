@@ -5,7 +5,7 @@ import numpy as np
 from PIL import Image
 
 from detector.core.boxes import iou
-from detector.datasets.records import read_records
+from detector.results.records import read_records
 from scripts import sets
 from scripts.harness import command, main, median_of, peer, seconds, street_frames
 

@@ -1,12 +1,14 @@
 import json
+import struct
 import sys
 import time
 from pathlib import Path
 
+import av
 import numpy as np
 from hypothesis import strategies as st
 
-from detector.core.boxes import as_boxes
+from detector.core.boxes import as_boxes, iou
 from detector.core.detections import Detections
 from detector.core.sample import Sample
 
@@ -51,3 +53,53 @@ def wait_for_lines(path, count, process):
     while not path.exists() or path.read_bytes().count(b"\n") < count:
         assert process.poll() is None and time.monotonic() < deadline
         time.sleep(0.002)
+
+
+HEAD = as_boxes([45, 20, 145, 140])
+
+
+def has_head(record):
+    """Whether the record has the head of the `portrait` fixture, and nothing else."""
+    boxes = as_boxes([each["box"] for each in record["detections"]])
+    return len(boxes) == 1 and iou(boxes, HEAD)[0, 0] > 0.55
+
+
+def sharpness(pixels):
+    """The share of large steps in the `portrait` fixture's face: over 0.1 unless it is hidden."""
+    return (np.abs(np.diff(pixels[40:130, 60:130, :3].astype(int), axis=1)) > 15).mean()
+
+
+def run_faces(detect, *words):
+    result = detect("run", *words, "-m", "face", "--json", "-")
+    return result, records(result.stdout)
+
+
+def frames_of(path):
+    with av.open(str(path)) as container:
+        return [
+            (frame.time, frame.to_ndarray(format="rgb24")) for frame in container.decode(video=0)
+        ]
+
+
+def write_video(path, frames, codec="libx264", rate=10, start=0, options=None, **settings):
+    """`settings` go to the codec."""
+    with av.open(str(path), "w") as output:
+        stream = output.add_stream(codec, rate, options or {})
+        stream.height, stream.width = frames[0].shape[:2]
+        for name, value in settings.items():
+            setattr(stream.codec_context, name, value)
+        for number, pixels in enumerate(frames, start * rate):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")
+            frame.pts = number
+            output.mux(stream.encode(frame))
+        output.mux(stream.encode(None))
+    return path
+
+
+def with_matrix(path, a, b, c, d):
+    """Sets the display matrix of an MP4's first track: x, y are shown at ax + cy, bx + dy."""
+    content = bytearray(path.read_bytes())
+    at = content.rindex(b"moov") + content[content.rindex(b"moov") :].index(b"tkhd") + 44
+    content[at : at + 20] = struct.pack(">5i", a << 16, b << 16, 0, c << 16, d << 16)
+    path.write_bytes(content)
+    return path

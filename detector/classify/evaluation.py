@@ -2,6 +2,8 @@
 
 import json
 import os
+from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +15,12 @@ from detector.classify.model import Classifier, load
 from detector.classify.photos import Photos, read_classes, read_places
 from detector.core.arrays import Array
 from detector.core.errors import DetectError, suggestion
-from detector.core.files import require_writable, write_whole
+from detector.core.files import as_path, write_whole
 from detector.core.parallel import Workers, open_workers
 from detector.core.progress import progress
 from detector.metrics.confusion import count_pairs, roc
 from detector.metrics.curve import Curve
+from detector.results.reports import REPORT
 
 WITHIN_KM = (1, 25, 200, 750, 2500)
 
@@ -30,19 +33,22 @@ def evaluate(
     threads: int | None = None,
 ) -> dict[str, Any]:
     """The figures of `metrics.json`, for one sub-folder a class or for geotagged photos."""
-    classifier, target = load(model), None if out is None else Path(out)
+    classifier, target = load(model), None if out is None else as_path(out, "out")
     if target:
-        require_writable(target / "metrics.json")
-    with open_workers(threads) as workers:
+        REPORT.require_replaceable(target)
+    with (
+        open_workers(threads) as workers,
+        REPORT.replacing(target) if target else nullcontext() as place,
+    ):
         if classifier.knows_places:
-            photos = read_places(Path(folder), "test", workers)
+            photos = read_places(as_path(folder, "The data"), "test", workers)
             metrics = _place_metrics(classifier, photos, workers)
         else:
-            photos = read_classes(Path(folder), "test", workers)
-            metrics = _class_metrics(classifier, photos, workers, target)
-    metrics |= {"images": len(photos.paths), "unreadable_images": len(photos.unreadable)}
-    if target:
-        write_whole(target / "metrics.json", json.dumps(metrics, indent=2) + "\n")
+            photos = read_classes(as_path(folder, "The data"), "test", workers)
+            metrics = _class_metrics(classifier, photos, workers, place)
+        metrics |= {"images": len(photos.paths), "unreadable_images": len(photos.unreadable)}
+        if place:
+            write_whole(place("metrics.json"), json.dumps(metrics, indent=2) + "\n")
     return metrics
 
 
@@ -65,7 +71,7 @@ def _place_metrics(classifier: Classifier, photos: Photos, workers: Workers) -> 
 
 
 def _class_metrics(
-    classifier: Classifier, photos: Photos, workers: Workers, out: Path | None
+    classifier: Classifier, photos: Photos, workers: Workers, out: Callable[[str], Path] | None
 ) -> dict[str, Any]:
     classes = classifier.classes
     if unknown := sorted(set(photos.labels) - set(classes)):
@@ -98,14 +104,14 @@ def _class_metrics(
 
 
 def _two_class_metrics(
-    margins: Array, positive: Array, name: str, title: str, out: Path | None
+    margins: Array, positive: Array, name: str, title: str, out: Callable[[str], Path] | None
 ) -> dict[str, Any]:
     false_rate, true_rate, area = roc(margins, positive)
     curve = Curve.of(margins, positive, int(positive.sum()), len(margins))
     if out:
         from detector.viz import plots
 
-        plots.plot_roc(out / "roc.png", title, [(f"{name}: AUC {area:.3f}", false_rate, true_rate)])
+        plots.plot_roc(out("roc.png"), title, [(f"{name}: AUC {area:.3f}", false_rate, true_rate)])
         line = (f"{name}: AP {curve.area():.3f}", curve.recall, curve.precision)
-        plots.plot_precision_recall(out / "pr.png", title, [line])
+        plots.plot_precision_recall(out("pr.png"), title, [line])
     return {"positive_class": name, "roc_auc": area, "ap": curve.area()}

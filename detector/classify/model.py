@@ -14,6 +14,7 @@ from detector.core import archive
 from detector.core.archive import require
 from detector.core.arrays import Array
 from detector.core.errors import DetectError
+from detector.core.files import as_path, seen_from
 from detector.learn.calibration import softmax
 from detector.learn.kernels import Kernel
 from detector.learn.multiclass import MeanKernel, MulticlassSvm
@@ -126,8 +127,7 @@ class Classifier:
     def save(self, path: str | os.PathLike[str]) -> None:
         album = self.album
         if album:
-            folder = os.path.relpath(album.folder, Path(path).resolve().parent)
-            album = replace(album, folder=Path(folder).as_posix())
+            album = replace(album, folder=seen_from(Path(path).resolve().parent, album.folder))
         archive.save(Path(path), replace(self, album=album), KINDS)
 
 
@@ -147,7 +147,7 @@ def load(model: Classifier | str | os.PathLike[str]) -> Classifier:
     """The classifier in a file."""
     if isinstance(model, Classifier):
         return model
-    path = Path(model)
+    path = as_path(model, "A classifier")
     if not path.is_file():
         raise DetectError(
             f"There is no classifier at {path}. Make one with `detect classify train`."

@@ -7,12 +7,12 @@ import numpy as np
 
 from detector.classify.describing import in_batches
 from detector.core.arrays import Array
-from detector.core.errors import DetectError
+from detector.core.errors import DetectError, ItemError
 from detector.core.parallel import Workers
 from detector.core.progress import log, progress
-from detector.media.folders import images_in, is_image, is_litter, walk
+from detector.media.folders import images_in, is_hidden, is_image, walk
 from detector.media.gps import read_position
-from detector.media.images import UnreadableError, image_size, read_preview
+from detector.media.images import image_size, read_preview
 
 PLACE = "place"
 """The one class of a model that guesses positions."""
@@ -65,7 +65,9 @@ def read_places(folder: Path, split: str, workers: Workers) -> Photos:
 
 
 def _subfolders(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if path.is_dir() and not is_litter(path.name))
+    if not folder.is_dir():
+        raise DetectError(f"There is no folder {folder}.")
+    return sorted(path for path in folder.iterdir() if path.is_dir() and not is_hidden(path.name))
 
 
 def _split_of(folder: Path, split: str) -> Path:
@@ -81,7 +83,7 @@ def _sizes(batch: list[tuple[Path, str]]) -> list[tuple[int, int] | str]:
         try:
             read_preview(path, 8)
             results.append(image_size(path))
-        except UnreadableError as error:
+        except ItemError as error:
             results.append(str(error))
     return results
 

@@ -4,7 +4,6 @@ import os
 import re
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,11 @@ from detector.classify.describing import FEATURES, Describer
 from detector.classify.model import Album, Classifier
 from detector.classify.photos import Photos, read_classes, read_places
 from detector.classify.selection import NEIGHBOURS, SVMS, CrossValidation, Trial
-from detector.core.archive import require_replaceable
+from detector.core.archive import MODEL_FILE
 from detector.core.arrays import Array, Pixels
 from detector.core.errors import DetectError, suggestion
+from detector.core.files import as_path
+from detector.core.guard import require_replaceable
 from detector.core.parallel import open_workers
 from detector.core.progress import log
 from detector.learn.multiclass import EXACT_UP_TO, LANDMARKS, SCHEMES, MulticlassSvm, fit_multiclass
@@ -51,9 +52,11 @@ def train(
     if (C and by_neighbours) or ((k or gps) and not by_neighbours):
         raise DetectError("-C is for SVMs; -k and --gps are for the knn classifiers.")
     if output is not None:
-        require_replaceable(Path(output))
+        require_replaceable(as_path(output, "output"), MODEL_FILE)
     with open_workers(threads) as workers:
-        photos = (read_places if gps else read_classes)(Path(folder), "train", workers)
+        photos = (read_places if gps else read_classes)(
+            as_path(folder, "The data"), "train", workers
+        )
         classes, targets = np.unique(photos.labels, return_inverse=True)
         _require_classes(photos, gps)
         describer = _describer(photos, named or (PLACE_FEATURES if gps else ()), seed)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from detector.cli import options, printing
+from detector.cli import options, printing, startup
 
 _MOST_NAMED = 20
 
@@ -32,13 +32,13 @@ def command(
     Example:
       detect check my_photos --out checked
     """
+    startup.prepare()
     from detector.core.errors import listing
     from detector.core.parallel import open_workers
     from detector.datasets.dataset import read_dataset
-    from detector.media.images import write_image
     from detector.training.config import load_config, parse_settings
     from detector.training.survey import survey
-    from detector.viz.contact import contact_sheet
+    from detector.viz.contact import write_contact_sheet
 
     chosen = load_config(config, **parse_settings(settings))
     dataset = read_dataset(data)
@@ -48,8 +48,7 @@ def command(
         found = survey(dataset.only(label), chosen, workers)
     printing.say("\n".join(found.summary() + found.findings(_MOST_NAMED)))
     if out and found.geometry:
-        write_image(out / "contact_sheet.jpg", contact_sheet(found.samples))
-        printing.say(f"Wrote {out / 'contact_sheet.jpg'}")
+        printing.say(f"Wrote {write_contact_sheet(out, found.samples)}")
     if dataset.errors:
         raise click.ClickException(listing(dataset.errors, _MOST_NAMED))
     if dataset.unusable:

@@ -1,14 +1,14 @@
 """`detect classify train`, `run` and `eval`."""
 
 import json as json_format
+import os
 import shlex
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import click
 
-from detector.cli import options, printing
+from detector.cli import options, printing, startup
 
 _folder = click.argument("folder", type=options.FOLDER, metavar="DIR")
 _model = click.option(
@@ -68,6 +68,7 @@ def train(folder: Path, output: Path, **given: Any) -> None:
       detect classify train scenes -o scenes.npz
       detect classify train scenes --features gist+textons --classifier rbf -o scenes.npz
     """
+    startup.prepare()
     from detector import classify
 
     model = classify.train(folder, output, **given)
@@ -114,22 +115,27 @@ def run(
     Example:
       detect classify run new_photos -m scenes.npz --json labels.jsonl
     """
+    startup.prepare()
     from detector.classify import load
-    from detector.running.journal import Journal
+    from detector.results.journal import Journal
     from detector.running.options import RunOptions
     from detector.running.outputs import require_safe
     from detector.running.sorting import sort_images
 
     require_safe(RunOptions(models=(model,), json=json, out=out), sources)
-    failed = 0
-    with closing(Journal(json, resume=False)) as journal:
-        for record in sort_images(sources, load(model), neighbours, out, threads):
+    classifier, failed, finished = load(model), 0, False
+    journal = Journal(json)
+    try:
+        for record in sort_images(sources, classifier, neighbours, out, threads):
             if isinstance(record, Exception):
                 printing.say(f"Error: {record}", aside=True)
                 failed += 1
             else:
                 journal.write(json_format.dumps(record))
                 printing.say(_describe(record), aside=json == "-")
+        finished = all(map(os.path.exists, sources))
+    finally:
+        journal.close(finished)
     printing.fail_if_unreadable(failed)
 
 
@@ -156,6 +162,7 @@ def evaluate(folder: Path, model: str, out: Path | None, threads: int | None) ->
     Example:
       detect classify eval test_scenes -m scenes.npz --out scored
     """
+    startup.prepare()
     from detector import classify
     from detector.metrics.confusion import confusion_rows
 

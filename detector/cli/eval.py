@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from detector.cli import options, printing
+from detector.cli import options, printing, startup
 
 if TYPE_CHECKING:
     from detector.evaluation.result import Evaluation
@@ -63,6 +63,7 @@ def command(
     if not models and not detections:
         raise click.UsageError("Say what to score: -m MODEL or --detections FILE.")
     options.check_sizes(given["min_size"], given["max_size"])
+    startup.prepare()
     from detector.core.errors import listing
     from detector.evaluation.evaluate import Job
 

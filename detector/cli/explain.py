@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from detector.cli import options, printing
+from detector.cli import options, printing, startup
 
 
 @click.command("explain")
@@ -39,6 +39,7 @@ def command(model: str, out: Path, **given: Any) -> None:
       detect explain -m thing.npz --data my_photos --out why
     """
     options.check_sizes(given["min_size"], given["max_size"])
+    startup.prepare()
     from detector.explain.writing import explain
 
     for path in explain(model, out, **given):

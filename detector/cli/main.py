@@ -4,15 +4,15 @@ import gc
 import io
 import logging
 import os
+import signal
 import sys
-import warnings
 from importlib import import_module
 from typing import Any
 
 import click
 
 from detector.cli.printing import harmless
-from detector.core.errors import DetectError
+from detector.core.errors import DetectError, UsageError
 
 COMMANDS = ("run", "train", "eval", "check", "info", "explain", "classify", "convert")
 
@@ -29,6 +29,8 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except UsageError as error:
+            raise click.UsageError(harmless(str(error))) from error
         except DetectError as error:
             raise click.ClickException(harmless(str(error))) from error
         except BrokenPipeError:
@@ -55,7 +57,7 @@ class _AboveBars(logging.Handler):
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="detect")
+@click.version_option(package_name="detect-cpu")
 def cli() -> None:
     """Find people, faces or your own objects in photos and video, on a CPU.
 
@@ -72,8 +74,12 @@ def cli() -> None:
 
 def main() -> None:
     # Our own threads fill the cores; BLAS's would only spin beside them.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    warnings.filterwarnings("ignore", module="PIL")  # what matters of an image gets our message
+    for library in ("OPENBLAS_NUM", "MKL_NUM", "OMP_NUM", "VECLIB_MAXIMUM"):
+        os.environ.setdefault(f"{library}_THREADS", "1")
+    # `docker stop` and a closed terminal end a job as Ctrl-C does, unless nohup said otherwise.
+    for stop in filter(None, (signal.SIGTERM, getattr(signal, "SIGHUP", None))):
+        if signal.getsignal(stop) == signal.SIG_DFL:
+            signal.signal(stop, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # any name prints in any locale
     # Importing numba makes many long-lived objects. Collecting among them, then and at exit,

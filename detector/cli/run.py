@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from detector.cli import options, printing, startup
+from detector.core.errors import counted
 
 if TYPE_CHECKING:
     from detector.running.outputs import Outcome
@@ -25,7 +26,6 @@ _SECONDS = options.Number(min=0)
     "--model",
     "models",
     multiple=True,
-    default=["person"],
     metavar="MODEL",
     help="person (the default), person-hog, face, face-hog, or a file. Repeat it to run several.",
 )
@@ -38,7 +38,9 @@ _SECONDS = options.Number(min=0)
 @click.option("--out", type=options.FOLDER, metavar="DIR", help="Write annotated copies here.")
 @click.option("--crops", type=options.FOLDER, metavar="DIR", help="Save each detection here.")
 @click.option(
-    "--blur", is_flag=True, help="Hide detections in the copies; the threshold becomes 0.05."
+    "--blur",
+    is_flag=True,
+    help="Hide detections in the copies: with no -m, faces and people. The threshold becomes 0.05.",
 )
 @click.option("--show", is_flag=True, help="Show the result in a window; q quits.")
 @click.option(
@@ -88,8 +90,8 @@ def command(sources: tuple[str, ...], **given: Any) -> None:
       detect run street.mp4 --track --out found
       detect run 0 -m face --show
     """
-    _check_usage(sources, given)
-    startup.load_numba()
+    options.check_sizes(given["min_size"], given["max_size"])
+    startup.prepare()
     from detector.running.options import RunOptions
     from detector.running.run import run
 
@@ -106,26 +108,11 @@ def command(sources: tuple[str, ...], **given: Any) -> None:
     if done + failed > 1:
         failures = f"; {failed} failed" if failed else ""
         seconds = time.perf_counter() - started
-        printing.say(f"{_counts(total)} in {done} files ({seconds:.1f} s){failures}", aside)
+        printing.say(
+            f"{_counts(total)} in {counted(done, 'file')} ({seconds:.1f} s){failures}", aside
+        )
     if failed:
         raise click.exceptions.Exit(1)
-
-
-def _check_usage(sources: tuple[str, ...], given: dict[str, Any]) -> None:
-    mot = any(kind == "mot" for kind, _ in given["export"])
-    rules = {
-        "--resume needs --json FILE.": given["resume"] and given["json"] in (None, "-"),
-        "--blur needs --out or --show.": given["blur"] and not (given["out"] or given["show"]),
-        "--blur scans all of every frame: drop --every and --motion.": given["blur"]
-        and (given["every"] > 1 or given["motion"]),
-        "--end must be after --start.": not given["end"] > given["start"],
-        "--export mot needs --track and one video.": mot
-        and (len(sources) > 1 or not given["track"]),
-    }
-    for message, broken in rules.items():
-        if broken:
-            raise click.UsageError(message)
-    options.check_sizes(given["min_size"], given["max_size"])
 
 
 def _counts(counts: Counter[str]) -> str:

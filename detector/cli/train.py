@@ -40,7 +40,7 @@ def command(
       detect train my_photos -o thing.npz
       detect train labels.json --label cat --config cascade -o cat.npz
     """
-    startup.load_numba()
+    startup.prepare()
     from detector.training.config import load_config, parse_settings
     from detector.training.train import train
 

@@ -10,15 +10,17 @@ import json
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from types import UnionType
+from typing import Any, TypeVar, Union, get_args, get_origin
 
 import numpy as np
 
 from detector.core.arrays import Array
 from detector.core.errors import DetectError
-from detector.core.files import replacing, require_writable
+from detector.core.files import replacing
+from detector.core.guard import Kind, require_replaceable
 
 T = TypeVar("T")
 Kinds = Mapping[str, type]
@@ -49,16 +51,18 @@ def require(condition: object, what: str) -> None:
         raise ValueError(what)
 
 
-def require_replaceable(path: Path) -> None:
-    """Fail before training if a model cannot go to `path`, or would replace a user's data."""
-    require_writable(path)
-    precious = path.is_file() and path.stat().st_size and path.suffix != ".npz"
-    if precious and not zipfile.is_zipfile(path):
-        raise DetectError(f"{path} exists and is not a model. Choose another name, such as my.npz.")
+def _is_model(path: Path) -> bool:
+    with suppress(*_DAMAGE), np.load(path, allow_pickle=False) as arrays:
+        return {"format", "model"} <= set(json.loads(str(arrays["settings"])))
+    return False
+
+
+MODEL_FILE = Kind("a model", _is_model)
 
 
 def save(path: Path, model: object, kinds: Kinds) -> None:
     """Write `model` to `path`. An earlier file there stays whole if this fails."""
+    require_replaceable(path, MODEL_FILE)
     names = {cls: name for name, cls in kinds.items()}
     arrays: dict[str, Any] = {}
     array_names: dict[int, str] = {}
@@ -127,7 +131,29 @@ def _decode(value: Any, arrays: Mapping[str, Array], kinds: Kinds) -> Any:
         return value
     if "kind" in value:
         fields = {k: _decode(item, arrays, kinds) for k, item in value.items() if k != "kind"}
-        return kinds[value["kind"]](**fields)
+        kind = kinds[value["kind"]]
+        hints = {field.name: field.type for field in dataclasses.fields(kind)}
+        return kind(**{key: _typed(item, hints[key], key) for key, item in fields.items()})
     if "table" in value:
         return {key: _decode(item, arrays, kinds) for key, item in value["table"].items()}
-    return arrays[value["array"]]
+    array = arrays[value["array"]]
+    require(array.dtype.kind in "biufU", f"an array holds {array.dtype}")
+    native = array.dtype.newbyteorder("=")
+    return np.asarray(array, np.float32 if native == np.float16 else native, "C")  # as numba needs
+
+
+def _typed(value: Any, hint: Any, name: str) -> Any:
+    """`value` as the type that its field declares: other programs write 8 as 8.0."""
+    if get_origin(hint) is tuple:
+        parts = get_args(hint)
+        parts = parts[:1] * len(value) if ... in parts else parts
+        require(isinstance(value, tuple) and len(value) == len(parts), f"{name} has the wrong size")
+        return tuple(_typed(item, part, name) for item, part in zip(value, parts, strict=True))
+    if hint in (int, float):
+        require(isinstance(value, int | float) and hint(value) == value, f"{name} is {value!r}")
+        return hint(value)
+    options = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+    classes = tuple(np.ndarray if option == Array else option for option in options)
+    if all(isinstance(each, type) for each in classes):
+        require(isinstance(value, classes), f"{name} is of the wrong type")
+    return value

@@ -4,11 +4,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from detector.core.arrays import Array, Boxes
+from detector.core.errors import DetectError
 
 
 def as_boxes(boxes: ArrayLike) -> Boxes:
     """Any sequence of boxes, also an empty one, as an (n, 4) array."""
-    return np.array(boxes, np.float64).reshape(-1, 4)
+    try:
+        array = np.array(boxes, np.float64)
+    except (TypeError, ValueError) as error:
+        raise DetectError(f"Boxes are rows of four numbers ({error}).") from error
+    if array.size and array.shape[-1:] != (4,):
+        raise DetectError(f"Boxes are rows of x1, y1, x2, y2, not an array of shape {array.shape}.")
+    return array.reshape(-1, 4)
 
 
 def sizes(boxes: Boxes) -> Array:

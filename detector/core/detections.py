@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from detector.core.arrays import Array, Boxes
 from detector.core.boxes import as_boxes
+from detector.core.errors import DetectError
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -26,7 +27,7 @@ class Detections:
             "labels": np.array(labels, np.str_).reshape(-1),
         }
         if len({len(column) for column in columns.values()}) != 1:
-            raise ValueError("boxes, scores and labels must have the same length")
+            raise DetectError("Boxes, scores and labels must have the same length.")
         for name, column in columns.items():
             column.flags.writeable = False
             object.__setattr__(self, name, column)

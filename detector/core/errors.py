@@ -1,11 +1,21 @@
-"""The error that users see."""
+"""The errors that users see."""
 
 import difflib
+import math
 from collections.abc import Iterable
+from numbers import Integral, Real
 
 
 class DetectError(Exception):
     """Bad input or a failed job. The message says what, where, and what to do."""
+
+
+class UsageError(DetectError):
+    """Options that do not go together."""
+
+
+class ItemError(DetectError):
+    """One file of a batch cannot be used. The batch names it and goes on."""
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
@@ -19,3 +29,25 @@ def listing(messages: list[str], most: int = 10) -> str:
     """The first few messages, one a line, and a count of the rest."""
     rest = [f"... and {len(messages) - most} more."] if len(messages) > most else []
     return "\n".join(messages[:most] + rest)
+
+
+def counted(count: int, noun: str) -> str:
+    """ "1 image", "2 images"."""
+    return f"{count} {noun}{'' if count == 1 else 'es' if noun.endswith(('s', 'x')) else 's'}"
+
+
+def require_chance(value: object, name: str) -> None:
+    if not (isinstance(value, Real) and 0 <= float(value) <= 1):
+        raise DetectError(f"The {name} is a chance from 0 to 1, not {value!r}.")
+
+
+def require_height(value: object, name: str, most: float = math.inf) -> None:
+    """None passes."""
+    if value is not None and not (isinstance(value, Real) and 0 < float(value) <= most):
+        raise DetectError(f"{name} is one number, a height in pixels above 0, not {value!r}.")
+
+
+def require_count(value: object, name: str, least: int = 1) -> None:
+    """None passes."""
+    if value is not None and not (isinstance(value, Integral) and int(value) >= least):
+        raise DetectError(f"{name} is a whole number from {least}, not {value!r}.")

@@ -1,24 +1,67 @@
-"""Writing a file whole or not at all."""
+"""Writing a file whole or not at all, and naming it."""
 
+import errno
 import os
+import shutil
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 
-from detector.core.errors import DetectError
+from detector.core.errors import DetectError, ItemError
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def as_path(given: object, what: str) -> Path:
+    if not isinstance(given, str | os.PathLike) or "\0" in str(given):
+        raise DetectError(f"{what} must be a path, not {repr(given)[:60]}.")
+    return Path(given)
+
+
+@contextmanager
+def writing(name: object) -> Iterator[None]:
+    """The block's failures name this file. A full disk ends a batch; a bad name does not."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        kind = DetectError if error.errno in _NO_ROOM else ItemError
+        raise kind(f"Cannot write {name}: {error.strerror or error}.") from error
+
+
+class Scratch:
+    """A hidden file beside `target`, with its suffix, that becomes `target` only if kept."""
+
+    def __init__(self, target: Path) -> None:
+        self.target = Path(os.path.realpath(target))  # a link stays a link
+        self.path = self.target.with_name(f".{uuid.uuid4().hex}{target.suffix}")
+        with writing(target):
+            self.target.parent.mkdir(parents=True, exist_ok=True)
+
+    def keep(self, instead: Path | None = None) -> None:
+        """As `target`, or under another name in its folder."""
+        with writing(instead or self.target):
+            with suppress(OSError):  # a private file stays private
+                shutil.copymode(self.target, self.path)
+            self.path.replace(os.path.realpath(instead) if instead else self.target)
+
+    def close(self) -> None:
+        self.path.unlink(missing_ok=True)
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A scratch path, with the same suffix, that becomes `path` if the block ends well."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    """A scratch path that becomes `path` if the block ends well."""
+    scratch = Scratch(path)
     try:
-        yield scratch
-        scratch.replace(path)
+        with writing(path):
+            yield scratch.path
+        scratch.keep()
     finally:
-        scratch.unlink(missing_ok=True)
+        scratch.close()
 
 
 def write_whole(path: Path, content: bytes | str) -> None:
@@ -43,10 +86,25 @@ def free_name(path: Path) -> Path:
     return numbered(free)
 
 
+def shared_depth(paths: Iterable[Path]) -> int:
+    """How many of their first parts these absolute paths have in common."""
+    columns = zip(*(path.parts for path in paths), strict=False)
+    return sum(1 for _ in takewhile(lambda names: len(set(names)) == 1, columns))
+
+
+def seen_from(folder: Path, path: str | Path) -> str:
+    """The way from `folder` to `path`. Between Windows drives there is only the absolute one."""
+    try:
+        return Path(os.path.relpath(path, folder)).as_posix()
+    except ValueError:
+        return Path(path).absolute().as_posix()
+
+
 def require_writable(path: Path) -> None:
     """Fail now, rather than after the long work, if no file can be written at `path`."""
-    if path.is_dir():
-        raise DetectError(f"{path} is a folder. Give the name of a file to write.")
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    with writing(path):
+        if path.is_dir():
+            raise DetectError(f"{path} is a folder. Give the name of a file to write.")
+        folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise DetectError(f"Cannot write {path}: {folder} is not a folder that you can write to.")

@@ -1,13 +1,9 @@
 """How every kernel is compiled: serial, and cached on disk."""
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
-
-from detector.core.progress import log
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -39,20 +35,3 @@ def _compiled(function: F, nogil: bool) -> F:
 def inlined(function: F) -> F:
     """A part of other kernels that is too short-lived to pay for a call."""
     return cast(F, numba.njit(inline="always", **_OPTIONS)(function))
-
-
-@cache
-def _announce() -> None:
-    log.info("Compiling the kernels for this CPU. It takes some seconds, and is then cached.")
-
-
-class _Announcer(event.Listener):  # type: ignore[misc]
-    def on_start(self, started: Any) -> None:
-        if started.data["dispatcher"].py_func.__module__.startswith("detector."):
-            _announce()
-
-    def on_end(self, ended: Any) -> None:
-        """Required of a listener."""
-
-
-event.register("numba:compile", _Announcer())

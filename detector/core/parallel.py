@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 from threading import Event
 from typing import TypeVar
 
+from detector.core.errors import require_count
+
 T = TypeVar("T")
 R = TypeVar("R")
 
 TASKS_PER_WORKER = 3  # enough to keep a worker busy behind one slow task
-REUSED_BYTES = 12 << 20  # under Pillow's 16 MB blocks, or a decoded photo's would stay on the heap
 
 
 @dataclass(frozen=True)
@@ -57,36 +58,27 @@ def _at_once(work: Callable[[T], R], item: T) -> Future[R]:
     return future
 
 
-def core_count() -> int:
-    """The cores that this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+def thread_count(threads: int | None) -> int:
+    """As many as were asked for; for None, one for each core that this process may use."""
+    require_count(threads, "threads", least=0)
+    if threads:
+        return int(threads)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextmanager
 def open_workers(threads: int | None = None, scheduler: str | None = None) -> Iterator[Workers]:
     """Threads here (by default one a core), or the Dask cluster at the address `scheduler`."""
-    import cv2
-    import numpy as np
-    from threadpoolctl import threadpool_limits
-
     if scheduler is not None:
         from detector.core.cluster import open_cluster
 
         with open_cluster(scheduler) as (remote, count):
             yield Workers(remote, count)
         return
-    # Once glibc has seen a block this large freed, it keeps twice as much for reuse. Until then a
-    # worker can return its buffers to the system after every image, and fault them in again.
-    np.empty(REUSED_BYTES, np.uint8)
-    count = threads or core_count()
-    opencv_threads = cv2.getNumThreads()
-    cv2.setNumThreads(1)
+    count = thread_count(threads)
     workers = Workers(ThreadPoolExecutor(count), count)
-    with threadpool_limits(1), workers.executor:
+    with workers.executor:
         try:
             yield workers
         finally:
             workers.closing.set()
-            cv2.setNumThreads(opencv_threads)

@@ -4,8 +4,6 @@ import logging
 from collections.abc import Iterable
 from typing import TypeVar
 
-from tqdm import tqdm
-
 T = TypeVar("T")
 
 log = logging.getLogger("detector")
@@ -13,5 +11,8 @@ log = logging.getLogger("detector")
 
 def progress(items: Iterable[T], title: str, total: int | None = None) -> Iterable[T]:
     """`items`, with a bar on standard error when that is a terminal."""
-    hidden = None if log.isEnabledFor(logging.INFO) else True
-    return tqdm(items, desc=title, total=total, leave=False, disable=hidden)
+    if not log.isEnabledFor(logging.INFO):
+        return items  # even a hidden bar starts a thread, and fixes multiprocessing's start method
+    from tqdm import tqdm
+
+    return tqdm(items, desc=title, total=total, leave=False, disable=None)

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from detector.core.errors import DetectError
+from detector.core.parsing import flag, number, parse_json, read_bytes
 from detector.datasets.entry import UNNAMED, Entry, Mark, as_label
 from detector.datasets.finder import ImageFinder
-from detector.datasets.parsing import flag, number, parse_json, read_bytes
 
 Id = int | str
 

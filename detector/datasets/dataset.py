@@ -10,14 +10,15 @@ from pathlib import Path
 import numpy as np
 
 from detector.core.boxes import as_boxes, clip
-from detector.core.errors import DetectError, listing, suggestion
+from detector.core.errors import DetectError, ItemError, listing, suggestion
+from detector.core.files import as_path
 from detector.core.sample import Sample
 from detector.datasets import coco, face_lists, folders, pascal, table, xml, yolo
 from detector.datasets.discover import PER_IMAGE, Layout, Source, discover, split_named, split_of
 from detector.datasets.entry import UNNAMED, Entry, Mark, as_label
 from detector.datasets.finder import ImageFinder
 from detector.media.folders import images_in
-from detector.media.images import UnreadableError, image_size
+from detector.media.images import image_size
 
 PathsLike = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -77,7 +78,10 @@ class Dataset:
 
 
 def as_paths(paths: PathsLike) -> list[Path]:
-    return [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(p) for p in paths]
+    several = isinstance(paths, Iterable) and not isinstance(paths, str)
+    if not (listed := list(paths) if several else [paths]):  # type: ignore[arg-type]
+        raise DetectError("No data was given. Name a labelled folder or a label file.")
+    return [as_path(path, "The data") for path in listed]
 
 
 def read_dataset(paths: PathsLike, purpose: str | None = None) -> Dataset:
@@ -139,7 +143,7 @@ def _entries(layout: Layout, purpose: str | None, dataset: Dataset) -> list[Entr
             continue
         try:
             found = _read_source(source, layout, dataset, project_of)
-        except UnreadableError as error:
+        except ItemError as error:
             dataset.lost.append(str(error))
             continue
         except DetectError as error:
@@ -186,7 +190,7 @@ def _sample(entry: Entry, dataset: Dataset) -> Sample | None:
     size = None
     try:
         size = dataset.sizes[entry.image] = image_size(entry.image)
-    except UnreadableError as error:
+    except ItemError as error:
         dataset.unreadable[entry.image] = str(error)
     if size and entry.stated_size and all(entry.stated_size) and entry.stated_size != size:
         stated, real = ("{:g}x{:g}".format(*each) for each in (entry.stated_size, size))

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from detector.core.errors import DetectError
+from detector.core.parsing import lines
 from detector.datasets import folders, table, yolo
 from detector.datasets.finder import ImageFinder
-from detector.datasets.parsing import lines
 from detector.media.folders import is_image, walk
 
 PER_IMAGE = ("PASCAL text", "VOC XML", "YOLO", "crops", "negatives")

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from detector.core.errors import DetectError
+from detector.core.parsing import lines, number
 from detector.datasets.entry import Entry, Mark
 from detector.datasets.finder import ImageFinder
-from detector.datasets.parsing import lines, number
 
 _WIDER_INVALID = 7  # the column of the flag
 

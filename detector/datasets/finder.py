@@ -56,7 +56,7 @@ class ImageFinder:
         if not written or "\0" in written:
             raise DetectError(f"{where}: the image has no file name.")
         stated = Path(os.path.normpath(label_file.parent / written))
-        if os.path.isfile(stated):  # noqa: PTH113  (Path.is_file raises on an overlong name)
+        if os.path.isfile(stated):
             return stated
         return self._one_of(self._index.closest(written)[0], label_file, where) or stated
 

@@ -7,10 +7,11 @@ import cv2
 import numpy as np
 
 from detector.core.arrays import Array
+from detector.core.errors import ItemError
 from detector.core.parallel import Workers
 from detector.core.progress import progress
 from detector.datasets.dataset import Dataset
-from detector.media.images import UnreadableError, read_preview
+from detector.media.images import read_preview
 
 _SIDE = 16
 _SAME_WITHIN = 6  # grey levels, in every pixel of a thumbnail: re-encoding moves them less
@@ -20,7 +21,7 @@ _MOST_COMPARED = 50
 def _thumbnail(path: Path) -> Array | str:
     try:
         grey = cv2.cvtColor(read_preview(path, 16 * _SIDE), cv2.COLOR_RGB2GRAY)
-    except UnreadableError as error:
+    except ItemError as error:
         return str(error)
     return cv2.resize(grey, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
 

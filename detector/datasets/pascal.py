@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 from detector.core.errors import DetectError
+from detector.core.parsing import lines, number
 from detector.datasets.entry import UNNAMED, Entry, Mark
 from detector.datasets.finder import ImageFinder
-from detector.datasets.parsing import lines, number
 
 _POINT = r"\(([^,()]*),([^,()]*)\)"
 _BOX = re.compile(rf'[^"]*(?:"([^"]*)")?[^:]*:\s*{_POINT}\s*[-\x96]\s*{_POINT}\s*')

@@ -6,10 +6,10 @@ import re
 from pathlib import Path
 
 from detector.core.errors import DetectError
+from detector.core.parsing import at, flag, number, read_text
 from detector.core.spreadsheet import from_cell
 from detector.datasets.entry import UNNAMED, Entry, Mark
 from detector.datasets.finder import ImageFinder
-from detector.datasets.parsing import at, flag, number, read_text
 from detector.media.folders import is_image
 
 _HEADER_WITHIN = 20  # lines

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from detector.core.errors import DetectError
+from detector.core.parsing import Element, flag, number, parse_xml
 from detector.datasets.entry import UNNAMED, Entry, Mark
 from detector.datasets.finder import ImageFinder
-from detector.datasets.parsing import Element, flag, number, parse_xml
 
 
 def read_voc(path: Path, finder: ImageFinder) -> list[Entry]:

@@ -7,9 +7,9 @@ from typing import Any
 import yaml
 
 from detector.core.errors import DetectError
+from detector.core.parsing import at, lines, number, read_bytes
 from detector.datasets.entry import Entry, Mark
 from detector.datasets.finder import ImageFinder
-from detector.datasets.parsing import at, lines, number, read_bytes
 from detector.media.images import image_size
 
 NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
@@ -24,23 +24,26 @@ class Project:
     splits: dict[Path, str] = field(default_factory=dict)
     """By resolved image or folder."""
     keypoints: bool = False
+    file: Path | None = None
 
     def split_of(self, image: Path) -> str | None:
         path = image.parent.resolve() / image.name
         return next((self.splits[p] for p in (path, *path.parents) if p in self.splits), None)
 
 
-def find_project(folder: Path) -> Project:
+def find_project(folder: Path, levels: int = _LEVELS_UP) -> Project:
     """The nearest file of class names at or above `folder`."""
     folder = folder.resolve()
-    for parent in (folder, *folder.parents)[:_LEVELS_UP]:
+    for parent in filter(Path.is_dir, (folder, *folder.parents)[:levels]):
         files = {p.name.lower(): p for p in sorted(parent.iterdir()) if not p.name.startswith(".")}
         for name in sorted(files, key=lambda name: not name.startswith("data")):
             if name.endswith(YAML_SUFFIXES) and _may_list_names(files[name]):
                 return read_project(files[name])
         for name in NAME_LISTS:
             if name in files:
-                return Project(dict(enumerate(line for _, line in lines(files[name]))))
+                return Project(
+                    dict(enumerate(line for _, line in lines(files[name]))), file=files[name]
+                )
     return Project()
 
 
@@ -68,7 +71,7 @@ def read_project(path: Path) -> Project:
             if isinstance(item, str):
                 splits |= dict.fromkeys(_listed(item, bases), split)
     numbered = {int(number(key, str(path))): name.strip() for key, name in names.items()}
-    return Project(numbered, splits, "kpt_shape" in document)
+    return Project(numbered, splits, "kpt_shape" in document, path)
 
 
 def _load_yaml(path: Path) -> Any:
@@ -115,3 +118,32 @@ def read(path: Path, finder: ImageFinder, project: Project) -> list[Entry]:
         box = (x1 * width, y1 * height, x2 * width, y2 * height)
         marks.append(Mark(box, project.names.get(int(kind), f"{kind:g}"), where))
     return [Entry(image, str(path), marks, split=project.split_of(image))]
+
+
+def numbers_for(folder: Path, labels: list[str]) -> tuple[dict[str, int], list[tuple[Path, str]]]:
+    """The class numbers for new label files in `folder`, and the list to write if it needs one.
+    Label files that are there already keep their meaning."""
+    listed = folder / "classes.txt"
+    labelled = folder.is_dir() and any(p.name not in NAME_LISTS for p in folder.rglob("*.txt"))
+    in_set = labelled or "labels" in (part.lower() for part in folder.absolute().parts[-2:])
+    project = find_project(folder, _LEVELS_UP if in_set else 1)
+    if labelled and not project.names:
+        raise DetectError(
+            f"{folder} has label files and no list of classes, so their numbers are unknown. "
+            "Add a classes.txt, or export to a new folder."
+        )
+    names = dict(project.names)
+    numbers = {name.casefold(): n for n, name in names.items()} | {v: n for n, v in names.items()}
+    unknown = [
+        label
+        for label in labels
+        if label not in numbers and (len(label) < 2 or label.casefold() not in numbers)
+    ]
+    if unknown and project.file not in (None, listed.resolve()):
+        raise DetectError(
+            f"{project.file} has no class '{unknown[0]}'. Add it there, or export to a new folder."
+        )
+    names |= dict(enumerate(unknown, len(names)))
+    numbers |= {name: number for number, name in names.items()}
+    new = [(listed, "".join(f"{name}\n" for name in names.values()))] if unknown else []
+    return {label: numbers.get(label, numbers.get(label.casefold(), 0)) for label in labels}, new

@@ -7,17 +7,18 @@ from pathlib import Path
 
 from detector.core.boxes import sizes
 from detector.core.detections import Detections
-from detector.core.errors import DetectError, listing
-from detector.core.files import require_writable
+from detector.core.errors import DetectError, ItemError, listing
+from detector.core.files import as_path
 from detector.core.parallel import open_workers
 from detector.core.progress import log, progress
 from detector.datasets.dataset import Dataset, PathsLike, read_dataset
 from detector.evaluation.pairing import align_labels, detections_in
 from detector.evaluation.result import Evaluation
-from detector.media.images import UnreadableError, read_image
+from detector.media.images import read_image
 from detector.metrics.protocols import require_protocol, score_label
 from detector.model.detector import Detector
 from detector.model.store import ModelLike, load
+from detector.results.reports import REPORT
 
 PathLike = str | os.PathLike[str]
 
@@ -40,7 +41,8 @@ def evaluate(
     if (model is None) == (detections is None):
         raise DetectError("Give either a model or a detections file.")
     job = Job(protocol, label, positives_only, min_size, max_size, threads, scheduler)
-    return job.compare(data, [model] if model else [], [detections] if detections else [], out)[0]
+    models, files = [] if model is None else [model], [] if detections is None else [detections]
+    return job.compare(data, models, files, out)[0]
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class _Finder:
     def __call__(self, path: Path) -> list[Detections] | str:
         try:
             pixels = read_image(path, max(model.upsampling(self.min_size) for model in self.models))
-        except UnreadableError as error:
+        except ItemError as error:
             return str(error)
         return [model.detect(pixels, 0, self.min_size, self.max_size) for model in self.models]
 
@@ -81,15 +83,15 @@ class Job:
         """Score several on the same images, with one set of plots."""
         require_protocol(self.protocol)
         if out is not None:
-            require_writable(Path(out) / "metrics.json")
+            REPORT.require_replaceable(as_path(out, "out"))
         loaded = [load(model) for model in models]
         dataset = self._read(data)
-        in_files = [detections_in(Path(file), dataset) for file in files]
+        in_files = [detections_in(as_path(file, "detections"), dataset) for file in files]
         scanned = self._scan(dataset, loaded)
         kept = [n for n, found in enumerate(scanned) if not isinstance(found, str)]
         unreadable = dataset.lost + [found for found in scanned if isinstance(found, str)]
         if not kept:
-            raise DetectError(listing(unreadable))
+            raise DetectError(listing([*unreadable, "There is no image to score."]))
         dataset = replace(dataset, samples=[dataset.samples[n] for n in kept])
         results = []
         for number, (given, model) in enumerate(zip(models, loaded, strict=True)):

@@ -11,7 +11,8 @@ from detector.core.progress import log
 from detector.datasets.dataset import Dataset
 from detector.datasets.entry import UNNAMED
 from detector.datasets.finder import NameIndex
-from detector.datasets.records import read_records
+from detector.media.folders import is_image
+from detector.results.records import read_records
 
 
 def detections_in(path: Path, dataset: Dataset) -> list[Detections]:
@@ -23,7 +24,9 @@ def detections_in(path: Path, dataset: Dataset) -> list[Detections]:
     }
     claims: dict[Path, list[tuple[int, str, Detections]]] = {}
     for record in records:
-        if record.frame is not None:
+        if record.frame and is_image(Path(record.source)):
+            continue  # labels are for an animation's first frame
+        if record.frame is not None and not is_image(Path(record.source)):
             raise DetectError(f"{path} holds video frames ({record.source}); eval scores images.")
         images, length = index.closest(record.source)
         if not images and not dataset.image_ids and record.source.lstrip("0") in by_number:

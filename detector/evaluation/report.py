@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from detector.core.arrays import Array
+from detector.core.errors import ItemError
 from detector.core.files import write_whole
 from detector.core.sample import Sample
 from detector.evaluation.result import Evaluation
 from detector.explain.hoggles import as_seen
-from detector.media.images import UnreadableError, encode_image, read_image
+from detector.media.images import encode_image, read_image
 from detector.metrics import mistakes as kinds
 from detector.metrics.mistakes import Mistake, find_mistakes, gains
 from detector.viz.contact import outlined, with_context
@@ -110,7 +111,7 @@ def _facts(samples: Sequence[Sample], mistake: Mistake) -> dict[str, Any]:
 def _tile(samples: Sequence[Sample], mistake: Mistake) -> dict[str, Any]:
     try:
         pixels = read_image(samples[mistake.image].path)
-    except UnreadableError:  # a detections file can be scored without its images
+    except ItemError:  # a detections file can be scored without its images
         return _facts(samples, mistake) | {"pictures": []}
     photo = outlined(pixels, mistake.box, TILE_SIDE, colour=1)
     seen = fitted(as_seen(with_context(pixels, mistake.box)[0]), TILE_SIDE)

@@ -1,94 +1,145 @@
-"""H.264 MP4 with the source's timing and sound, and none of its metadata."""
+"""H.264 MP4 with the source's timing, colours and sound, and none of its metadata."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from fractions import Fraction
+from itertools import chain, groupby
 from pathlib import Path
 
 import av
 import numpy as np
+from av.video.reformatter import ColorRange, VideoReformatter
 
 from detector.core.arrays import Pixels
-from detector.core.errors import DetectError
-from detector.media.live import Camera
-from detector.media.video import Video, open_file
+from detector.media.containers import Splicer, open_container, reason_of
+from detector.media.frames import Frame
+from detector.media.marks import Mark
 
 _TICK = Fraction(1, 90000)
 _SOUND_RATE = 48000
-_BT601 = 6  # SMPTE 170M: what the conversion from RGB uses
+_BT709, _UNSTATED, _BT601, _BT2020 = 1, 2, 6, 9
+
+
+@dataclass(frozen=True)
+class Colours:
+    """What a player needs to know of the numbers, in the codes of H.273. With the source's own,
+    it shows the copy as it does the source, HDR included."""
+
+    matrix: int = _BT601
+    primaries: int = _UNSTATED
+    transfer: int = _UNSTATED
+
+    @staticmethod
+    def of(raw: av.VideoFrame) -> "Colours":
+        kept = raw.colorspace in (_BT709, _UNSTATED, _BT2020) and not raw.format.is_rgb
+        primaries, transfer = raw.color_primaries or _UNSTATED, raw.color_trc or _UNSTATED
+        return Colours(raw.colorspace if kept else _BT601, primaries, transfer)
 
 
 class Encoder:
-    """The copy of `source` from `start` seconds on, for frames of `size`."""
+    """The copy from `start` seconds on, at the size of its first frame."""
 
     def __init__(
-        self, path: Path, source: Video | Camera, size: tuple[int, int], start: float
+        self,
+        path: Path,
+        rate: Fraction,
+        start: float,
+        mark: Mark,
+        colours: Colours,
+        sound: Iterator[av.AudioFrame],
     ) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        self.path, self._start, self._last_tick = path, start, -1
-        self._frame_seconds = float(1 / source.rate)
+        self._path, self._start, self._mark, self._colours = path, start, mark, colours
+        self._frame_ticks, self._last_tick = round(1 / rate / _TICK), -1
+        self._converter = VideoReformatter()
         self._output = av.open(f"file:{path}", "w", format="mp4", options={"movflags": "faststart"})
         # No B-frames: with them, MP4 loses the lengths of a variable rate's last frames.
         options = {"preset": "veryfast", "crf": "20", "bf": "0"}
-        self._video = self._output.add_stream("libx264", source.rate, options)
-        self._video.width, self._video.height = (side + side % 2 for side in size)
+        self._video = self._output.add_stream("libx264", rate, options)
         self._video.pix_fmt = "yuv420p"
         self._video.time_base = self._video.codec_context.time_base = _TICK
-        self._video.codec_context.colorspace = _BT601
-        self._video.codec_context.sample_aspect_ratio = source.pixel_aspect
-        self._sound = _sound(source.file, source.origin + start) if source.file else iter(())
-        self._next_sound = next(self._sound, None)
+        self._sound, self._next_sound = sound, next(sound, None)
         if self._next_sound:
             self._audio = self._output.add_stream("aac", _SOUND_RATE, layout="stereo")
 
-    def write(self, pixels: Pixels, time: float) -> None:
-        height, width = pixels.shape[:2]
+    def write(self, frame: Frame, drawn: Pixels) -> None:
+        height, width = drawn.shape[:2]
         if height % 2 or width % 2:  # browsers play only 4:2:0, which needs even sides
-            pixels = np.pad(pixels, ((0, height % 2), (0, width % 2), (0, 0)), mode="edge")
-        frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
-        self._last_tick = max(round((time - self._start) / _TICK), self._last_tick + 1)
-        frame.pts, frame.time_base = self._last_tick, _TICK
-        try:
-            self._mux_video(frame)
-            self._sound_until(float(self._last_tick * _TICK))
-        except av.FFmpegError as error:
-            raise DetectError(f"Cannot write {self.path}: {error.strerror}.") from error
+            drawn = np.pad(drawn, ((0, height % 2), (0, width % 2), (0, 0)), mode="edge")
+        codec, first = self._video.codec_context, self._last_tick < 0
+        if first:
+            codec.height, codec.width = drawn.shape[:2]
+        yuv = self._converter.reformat(
+            av.VideoFrame.from_numpy_buffer(drawn, format="rgb24"),
+            codec.width,
+            codec.height,
+            "yuv420p",
+            dst_colorspace=self._colours.matrix,
+            dst_color_range=ColorRange.MPEG,
+            threads=1,
+        )
+        if first:
+            self._state_colours(yuv)
+        self._last_tick = max(round((frame.time - self._start) / _TICK), self._last_tick + 1)
+        yuv.pts, yuv.time_base = self._last_tick, _TICK
+        self._mux(yuv, self._last_tick)
 
     def close(self) -> None:
-        try:
-            with self._output:
-                self._mux_video(None)
-                self._sound_until(float(self._last_tick * _TICK) + self._frame_seconds)
-                if self._output.streams.audio:
-                    self._output.mux(self._audio.encode(None))
-        except av.FFmpegError as error:
-            raise DetectError(f"Cannot write {self.path}: {error.strerror}.") from error
+        with _as_os_error(), self._output:
+            self._mux(None, self._last_tick + self._frame_ticks)
+            if self._output.streams.audio:
+                self._output.mux(self._audio.encode(None))
+        self._mark.append_to(self._path)
 
-    def _mux_video(self, frame: av.VideoFrame | None) -> None:
-        for packet in self._video.encode(frame):
-            packet.duration = round(self._frame_seconds / _TICK)  # only the last one's is used
-            self._output.mux(packet)
+    def _state_colours(self, yuv: av.VideoFrame) -> None:
+        codec, colours = self._video.codec_context, self._colours
+        # A converter that lacks the matrix (PyAV 17's has no BT.2020) has used BT.601.
+        codec.colorspace = colours.matrix if yuv.colorspace == colours.matrix else _BT601
+        codec.color_primaries, codec.color_trc = colours.primaries, colours.transfer
+        codec.color_range = ColorRange.MPEG
 
-    def _sound_until(self, time: float) -> None:
-        while self._next_sound and (self._next_sound.pts or 0) < time * _SOUND_RATE:
-            self._output.mux(self._audio.encode(self._next_sound))
-            self._next_sound = next(self._sound, None)
+    def _mux(self, frame: av.VideoFrame | None, tick: int) -> None:
+        """The frame, and the sound up to `tick`."""
+        with _as_os_error():
+            for packet in self._video.encode(frame):
+                packet.duration = self._frame_ticks  # only the last one's is used
+                self._output.mux(packet)
+            while self._next_sound and (self._next_sound.pts or 0) < tick * _TICK * _SOUND_RATE:
+                self._output.mux(self._audio.encode(self._next_sound))
+                self._next_sound = next(self._sound, None)
 
 
-def _sound(path: Path, origin: float) -> Iterator[av.AudioFrame]:
-    """The file's first sound track from `origin` on, as far as it can be read."""
-    resampler, position = av.AudioResampler("fltp", "stereo", _SOUND_RATE), 0
-    with open_file(path) as container:
-        try:
-            for decoded in container.decode(audio=0) if container.streams.audio else ():
-                for frame in resampler.resample(decoded):
-                    stated = (
-                        position
-                        if frame.time is None
-                        else round((frame.time - origin) * _SOUND_RATE)
+@contextmanager
+def _as_os_error() -> Iterator[None]:
+    try:
+        yield
+    except av.FFmpegError as error:
+        raise OSError(error.errno, reason_of(error)) from error
+
+
+def sound_of(source: Path | str, origin: float) -> Iterator[av.AudioFrame]:
+    """The main sound track from `origin` on, in stereo. Its own layout may change on the way."""
+    position = 0
+    for _, part in groupby(_sound(source), lambda f: (f.format.name, f.layout.name, f.rate)):
+        resampler = av.AudioResampler("fltp", "stereo", _SOUND_RATE)
+        with suppress(av.FFmpegError, ValueError):
+            for frame in chain.from_iterable(map(resampler.resample, chain(part, [None]))):
+                stated = position if frame.time is None else (frame.time - origin) * _SOUND_RATE
+                if stated > -1:
+                    frame.pts, frame.time_base = (
+                        max(round(stated), position),
+                        Fraction(1, _SOUND_RATE),
                     )
-                    if stated >= 0:
-                        frame.pts, frame.time_base = max(stated, position), Fraction(1, _SOUND_RATE)
-                        position = frame.pts + frame.samples
-                        yield frame
-        except av.FFmpegError:
-            return  # the reader of the pictures reports a damaged file
+                    position = frame.pts + frame.samples
+                    yield frame
+
+
+def _sound(source: Path | str) -> Iterator[av.AudioFrame]:
+    """As far as it can be read. The reader of the pictures reports a damaged file."""
+    with suppress(av.FFmpegError, IndexError), open_container(source) as container:
+        splice = Splicer(container)
+        for stream in [each for each in container.streams.audio if each.codec_context][:1]:
+            for packet in container.demux(stream):
+                splice(packet)
+                with suppress(av.FFmpegError):
+                    yield from stream.decode(packet)

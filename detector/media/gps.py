@@ -4,7 +4,7 @@ from pathlib import Path
 
 from PIL.ExifTags import GPS, IFD
 
-from detector.media.images import open_image
+from detector.media.image_files import open_image
 
 
 def read_position(path: Path) -> tuple[float, float] | None:

@@ -2,124 +2,137 @@
 
 import io
 import os
-import struct
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image
 
 from detector.core.arrays import Array, Pixels
 from detector.core.errors import DetectError
 from detector.core.files import write_whole
+from detector.media import depth
+from detector.media.image_files import (
+    blaming,
+    deep_colour,
+    loaded,
+    open_image,
+    require_within_limit,
+)
 
 ImageLike = str | os.PathLike[str] | Image.Image | Array
 
-MAX_PIXELS = 200_000_000
-IMAGE_SUFFIXES = frozenset(
-    ".avif .bmp .gif .jfif .jpe .jpeg .jpg .pbm .pgm .png .pnm .ppm .tif .tiff .webp".split()  # noqa: SIM905
-)
-_LIMIT = f"over the limit of {MAX_PIXELS // 10**6} megapixels"
-_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "TIFF", "WEBP", "AVIF")
 _BAND_PIXELS = 8_000_000
-
-# Pillow's own limit is under that of today's cameras. Ours is checked before decoding.
-if Image.MAX_IMAGE_PIXELS is not None:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+_MOST_OVERSHOOT = 1.1  # of an array of floats
 
 
-class UnreadableError(DetectError):
-    """One input cannot be used. A batch names it and goes on."""
+@dataclass(frozen=True, eq=False)
+class Picture:
+    """What is scanned, with what a copy needs to look like the original."""
 
+    pixels: Pixels
+    rgba: Pixels | None = None
+    """Only if some of it is transparent."""
+    profile: bytes | None = None
+    """ICC, for `pixels`."""
 
-def require_within_limit(width: float, height: float, what: str) -> None:
-    """Refuse an image, or an upsampled copy, of over `MAX_PIXELS`."""
-    if width * height > MAX_PIXELS:
-        raise UnreadableError(f"{what} is {width:.0f}x{height:.0f}, {_LIMIT}.")
-
-
-@contextmanager
-def open_image(path: Path) -> Iterator[Image.Image]:
-    """The file with its header read. Whatever fails in the block is blamed on the file."""
-    Image.init()
-    try:
-        with Image.open(path, formats=[name for name in _FORMATS if name in Image.OPEN]) as image:
-            require_within_limit(*image.size, str(path))
-            yield image
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-        raise UnreadableError(f"{path} is {_LIMIT}.") from error
-    except UnidentifiedImageError as error:
-        reason = "not an image that we can read" if path.stat().st_size else "the file is empty"
-        raise UnreadableError(f"{path} is unreadable: {reason}.") from error
-    except (OSError, SyntaxError, ValueError, EOFError, TypeError, struct.error) as error:
-        reason = getattr(error, "strerror", None) or str(error)
-        raise UnreadableError(f"{path} is unreadable: {reason}.") from error
+    def redrawn(self, drawn: Pixels) -> Pixels:
+        """`drawn`, transparent again wherever it still shows `pixels`."""
+        if self.rgba is None:
+            return drawn
+        rgba, changed = self.rgba.copy(), (drawn != self.pixels).any(axis=2)
+        rgba[rgba[:, :, 3] == 0, :3] = depth.BACKDROP  # what was erased is not carried along
+        rgba[changed, :3], rgba[changed, 3] = drawn[changed], 255
+        return rgba
 
 
 def image_size(path: Path) -> tuple[int, int]:
     """Upright width and height, from the header alone."""
     with open_image(path) as image:
-        # PNG's own getexif decodes the pixels; Pillow has already turned a TIFF's size.
-        orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
-        turned = orientation in (5, 6, 7, 8) and image.format != "TIFF"
-        return (image.height, image.width) if turned else image.size
+        return image.size[::-1] if _is_turned(image) and image.format != "TIFF" else image.size
+
+
+def _orientation(image: Image.Image) -> int | None:
+    with suppress(Exception):  # a viewer shows a photo whose EXIF is damaged
+        return Image.Image.getexif(image).get(ExifTags.Base.Orientation)  # PNG's own would decode
+    return None
+
+
+def _is_turned(image: Image.Image) -> bool:
+    return _orientation(image) in (5, 6, 7, 8)
 
 
 def read_image(path: Path, upsampling: float = 1.0) -> Pixels:
     """The upright RGB pixels of a file that will be enlarged by `upsampling`."""
     with open_image(path) as image:
-        width, height = image.width * upsampling, image.height * upsampling
-        require_within_limit(width, height, f"{path}, upsampled for this --min-size,")
-        return _decode(image)
+        return decode(image, path, upsampling).pixels
 
 
 def read_preview(path: Path, side: int) -> Pixels:
     """As `read_image`, but a JPEG may be decoded smaller, down to `side` pixels."""
     with open_image(path) as image:
         image.draft("RGB", (side, side))
-        return _decode(image)
+        return decode(image, path).pixels
 
 
-def _decode(image: Image.Image) -> Pixels:
-    image.load()
-    ImageOps.exif_transpose(image, in_place=True)
-    return _from_pillow(image)
+def decode(image: Image.Image, name: object, upsampling: float = 1.0) -> Picture:
+    """The current page of an open image, which is left as it is."""
+    require_within_limit(*image.size, str(name))
+    width, height = image.width * upsampling, image.height * upsampling
+    require_within_limit(width, height, f"{name}, upsampled for this --min-size,")
+    array = deep_colour(image)
+    if array is None:
+        image = _in_rgb(loaded(image))
+        array = _samples(image)
+    turn = None if image.format == "TIFF" else _orientation(image)  # its decoders have turned it
+    return _picture(_upright(array, turn), _rgb_profile(image))
 
 
-def encode_image(pixels: Array, suffix: str, quality: int = 92) -> bytes:
-    """A JPEG or PNG file's bytes, with no metadata."""
-    file, kind = io.BytesIO(), "JPEG" if suffix.lower() in (".jpg", ".jpeg") else "PNG"
-    Image.fromarray(pixels).save(file, kind, quality=quality, compress_level=3)
-    return file.getvalue()
+def _rgb_profile(image: Image.Image) -> bytes | None:
+    profile = image.info.get("icc_profile")
+    return profile if isinstance(profile, bytes) and profile[16:20] == b"RGB " else None
 
 
-def write_image(path: Path, pixels: Array) -> None:
-    write_whole(path, encode_image(pixels, path.suffix))
+def _upright(array: Array, orientation: int | None) -> Array:
+    if orientation is None or orientation not in range(2, 9):
+        return array
+    return reoriented(
+        array, orientation >= 5, orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8)
+    )
 
 
-def to_pixels(image: ImageLike, upsampling: float = 1.0) -> Pixels:
-    """A path, PIL image or array (grey, RGB or RGBA) as contiguous RGB bytes."""
-    if isinstance(image, str | os.PathLike):
-        return read_image(Path(image), upsampling)
-    if isinstance(image, Image.Image):
-        require_within_limit(*image.size, "The image")
-        return _from_pillow(ImageOps.exif_transpose(image))
-    if not isinstance(image, np.ndarray):
-        raise DetectError(f"Expected a path, a PIL image or an array, not {type(image).__name__}.")
-    return _from_array(image)
+def reoriented(array: Array, transpose: bool, flip_x: bool, flip_y: bool) -> Array:
+    """Transposed, then flipped: each of the eight ways that a camera can be held."""
+    import cv2
+
+    if array.dtype != np.uint8:
+        array = array.swapaxes(0, 1) if transpose else array
+        return array[:: -1 if flip_y else 1, :: -1 if flip_x else 1]
+    array = cv2.transpose(array) if transpose else array
+    return cv2.flip(array, -1 if flip_x and flip_y else int(flip_x)) if flip_x or flip_y else array
 
 
-def _from_pillow(image: Image.Image) -> Pixels:
-    if image.mode.startswith("I"):  # Pillow would clip 16 bits, not scale them
-        return _from_array(np.asarray(image).clip(0, 65535).astype(np.uint16))
-    if image.mode == "F":
-        return _from_array(np.asarray(image))
-    if image.mode != "RGB":
-        image = image.convert("RGBA" if "transparency" in image.info else "RGB").convert("RGB")
+def _in_rgb(image: Image.Image) -> Image.Image:
+    """RGB, RGBA, or grey of over 8 bits."""
+    if image.mode.startswith(("I", "F")):
+        return image
+    if image.has_transparency_data:
+        return image if image.mode == "RGBA" else image.convert("RGBA")
+    if image.mode == "CMYK" and image.info.get("icc_profile"):
+        from PIL import ImageCms
+
+        with suppress(ImageCms.PyCMSError):
+            profiles = io.BytesIO(image.info["icc_profile"]), ImageCms.createProfile("sRGB")
+            if shown := ImageCms.profileToProfile(image, *profiles, outputMode="RGB"):
+                shown.info = {**image.info, "icc_profile": None}
+                return shown
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _samples(image: Image.Image) -> Array:
     rows = max(_BAND_PIXELS // max(image.width, 1), 1)
-    if image.height <= rows:
+    if image.height <= rows or image.mode != "RGB":
         return np.asarray(image)
     pixels = np.empty((image.height, image.width, 3), np.uint8)
     for top in range(0, image.height, rows):  # in one go, Pillow makes two more whole copies
@@ -129,31 +142,59 @@ def _from_pillow(image: Image.Image) -> Pixels:
     return pixels
 
 
-def _from_array(array: Array) -> Pixels:
-    if array.ndim == 2:
-        array = array[:, :, None]
-    if array.ndim != 3 or not 1 <= array.shape[2] <= 4:
+def _picture(array: Array, profile: bytes | None = None) -> Picture:
+    """From grey or RGB of any depth, either with alpha."""
+    array = array[:, :, None] if array.ndim == 2 else array
+    colours = 3 if array.shape[2] >= 3 else 1
+    rgb = depth.to_bytes(array[:, :, :colours])
+    rgb = rgb if colours == 3 else rgb.repeat(3, axis=2)
+    if (
+        array.shape[2] > colours
+        and (alpha := depth.opacity(array[:, :, -1])).min(initial=255) < 255
+    ):
+        rgba = np.dstack([rgb, alpha])
+        return Picture(depth.flattened(rgba), rgba, profile)
+    return Picture(np.ascontiguousarray(rgb), None, profile)
+
+
+def to_pixels(image: ImageLike, upsampling: float = 1.0) -> Pixels:
+    """A path, PIL image or array (grey, RGB or RGBA) as contiguous RGB bytes."""
+    if isinstance(image, str | os.PathLike):
+        return read_image(Path(image), upsampling)
+    if isinstance(image, Image.Image):
+        with blaming("The image"):
+            return decode(image, "The image").pixels
+    if not isinstance(image, np.ndarray):
+        raise DetectError(f"Expected a path, a PIL image or an array, not {type(image).__name__}.")
+    return _picture(_checked(np.asarray(image))).pixels
+
+
+def _checked(array: Array) -> Array:
+    if array.ndim != 2 and not (array.ndim == 3 and 1 <= array.shape[2] <= 4):
         raise DetectError(
             f"An image array must be (height, width) or (height, width, 3 or 4), not {array.shape}."
         )
     require_within_limit(array.shape[1], array.shape[0], "The image")
-    array = array[:, :, :3] if array.shape[2] >= 3 else array[:, :, :1]
-    if array.dtype != np.uint8:
-        array = _to_bytes(array)
-    return np.ascontiguousarray(array if array.shape[2] == 3 else array.repeat(3, axis=2))
-
-
-def _to_bytes(array: Array) -> Pixels:
-    from skimage.util import img_as_ubyte
-
     if array.dtype.kind == "f" and not np.isfinite(array).all():
         raise DetectError("The image holds NaN or infinity.")
-    if array.dtype == np.uint16:  # scikit-image leaves a dark 16-bit image unscaled
-        return np.asarray(array >> 8, np.uint8)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return np.asarray(img_as_ubyte(array))
-    except ValueError as error:
+    if array.dtype.kind not in "buif" or (
+        array.dtype.kind == "f" and np.abs(array).max(initial=0) > _MOST_OVERSHOOT
+    ):
         raise DetectError(
             f"Cannot read a {array.dtype} array as an image: give uint8, or floats from 0 to 1."
-        ) from error
+        )
+    padded = array.ndim == 3 and array.shape[2] == 4 and not array[:, :, 3].any()
+    return array[:, :, :3] if padded else array  # a screen grab's fourth byte is no alpha
+
+
+def encode_image(
+    pixels: Array, suffix: str, quality: int = 92, profile: bytes | None = None
+) -> bytes:
+    """A JPEG or PNG file's bytes, with no metadata but the colour profile."""
+    file, kind = io.BytesIO(), "JPEG" if suffix.lower() in (".jpg", ".jpeg") else "PNG"
+    Image.fromarray(pixels).save(file, kind, quality=quality, compress_level=3, icc_profile=profile)
+    return file.getvalue()
+
+
+def write_image(path: Path, pixels: Array) -> None:
+    write_whole(path, encode_image(pixels, path.suffix))

@@ -7,44 +7,44 @@ import time
 from collections.abc import Generator, Iterator
 from fractions import Fraction
 from itertools import count
+from pathlib import Path
 
 import av
 import cv2
-from av.video.reformatter import VideoReformatter
 
 from detector.core.arrays import Pixels
-from detector.core.errors import DetectError
-from detector.media.images import UnreadableError
-from detector.media.video import Frame
+from detector.core.errors import DetectError, ItemError
+from detector.media.encoder import Colours, Encoder
+from detector.media.frames import Clip, Frame
+from detector.media.marks import Mark
+from detector.media.video import Display, VideoFrame
 
 _ESCAPE = 27
 
 
-class Camera:
-    """The counterpart of `Video` for a camera's index."""
-
-    file = length = None
-    live, origin, pixel_aspect = True, 0.0, Fraction(1)
+class Camera(Clip):
+    live = True
 
     def __init__(self, index: int) -> None:
         self.name = f"camera {index}"
-        level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
         self._capture = cv2.VideoCapture(index)
-        cv2.utils.logging.setLogLevel(level)
         if not self._capture.isOpened():
-            raise UnreadableError(f"Cannot open {self.name}: it is missing, busy or not allowed.")
+            raise ItemError(f"Cannot open {self.name}: it is missing, busy or not allowed.")
         self.rate = Fraction(max(round(self._capture.get(cv2.CAP_PROP_FPS)), 0) or 30)
 
     def frames(self) -> Iterator[Frame]:
-        converter, started = VideoReformatter(), None
+        display, started = Display(), None
         for index in count():
             read, bgr = self._capture.read()
             if not read:
-                raise UnreadableError(f"{self.name} stopped after {index} frames.")
+                raise ItemError(f"{self.name} stopped after {index} frames.")
             now = time.monotonic()
             started = started or now
             raw = av.VideoFrame.from_ndarray(bgr.astype("uint8", copy=False), format="bgr24")
-            yield Frame(index, round(now - started, 6), raw, converter)
+            yield VideoFrame(index, round(now - started, 6), raw, display)
+
+    def writer(self, path: Path, start: float, mark: Mark) -> Encoder:
+        return Encoder(path, self.rate, start, mark, Colours(), iter(()))
 
     def close(self) -> None:
         self._capture.release()

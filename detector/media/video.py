@@ -1,143 +1,202 @@
 """Frames from video files and stream URLs."""
 
+import errno
 import math
+import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
-from typing import cast
-from urllib.parse import urlsplit
+from typing import Any, cast
 
 import av
 import numpy as np
-from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 
 from detector.core.arrays import Pixels
-from detector.media.images import UnreadableError, require_within_limit
+from detector.core.errors import ItemError
+from detector.media import containers
+from detector.media.addresses import without_secrets
+from detector.media.depth import flattened
+from detector.media.encoder import Colours, Encoder, sound_of
+from detector.media.frames import Clip, Frame
+from detector.media.image_files import blaming, require_within_limit
+from detector.media.images import reoriented
+from detector.media.marks import Mark
 
-TIMEOUT_SECONDS = 10  # of silence, after which a stream counts as dead
-_ENDS_EARLY_BY = 1.0  # seconds short of the stated length
+_ENDS_EARLY_BY = 0.5  # seconds short of the stated length
+_LEAST_STEP = 1e-3  # seconds between frames
+_FILE_FORMATS = ("matroska", "mov", "avi", "gif")  # whole files, also when served without a length
+_GREY_FIRST = ("yuv420p", "yuvj420p", "yuv422p", "yuvj422p", "nv12")
+
+
+@dataclass(frozen=True)
+class Display:
+    """How a player shows a stream's frames: stretched to square pixels, then turned or mirrored."""
+
+    pixel_aspect: Fraction = Fraction(1)
+    turn: tuple[bool, bool, bool] = (False, False, False)
+    """The arguments of `reoriented`."""
+    converter: VideoReformatter = field(default_factory=VideoReformatter)
+
+    @staticmethod
+    def of(first: av.VideoFrame, pixel_aspect: Fraction) -> "Display":
+        if (matrix := first.side_data.get("DISPLAYMATRIX")) is None:
+            return Display(pixel_aspect)
+        a, b, _, c, d = np.frombuffer(cast(bytes, matrix), np.int32)[:5].tolist()
+        turn = (True, c < 0, b < 0) if abs(b) > abs(a) else (False, a < 0, d < 0)
+        return Display(pixel_aspect, turn)
+
+    def stretched(self, raw: av.VideoFrame) -> tuple[int, int]:
+        aspect = float(self.pixel_aspect)
+        return round(raw.width * max(aspect, 1)), round(raw.height / min(aspect, 1))
 
 
 @dataclass(eq=False)
-class Frame:
-    """A decoded frame. One that nobody looks at is never converted to RGB."""
+class VideoFrame(Frame):
+    """One that nobody looks at is never converted to RGB."""
 
-    index: int
-    time: float
     raw: av.VideoFrame
-    converter: VideoReformatter
+    display: Display
 
     @property
     def size(self) -> tuple[int, int]:
-        width, height = self.raw.width, self.raw.height
-        return (height, width) if self._turns % 2 else (width, height)
+        width, height = self.display.stretched(self.raw)
+        return (height, width) if self.display.turn[0] else (width, height)
 
     @cached_property
     def pixels(self) -> Pixels:
-        """Upright RGB."""
-        rgb = self.converter.reformat(self.raw, format="rgb24", threads=1).to_ndarray()
-        return np.ascontiguousarray(np.rot90(rgb, self._turns), np.uint8)
+        raw, display = self.raw, self.display
+        clear = raw.format.name == "pal8" or any(part.is_alpha for part in raw.format.components)
+        with blaming(f"Frame {self.index}"):
+            rgb = display.converter.reformat(
+                raw, *display.stretched(raw), "rgba" if clear else "rgb24", threads=1
+            ).to_ndarray()
+        rgb = np.ascontiguousarray(rgb, np.uint8)
+        return reoriented(flattened(rgb) if clear else rgb, *display.turn)
 
     def brightness(self) -> Pixels:
-        """Upright grey, straight from the decoder where it has one."""
-        if self.raw.format.name not in ("yuv420p", "yuvj420p", "yuv422p", "yuvj422p", "nv12"):
-            return self.pixels[:, :, 1]
+        """Straight from the decoder where it has one."""
+        if self.raw.format.name not in _GREY_FIRST or self.display.pixel_aspect != 1:
+            return super().brightness()
         plane = self.raw.planes[0]
         rows = np.frombuffer(cast(bytes, plane), np.uint8).reshape(plane.height, plane.line_size)
-        return np.rot90(rows[:, : plane.width], self._turns)
-
-    @property
-    def _turns(self) -> int:
-        return round(self.raw.rotation / 90)
+        return reoriented(rows[:, : plane.width], *self.display.turn)
 
 
-def without_secrets(url: str) -> str:
-    """A URL less its user, password and query, for records and messages."""
-    scheme, _, rest = url.partition("://")
-    return f"{scheme}://{rest.rpartition('@')[2].partition('?')[0]}"
-
-
-def open_file(path: Path) -> InputContainer:
-    # The whitelist stops a playlist that is named like a video from fetching anything.
-    return av.open(f"file:{path}", options={"protocol_whitelist": "file"}, metadata_errors="ignore")
-
-
-class Video:
+class Video(Clip):
     """A file, or the URL of a stream."""
 
     def __init__(self, source: Path | str) -> None:
-        self.file = source if isinstance(source, Path) else None
+        self._source = source
         self.name = str(source) if isinstance(source, Path) else without_secrets(source)
         try:
-            if isinstance(source, Path):
-                self._container = open_file(source)
-            else:
-                options = {"rtsp_transport": "tcp"} if urlsplit(source).scheme == "rtsp" else {}
-                self._container = av.open(
-                    source, options=options, timeout=TIMEOUT_SECONDS, metadata_errors="ignore"
-                )
+            self._container = container = containers.open_container(source)
         except (av.FFmpegError, ValueError) as error:
-            raise UnreadableError(f"Cannot open {self.name}: {_reason(error)}.") from None
-        streams = self._container.streams.video
-        if not streams or streams[0].codec_context is None:
+            raise ItemError(f"Cannot open {self.name}: {containers.reason_of(error)}.") from None
+        stream: Any = container.streams.best("video")
+        if stream is None or stream.codec_context is None or container.format.name == "tty":
             self.close()
-            raise UnreadableError(f"{self.name} holds no video that we can read.")
-        self._stream = stream = streams[0]
-        require_within_limit(stream.width, stream.height, self.name)
-        self.rate = stream.average_rate or stream.guessed_rate or Fraction(25)
-        self.pixel_aspect = stream.sample_aspect_ratio or Fraction(1)
+            raise ItemError(f"{self.name} holds no video that we can read.")
+        self._stream, self._clockless = stream, containers.has_no_clock(container)
+        self._aspect = Fraction(stream.sample_aspect_ratio or 1)
+        require_within_limit(
+            stream.width, stream.height * max(self._aspect, 1 / self._aspect), self.name
+        )
+        rates = (stream.average_rate, stream.guessed_rate)[:: -1 if self._clockless else 1]
+        self.rate = Fraction(next((rate for rate in rates if rate and rate < 1000), 25))
         self.length = stream.frames or None
-        self.live = self.file is None and not self._container.duration
-        self.origin = (self._container.start_time or 0) / av.time_base
+        self.live = isinstance(source, str) and self._is_live(source)
+        self._origin = (container.start_time or 0) / av.time_base
         """The timestamp that players show as 0."""
+        self._colours = Colours()
+        self._fault, self._packets, self._end = "", 0, 0.0
 
     def frames(self) -> Iterator[Frame]:
-        """Every frame that can be read; then an error if some could not."""
-        converter, index, time, packets, fault = VideoReformatter(), 0, -math.inf, 0, ""
-        last_other = 0.0
-        try:
-            for packet in self._container.demux():
-                if packet.stream.index != self._stream.index:
-                    last_other = max(last_other, float((packet.pts or 0) * (packet.time_base or 0)))
-                    continue
-                packets += packet.size > 0
-                try:
-                    decoded = self._stream.decode(packet)
-                except av.FFmpegError as error:
-                    decoded, fault = [], _reason(error)
-                for raw in decoded:
-                    time = (
-                        raw.time - self.origin
-                        if raw.pts is not None
-                        else max(time + 1 / self.rate, 0)
-                    )
-                    yield Frame(index, round(float(time), 6), raw, converter)
-                    index += 1
-        except av.FFmpegError as error:
-            fault = _reason(error)
+        index, display, shown, first = 0, Display(), -math.inf, None
+        by_arrival, by_decoding = self.live and self._clockless, self._is("avi")
+        for raw in self._decoded():
+            if not index:
+                display, self._colours = Display.of(raw, self._aspect), Colours.of(raw)
+            # AVI states no order of showing; the decoder's order of output is that order.
+            ticks = raw.dts if by_decoding else raw.pts
+            if by_arrival or ticks is not None:
+                stated = time.monotonic() if by_arrival else float(ticks * self._stream.time_base)
+                if first is None:
+                    first = stated if by_arrival or by_decoding else self._origin
+                shown = max(stated - first, shown + _LEAST_STEP)
+            else:
+                shown = max(shown + 1 / self.rate, 0)
+            yield VideoFrame(index, round(float(shown), 6), raw, display)
+            index += 1
         if self.live:
-            raise UnreadableError(
-                f"{self.name} stopped after {index} frames: {fault or 'the stream ended'}."
+            raise ItemError(
+                f"{self.name} stopped after {index} frames: {self._fault or 'the stream ended'}."
             )
-        if fault or not index or self._ends_early(packets, max(time, last_other - self.origin)):
-            raise UnreadableError(
+        if self._fault or not index or self._ends_early():
+            raise ItemError(
                 f"{self.name} is cut off or damaged: only {index} frames could be read"
-                + (f" ({fault})." if fault else ".")
+                + (f" ({self._fault})." if self._fault else ".")
             )
+
+    def writer(self, path: Path, start: float, mark: Mark) -> Encoder:
+        has_sound = self._container.streams.audio and not self.live
+        sound = sound_of(self._source, self._origin + start) if has_sound else iter(())
+        return Encoder(path, self.rate, start, mark, self._colours, sound)
 
     def close(self) -> None:
         self._container.close()
 
-    def _ends_early(self, packets: int, time: float) -> bool:
-        if self.length and packets >= self.length:
+    def _decoded(self) -> Iterator[av.VideoFrame]:
+        splice, broken = containers.Splicer(self._container, self.live), False
+        try:
+            for packet in self._container.demux():
+                if packet.pts is not None and packet.time_base:
+                    end = (packet.pts + (packet.duration or 0)) * packet.time_base
+                    self._end = max(self._end, float(end))
+                if packet.stream.index != self._stream.index:
+                    continue
+                if packet.size:
+                    self._packets, broken = self._packets + 1, packet.is_corrupt
+                splice(packet)
+                try:
+                    yield from self._stream.decode(packet)
+                except av.FFmpegError as error:
+                    self._fault = containers.reason_of(error)
+        except av.FFmpegError as error:
+            # A server that states no length ends a file by hanging up.
+            if error.errno != errno.EIO or (self._container.size or 0) > 0:
+                self._fault = containers.reason_of(error)
+            yield from self._held_by_decoder()
+        except IndexError:  # PyAV's, as it flushes a stream that began after the file's start
+            yield from self._held_by_decoder()
+        self._fault = self._fault or "its last frame is incomplete" * broken
+
+    def _held_by_decoder(self) -> list[av.VideoFrame]:
+        try:
+            return list(self._stream.decode(None))
+        except av.FFmpegError:
+            return []
+
+    def _is(self, *formats: str) -> bool:
+        return any(name in formats for name in self._container.format.name.split(","))
+
+    def _is_live(self, url: str) -> bool:
+        if self._container.duration and not self._is("mpjpeg"):
             return False
-        stated = (self._container.duration or 0) / av.time_base
-        return time + 2 / self.rate + (0 if self.length else _ENDS_EARLY_BY) < stated
+        served = url.lower().startswith(("http", "ftp", "file")) and not self._is(
+            "mpjpeg", "hls", "dash"
+        )
+        return not (served and ((self._container.size or 0) > 0 or self._is(*_FILE_FORMATS)))
 
-
-def _reason(error: Exception) -> str:
-    """FFmpeg's own words, without the URL that its message carries."""
-    return str(getattr(error, "strerror", None) or "not a valid address")
+    def _ends_early(self) -> bool:
+        if self.length and self._packets >= self.length:
+            return False
+        if self._clockless or containers.may_restart(self._container):
+            return False  # their lengths are FFmpeg's guesses
+        # Matroska and FLV state when they end; MP4 states how long it is.
+        stated = (self._container.duration or 0) / av.time_base + self._origin * self._is("mov")
+        if self.length and self._is("avi"):  # its duration is scaled to what is left of the file
+            stated = float(self.length * self._stream.time_base)
+        return self._end + 1 / self.rate + (0 if self.length else _ENDS_EARLY_BY) < stated

@@ -5,8 +5,7 @@ import os
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import cached_property
-from pathlib import Path
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,14 +15,17 @@ from detector.core import boxes as geometry
 from detector.core.archive import require
 from detector.core.arrays import Array, Boxes, Pixels
 from detector.core.detections import Detections
-from detector.core.errors import DetectError
-from detector.core.parallel import Workers, core_count
+from detector.core.errors import DetectError, require_chance, require_height
+from detector.core.files import as_path
+from detector.core.parallel import Workers, thread_count
 from detector.core.suppression import suppress
 from detector.features.pyramid import Footprint, PendingLevel, Pyramid
 from detector.features.regions import Region
 from detector.learn.calibration import sigmoid
-from detector.media.images import ImageLike, require_within_limit, to_pixels
+from detector.media.image_files import require_within_limit
+from detector.media.images import ImageLike, to_pixels
 from detector.model.patch import Patch
+from detector.model.scope import EVERYWHERE, Scope, as_regions
 from detector.model.template import Template, footprint_of
 
 DEFAULT_THRESHOLD = 0.5
@@ -71,22 +73,42 @@ class Detector:
         levels (None: one a core). `regions` are boxes that the objects' centres must lie in;
         each may go on with the least and the greatest height to look for there.
         """
-        if not 0 <= threshold <= 1:
-            raise DetectError(f"The threshold is a chance from 0 to 1, not {threshold}.")
+        require_chance(threshold, "threshold")
+        scope, count = self.scope(min_size, max_size, regions), thread_count(threads)
         pixels = to_pixels(image, self.upsampling(min_size))
-        levels = self.levels(pixels, min_size, max_size, regions)
-        count = threads or core_count()
+        levels, scan = (
+            self.levels(pixels, min_size, max_size, regions),
+            partial(self.hits, scope=scope),
+        )
         if count <= 1:
-            hits = list(map(self.hits, levels))
+            hits = list(map(scan, levels))
         else:
             with ThreadPoolExecutor(count) as executor:
-                hits = list(Workers(executor, count).map(self.hits, levels))
+                hits = list(Workers(executor, count).map(scan, levels))
         found = self.finish([hit for level in hits for hit in level], *pixels.shape[1::-1])
-        return found[found.scores >= threshold]
+        return found[(found.scores >= threshold) & scope.holds(found.boxes)]
+
+    def scope(
+        self, min_size: float | None, max_size: float | None, regions: ArrayLike | None = None
+    ) -> Scope:
+        require_height(min_size, "min_size", 1e9)
+        require_height(max_size, "max_size")
+        if max_size is not None and max_size < (min_size or self.min_size):
+            raise DetectError(
+                f"The largest size, {max_size:g} px, is under the smallest, "
+                f"{min_size or self.min_size:g} px. Lower --min-size too."
+            )
+        level = 2 ** (0.999 / self.pyramid.levels_per_octave)  # each starts at or just under it
+        most = math.inf if max_size is None else max_size * (1 + 1e-9)
+        return Scope(
+            (min_size or 0) / level, most, None if regions is None else as_regions(regions)
+        )
 
     def score_boxes(self, image: ImageLike, boxes: ArrayLike) -> Detections:
         """These boxes, in order, each with the score and label of the best window close to it."""
         pixels, given = to_pixels(image), geometry.as_boxes(boxes)
+        if np.isnan(given).any():
+            raise DetectError("A box holds NaN.")
         given = geometry.clip(given, *pixels.shape[1::-1])
         odds = np.full((len(given), len(self.templates)), -np.inf)
         for i in np.flatnonzero((geometry.sizes(given) >= 1).all(axis=1)):
@@ -102,10 +124,12 @@ class Detector:
         return Patch(self.pyramid, frame, pixels, centre, frame.step_for(box), self.first_step())
 
     def first_step(self, min_size: float | None = None) -> float:
-        """The pixels a cell at which the shortest template finds objects of `min_size`."""
-        if min_size is not None and not 0 < min_size < math.inf:
-            raise DetectError(f"The smallest size must be a height above 0, not {min_size}.")
-        return (min_size or self.min_size) / self._footprint.height
+        """The pixels a cell at which every template finds objects of `min_size`. By default, at
+        which each finds the smallest that it was trained for."""
+        require_height(min_size, "min_size", 1e9)
+        if min_size is None:
+            return self.min_size / self._footprint.height
+        return min_size / max(template.frame.height for template in self.templates)
 
     def upsampling(self, min_size: float | None = None) -> float:
         """How much the image is enlarged to find objects of `min_size`."""
@@ -120,12 +144,7 @@ class Detector:
     ) -> Iterator[PendingLevel]:
         """The pyramid that `detect` scans."""
         first, scale = self.first_step(min_size), self.upsampling(min_size)
-        last = math.inf if max_size is None else max_size / self._footprint.height
-        if not last >= first:
-            raise DetectError(
-                f"The largest size, {max_size:g} px, is under the smallest, "
-                f"{min_size or self.min_size:g} px. Lower --min-size too."
-            )
+        last = self.scope(min_size, max_size).most / self._footprint.height
         height, width = pixels.shape[:2]
         require_within_limit(width * scale, height * scale, "Upsampled for this --min-size, it")
         frames = (template.frame for template in self.templates)
@@ -152,25 +171,25 @@ class Detector:
     def save(self, path: str | os.PathLike[str]) -> None:
         from detector.model.store import save
 
-        save(Path(path), self)
+        save(as_path(path, "The model's file"), self)
 
-    def hits(self, pending: PendingLevel) -> list[Hits]:
+    def hits(self, pending: PendingLevel, scope: Scope = EVERYWHERE) -> list[Hits]:
         """What each template finds on one level, before suppression."""
         level, hits = pending.compute(), []
         for number, template in enumerate(self.templates):
+            if not scope.covers(height := template.frame.height * level.step):
+                continue
             cells, scores = template.scan(level)
+            if len(cells) and scope.regions is not None:
+                held = scope.holds(template.frame.boxes(level, cells), height)
+                cells, scores = cells[held], scores[held]
             if len(cells):
                 hits.append((template.boxes(level, cells), template.log_odds(scores), number))
         return hits
 
     def _regions(self, regions: ArrayLike) -> list[Region]:
-        rows = np.array(regions, np.float64, ndmin=2)
-        if not rows.size:
-            return []
-        if rows.shape[1:] not in ((4,), (6,)) or np.isnan(rows).any():
-            raise DetectError("A region is x1, y1, x2, y2, then optionally two heights.")
-        heights = [template.frame.height for template in self.templates]
-        rows[:, 4:] /= (max(heights), min(heights))[: rows.shape[1] - 4]
+        rows, heights = as_regions(regions), [template.frame.height for template in self.templates]
+        rows[:, 4:] /= max(heights), min(heights)
         return [Region(*row) for row in rows.tolist()]
 
     @cached_property

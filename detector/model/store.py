@@ -5,6 +5,7 @@ from pathlib import Path
 
 from detector.core import archive
 from detector.core.errors import DetectError, suggestion
+from detector.core.files import as_path
 from detector.features.channels import Channels
 from detector.features.dalal_triggs import DalalTriggs
 from detector.features.extractor import Extractor
@@ -52,7 +53,7 @@ def locate(model: str | os.PathLike[str]) -> Path:
     """The file of a bundled name or a path."""
     if isinstance(model, str) and model in NAMES:
         return BUNDLED / f"{model}.npz"
-    if not Path(model).is_file():
+    if not os.path.isfile(as_path(model, "A model")):
         hint = suggestion(str(model), NAMES)
         raise DetectError(f"'{model}' is neither a model file nor a bundled model. {hint}")
     return Path(model)

@@ -1,12 +1,12 @@
 """`detect convert`: between OpenCV's HOG files and our models."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-from detector.core.archive import require_replaceable
 from detector.core.errors import DetectError
-from detector.core.files import require_writable
+from detector.core.guard import Kind, require_replaceable
 from detector.features.dalal_triggs import DalalTriggs
 from detector.features.pyramid import Pyramid
 from detector.learn.linear import Linear
@@ -34,18 +34,16 @@ def convert(
 ) -> None:
     """To OpenCV if `target` is XML or YAML, else from it."""
     if target.suffix.lower() not in SUFFIXES:
-        require_replaceable(target)
         from_opencv(read_settings(Path(source)), label, object_size, Path(source).name).save(target)
         return
-    require_writable(target)
-    if target.exists():
-        try:
-            read_settings(target)
-        except DetectError:
-            raise DetectError(
-                f"{target} exists and is not a HOG detector. Choose another name."
-            ) from None
+    require_replaceable(target, Kind("a HOG detector", _is_hog_file))
     write_settings(target, to_opencv(load(source)))
+
+
+def _is_hog_file(path: Path) -> bool:
+    with suppress(DetectError):
+        return bool(read_settings(path))
+    return False
 
 
 def from_opencv(

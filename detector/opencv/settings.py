@@ -11,7 +11,7 @@ import numpy as np
 from detector.core.arrays import Array
 from detector.core.errors import DetectError
 from detector.core.files import write_whole
-from detector.datasets.parsing import read_text
+from detector.core.parsing import read_text
 from detector.features.dalal_triggs import BINS, DalalTriggs
 from detector.learn.classifier import Window
 from detector.learn.linear import Linear

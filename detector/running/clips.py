@@ -14,14 +14,15 @@ import numpy as np
 from detector.core.arrays import Boxes, Pixels
 from detector.core.boxes import as_boxes
 from detector.core.detections import Detections
-from detector.core.files import free_name
+from detector.core.errors import ItemError
+from detector.core.files import Scratch, free_name, writing
 from detector.core.parallel import Workers
 from detector.core.progress import progress
-from detector.datasets.records import Record
-from detector.media.encoder import Encoder
-from detector.media.images import UnreadableError
+from detector.media.animation import Animation
+from detector.media.frames import Clip, Frame, Writer
 from detector.media.live import Camera, newest
-from detector.media.video import Frame, Video, without_secrets
+from detector.media.video import Video
+from detector.results.records import Record
 from detector.running import motion
 from detector.running.outputs import Outcome, Outputs, encode_crops
 from detector.running.search import Query, Search
@@ -42,6 +43,7 @@ class _Shot:
     frame: Frame | None
     record: Record | None = None
     hidden: Boxes | None = None
+    """With `--blur`: first the boxes as they were found, then all that are to be hidden."""
 
 
 @dataclass(frozen=True)
@@ -59,22 +61,29 @@ def _is_light(job: tuple[Pixels, Query] | None) -> bool:
     return job is None or job[1].light
 
 
-def scan_clip(source: Source, search: Search, outputs: Outputs, workers: Workers) -> Outcome:
-    target = source.target
-    outcome = Outcome(without_secrets(target) if isinstance(target, str) else str(target), frames=0)
+def _open(source: Source, animation: bool) -> Clip:
+    if isinstance(source.target, int):
+        return Camera(source.target)
+    return Animation(Path(source.target)) if animation else Video(source.target)
+
+
+def scan_clip(
+    source: Source, animation: bool, search: Search, outputs: Outputs, workers: Workers
+) -> Outcome:
+    outcome = Outcome(source.shown, frames=0)
     try:
         with ExitStack() as stack:
-            video = Camera(target) if isinstance(target, int) else Video(target)
-            stack.callback(video.close)
-            _Clip(video, source, search, outputs, workers, outcome, stack).run()
-    except UnreadableError as error:
-        outcome.error = str(error)
+            clip = stack.enter_context(closing(_open(source, animation)))
+            _Pipeline(clip, source, search, outputs, workers, outcome, stack).run()
+    except ItemError as error:
+        named = outcome.source in str(error)
+        outcome.error = str(error) if named else f"{outcome.source}: {error}"
     return outcome
 
 
 @dataclass
-class _Clip:
-    video: Video | Camera
+class _Pipeline:
+    video: Clip
     source: Source
     search: Search
     outputs: Outputs
@@ -83,16 +92,18 @@ class _Clip:
     stack: ExitStack
 
     def __post_init__(self) -> None:
-        self.options = options = self.outputs.options
-        self.draws = bool(options.out or options.show)
-        self.done = self.outputs.journal.last_frame(self.video.file)
+        options = self.outputs.options
+        if not self.video.timed:
+            options = replace(options, every=1, start=0, end=np.inf, motion=False)
+        self.options, self.draws = options, bool(options.out or options.show)
+        self.done = self.outputs.journal.last_frame(self.source.target)
 
     def run(self) -> None:
         shots = self._scanned(self._chosen())
-        if self.options.blur:
-            shots = _with_hidden(shots, self._frames_in(BLUR_SECONDS))
-        if self.options.track:
+        if self.options.track and self.video.timed:
             shots = self._tracked(shots)
+        if self.options.blur:
+            shots = _with_hidden(shots, self._frames_in(BLUR_SECONDS) if self.video.timed else 0)
         shots = self._recorded(shots)
         if self.draws:
             self._draw(shots)
@@ -113,7 +124,7 @@ class _Clip:
                     return
                 if frame.time >= self.options.start or not self.options.start:
                     yield frame
-        except UnreadableError as error:
+        except ItemError as error:
             self.outcome.error = str(error)
 
     def _scanned(self, frames: Iterator[Frame]) -> Iterator[_Shot]:
@@ -144,9 +155,11 @@ class _Clip:
             shot = _Shot(frame if self.draws or options.crops else None)
             if wanted:
                 candidates, record = result or (Detections(), Record("", *frame.size, Detections()))
+                when = frame.time if self.video.timed else None
                 shot.record = replace(
-                    record, source=self.outcome.source, frame=frame.index, time=frame.time
+                    record, source=self.outcome.source, frame=frame.index, time=when
                 )
+                shot.hidden = record.found.boxes if options.blur else None
                 if watcher:
                     watcher.saw(candidates)
             yield shot
@@ -175,8 +188,9 @@ class _Clip:
         for shot in shots:
             if shot.record and (shot.record.frame or 0) > self.done:
                 crop = shot.frame and self.options.crops and len(shot.record.found)
-                crops = encode_crops(shot.frame.pixels, shot.record) if shot.frame and crop else []
-                self.outputs.add(shot.record, self.source.name, crops, self.outcome)
+                crops = encode_crops(shot.frame.picture, shot.record) if shot.frame and crop else []
+                self.outputs.journal.live |= self.video.live
+                self.outputs.add(shot.record, self.source, crops, self.outcome)
                 self.outcome.frames = (self.outcome.frames or 0) + 1
             yield shot
 
@@ -189,9 +203,10 @@ class _Clip:
                 picture = self.search.annotated(frame.pixels, record)
             else:
                 picture = with_blur(frame.pixels, shot.hidden)
+                self.outcome.hid |= len(shot.hidden) > 0
             if self.options.out:
                 write = write or self._open_copy(self.options.out, frame)
-                write(picture, frame.time)
+                write(frame, picture)
             if window:
                 clock = clock or time.monotonic() - frame.time
                 window.show(
@@ -200,38 +215,54 @@ class _Clip:
                 if window.closed:
                     return
 
-    def _open_copy(self, folder: Path, first: Frame) -> "_Writer":
-        self.outcome.written = free_name(folder / self.source.name.with_suffix(".mp4"))
+    def _open_copy(self, folder: Path, first: Frame) -> "_Copier":
+        name = folder / self.source.name.with_suffix(self.video.copy_suffix)
+        path, mark = self.outputs.place(self.source, name, self.options.blur)
         start = first.time if self.options.start or self.video.live else min(first.time, 0)
-        encoder = Encoder(self.outcome.written, self.video, first.size, start)
-        return self.stack.enter_context(closing(_Writer(encoder)))
+        scratch = self.stack.enter_context(closing(Scratch(path)))
+        with writing(path):
+            copier = _Copier(self.video.writer(scratch.path, start, mark), path)
+
+        def finish() -> None:  # also after Ctrl-C: what there is of the copy plays
+            copier.close()
+            self.outcome.written = free_name(name)
+            scratch.keep(self.outcome.written)
+
+        self.stack.callback(finish)
+        return copier
 
 
-class _Writer:
-    """An encoder in a thread of its own, behind a short queue."""
+class _Copier:
+    """A writer in a thread of its own, behind a short queue."""
 
-    def __init__(self, encoder: Encoder) -> None:
-        self._encoder, self._thread = encoder, ThreadPoolExecutor(1)
+    def __init__(self, writer: Writer, path: Path) -> None:
+        self._writer, self._path, self._thread = writer, path, ThreadPoolExecutor(1)
         self._queue: deque[Future[None]] = deque()
 
-    def __call__(self, picture: Pixels, time: float) -> None:
-        self._queue.append(self._thread.submit(self._encoder.write, picture, time))
+    def __call__(self, frame: Frame, drawn: Pixels) -> None:
+        self._queue.append(self._thread.submit(self._writer.write, frame, drawn))
         if len(self._queue) > ENCODER_QUEUE:
-            self._queue.popleft().result()
+            with writing(self._path):
+                self._queue[0].result()
+            self._queue.popleft()  # only now, so that a failure also spoils `close`
 
     def close(self) -> None:
-        self._queue.append(self._thread.submit(self._encoder.close))
+        self._queue.append(self._thread.submit(self._writer.close))
         self._thread.shutdown()
-        for task in self._queue:
-            task.result()
+        with writing(self._path):
+            for task in self._queue:
+                task.result()
 
 
 def _with_hidden(shots: Iterable[_Shot], reach: int) -> Iterator[_Shot]:
-    """Each shot with the boxes of all within `reach` of it, to cover missed frames."""
+    """Each shot with the boxes, as found and as recorded, of all within `reach` of it."""
     boxes: deque[Boxes] = deque(maxlen=2 * reach + 1)
     held: deque[_Shot | None] = deque()
     for shot in chain(shots, repeat(None, reach)):
-        boxes.append(shot.record.found.boxes if shot and shot.record else as_boxes([]))
+        if shot and shot.record and shot.hidden is not None:
+            boxes.append(np.unique(np.vstack([shot.hidden, shot.record.found.boxes]), axis=0))
+        else:
+            boxes.append(as_boxes([]))
         held.append(shot)
         if len(held) > reach and (ready := held.popleft()):
             yield replace(ready, hidden=np.concatenate(boxes))

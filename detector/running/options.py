@@ -1,19 +1,24 @@
-"""What a run is asked to do."""
+"""What a run is asked to do, and which options go together."""
 
 import math
 from dataclasses import dataclass
 from pathlib import Path
 
+from detector.core.errors import UsageError
+from detector.core.guard import digest_of
 from detector.model.detector import DEFAULT_THRESHOLD
+from detector.model.store import locate
+from detector.results.journal import Setting
 
 BLUR_THRESHOLD = 0.05  # a face left showing costs more than a blurred patch of wall
+BLUR_MODELS = ("face", "person")
 
 
 @dataclass(frozen=True)
 class RunOptions:
     """One field for each option of `detect run`."""
 
-    models: tuple[str, ...] = ("person",)
+    models: tuple[str, ...] = ()
     threshold: float | None = None
     min_size: float | None = None
     max_size: float | None = None
@@ -37,8 +42,63 @@ class RunOptions:
     track: bool = False
     motion: bool = False
 
+    def __post_init__(self) -> None:
+        rules = {
+            "--resume needs --json FILE.": self.resume and self.json in (None, "-"),
+            "--blur needs --out or --show.": self.blur and not (self.out or self.show),
+            "--blur scans all of every frame: drop --every and --motion.": self.blur
+            and (self.every > 1 or self.motion),
+            "--end must be after --start.": not self.end > self.start,
+            "--export mot needs --track.": "mot" in dict(self.export) and not self.track,
+        }
+        for message, broken in rules.items():
+            if broken:
+                raise UsageError(message)
+
+    @property
+    def chosen_models(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.models)) or (BLUR_MODELS if self.blur else ("person",))
+
     @property
     def least_score(self) -> float:
         if self.threshold is not None:
             return self.threshold
-        return BLUR_THRESHOLD if self.blur else DEFAULT_THRESHOLD
+        if self.blur:
+            return 0 if self.proposals else BLUR_THRESHOLD
+        return DEFAULT_THRESHOLD
+
+    def settings(self) -> dict[str, Setting]:
+        """All that a record depends on, which a resumed run must share."""
+        files = {
+            "--model": {name: locate(name) for name in self.chosen_models},
+            "--classify": {str(path): path for path in [self.classify] if path},
+            "--proposals": {str(path): path for path in [self.proposals] if path},
+        }
+        values = {
+            "--threshold": float(self.least_score),
+            "--min-size": self.min_size,
+            "--max-size": self.max_size,
+            "--every": self.every,
+            "--start": float(self.start),
+            "--end": None if self.end == math.inf else self.end,
+            "--track": self.track,
+            "--motion": self.motion,
+            "--blur": self.blur,
+        }
+        return {
+            option: (
+                " and ".join(named) or "not given",
+                " ".join(sorted(map(digest_of, named.values()))),
+            )
+            for option, named in files.items()
+        } | {option: (_shown(value), repr(value)) for option, value in values.items()}
+
+
+def _shown(value: float | None) -> str:
+    return (
+        "not given"
+        if value is None or value is False
+        else "given"
+        if value is True
+        else f"{value:g}"
+    )

@@ -1,26 +1,31 @@
 """Where a run's results go. No picture or label file replaces a file that exists."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from detector.core.arrays import Pixels
-from detector.core.errors import DetectError
+from detector.core.errors import DetectError, ItemError
 from detector.core.files import free_name, require_writable, write_whole
-from detector.datasets.records import Record
-from detector.media.folders import is_image, is_video
-from detector.media.images import UnreadableError, encode_image
-from detector.running.journal import Journal
+from detector.core.guard import require_replaceable
+from detector.media.folders import is_picture
+from detector.media.images import Picture, encode_image
+from detector.media.marks import Mark
+from detector.results.journal import RECORDS_FILE, Journal, is_stream
+from detector.results.records import Record
+from detector.running.hiding import require_no_hidden, require_unmixed
 from detector.running.options import RunOptions
+from detector.running.sources import Source
 from detector.viz.draw import region
 
 if TYPE_CHECKING:
-    from detector.datasets.export import Add
     from detector.media.live import Window
+    from detector.results.export import Export
 
 
 @dataclass
@@ -33,90 +38,111 @@ class Outcome:
     counts: Counter[str] = field(default_factory=Counter)
     last: Record | None = None
     tracks: int = 0
+    hid: bool = False
     written: Path | None = None
     error: str | None = None
 
 
-def encode_crops(pixels: Pixels, record: Record) -> list[bytes]:
-    crops = (region(pixels, box) for box in record.found.boxes)
-    return [encode_image(crop, ".jpg", 95) if crop.size else b"" for crop in crops]
+def encode_crops(picture: Picture, record: Record) -> list[bytes]:
+    crops = (region(picture.pixels, box) for box in record.found.boxes)
+    return [encode_image(crop, ".jpg", 95, picture.profile) if crop.size else b"" for crop in crops]
 
 
 def require_safe(options: RunOptions, sources: Sequence[str]) -> None:
-    """Refuse, before any work, an output that cannot be written or that names an input."""
+    """Refuse, before any work, an output that cannot be written, or must not be."""
+    files = [(Path(j), RECORDS_FILE) for j in [options.json] if j and not is_stream(j)]
+    folders = [options.out, options.crops]
+    if options.export:
+        from detector.results.export import FILES
+
+        files += [(path, FILES[name].kind) for name, path in options.export if name in FILES]
+        folders += [path for name, path in options.export if name not in FILES]
     inputs = [*sources, *options.models, options.proposals, options.classify, options.coco_ids]
-    taken = {Path(path).resolve() for path in inputs if path}
-    files = [path for kind, path in options.export if kind not in ("yolo", "voc")]
-    files += [Path(options.json)] if options.json and options.json != "-" else []
-    for path in files:
-        if path.resolve() in taken or is_image(path) or is_video(path) or path.suffix == ".npz":
+    taken = {os.path.realpath(path) for path in inputs if path}
+    for path, kind in files:
+        if os.path.realpath(path) in taken or is_picture(path) or path.suffix == ".npz":
             raise DetectError(f"Writing {path} would overwrite an input or another result.")
-        taken.add(path.resolve())
-        if not path.exists() or path.is_dir():
-            require_writable(path)
-    for folder in (options.out, options.crops, *(p for _, p in options.export if p not in files)):
-        if folder:
-            require_writable(folder / "picture")
+        taken.add(os.path.realpath(path))
+        require_replaceable(path, kind)
+    for folder in filter(None, folders):
+        require_writable(folder / "picture")
+    require_unmixed(options)
 
 
 class Outputs:
+    """They are closed with `stack`. Unless `finished` is set by then, they replace nothing."""
+
     def __init__(self, options: RunOptions, labels: Sequence[str], stack: ExitStack) -> None:
-        self.options = options
+        self.options, self.finished = options, False
         self.window: Window | None = None
         if options.show:
             from detector.media import live
 
             self.window = live.Window()
             stack.callback(self.window.close)
-        self.journal = Journal(options.json, options.resume)
-        stack.callback(self.journal.close)
-        self._exports = self._open_exports(labels, stack) if options.export else {}
-        self.resumed = 0
-        for record in self.journal.earlier():
-            self.resumed += 1
-            self._export(record, None)
+        self.journal = Journal(
+            options.json, options.resume, options.settings() if options.json else {}
+        )
+        stack.callback(self._close, self.journal)
+        self._exports = self._open_exports(labels) if options.export else []
+        for export in self._exports:
+            stack.callback(self._close, export)
+        self._require_no_hidden = cache(require_no_hidden)
 
-    def add(self, record: Record, name: Path, crops: list[bytes], outcome: Outcome) -> None:
+    def carry_over(self, record: Record) -> None:
+        """An earlier record goes into each file of the whole run. Its own files exist already."""
+        for export in self._exports:
+            if not export.per_image and export.takes(record):
+                export.add(record, Path())
+
+    def add(self, record: Record, source: Source, crops: list[bytes], outcome: Outcome) -> None:
         """The journal comes last: a record there means that its other outputs are written."""
         if self.options.crops:
-            self._save_crops(self.options.crops, record, name, crops)
-        try:
-            self._export(record, name)
-        except UnreadableError as error:
-            outcome.error = str(error)
+            self._save_crops(self.options.crops, record, source, crops)
+        for export in self._exports:
+            try:
+                if export.takes(record):
+                    export.add(record, source.name)
+                else:
+                    outcome.error = f"{record.source} has frames, and {export.name} takes none."
+            except ItemError as error:
+                outcome.error = str(error)
         self.journal.write(record.to_json())
         outcome.counts.update(record.found.labels.tolist())
         outcome.last = record
 
-    def _export(self, record: Record, name: Path | None) -> None:
-        """With no `name`, an earlier run's record: its own label files exist already."""
-        for (kind, _), add in self._exports.items():
-            if record.frame is not None and kind not in ("csv", "mot"):
-                raise UnreadableError(
-                    f"{kind} labels are for images, and {record.source} is a video."
-                )
-            if name or kind not in ("yolo", "voc"):
-                add(record, name or Path())
+    def place(self, source: Source, path: Path, hidden: bool) -> tuple[Path, Mark]:
+        """A free name at `path` for a picture made from `source`, and the mark that it gets."""
+        if not hidden:
+            self._require_no_hidden(path.parent)
+        return free_name(path), Mark.between(source.target, path.parent, hidden)
 
-    def _open_exports(
-        self, labels: Sequence[str], stack: ExitStack
-    ) -> "dict[tuple[str, Path], Add]":
+    def save_picture(
+        self, source: Source, path: Path, content: bytes, hidden: bool = False
+    ) -> Path:
+        path, mark = self.place(source, path, hidden)
+        write_whole(path, mark.put_in(content))
+        return path
+
+    def _close(self, output: "Journal | Export") -> None:
+        output.close(self.finished or self.journal.live)
+
+    def _open_exports(self, labels: Sequence[str]) -> "list[Export]":
         from detector.datasets.dataset import read_dataset
-        from detector.datasets.export import Names, open_export
+        from detector.results.export import Names, open_export
 
         names = Names(labels)
         if self.options.coco_ids:
             known = read_dataset(self.options.coco_ids).require_sound()
             names = Names(labels, known.categories, known.image_ids)
-        return {
-            item: stack.enter_context(open_export(*item, names)) for item in self.options.export
-        }
+        return [open_export(*item, names) for item in self.options.export]
 
-    @staticmethod
-    def _save_crops(folder: Path, record: Record, name: Path, crops: list[bytes]) -> None:
-        stem = "_".join(name.with_suffix("").parts)[-100:]
+    def _save_crops(self, folder: Path, record: Record, source: Source, crops: list[bytes]) -> None:
+        stem = os.fsencode("_".join(source.name.with_suffix("").parts))[-150:].decode(
+            errors="ignore"
+        )
         stem += "" if record.frame is None else f"_{record.frame:06d}"
         for number, (crop, label) in enumerate(zip(crops, record.found.labels, strict=True), 1):
             plain = re.sub(r"[^\w -]", "_", label)[:60] or "_"
             if crop:
-                write_whole(free_name(folder / plain / f"{stem}_{number}.jpg"), crop)
+                self.save_picture(source, folder / plain / f"{stem}_{number}.jpg", crop)

@@ -1,58 +1,62 @@
 """A whole run: every source, through every model, to every output."""
 
+import os
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
-from detector.core.boxes import as_boxes
-from detector.core.errors import DetectError
-from detector.core.parallel import open_workers
-from detector.core.progress import log
-from detector.datasets.finder import NameIndex
-from detector.datasets.records import read_records
+from detector.core.errors import DetectError, UsageError
+from detector.core.parallel import Workers, open_workers
 from detector.model.store import load
+from detector.running.hiding import say_nothing_hidden
 from detector.running.options import RunOptions
 from detector.running.outputs import Outcome, Outputs, require_safe
+from detector.running.proposals import Proposals
+from detector.running.resuming import resume
 from detector.running.search import Query, Search
-from detector.running.sources import Source, expand
-from detector.running.stills import scan_stills
+from detector.running.sources import Source, Sources, shown
+from detector.running.stills import Moving, scan_stills
 
 
 def run(words: Sequence[str], options: RunOptions) -> Generator[Outcome]:
     """Scans the sources as the iterator is read, and yields what came of each."""
+    sources = Sources(words, [options.out, options.crops])
+    _require_suitable(sources, options)
     require_safe(options, words)
     search = _search(options)
-    proposals = _Proposals(options.proposals) if options.proposals else None
+    proposals = Proposals(options.proposals) if options.proposals else None
     with ExitStack() as stack:
         workers = stack.enter_context(open_workers(options.threads, options.scheduler))
         outputs = Outputs(options, search.labels, stack)
-        if outputs.resumed:
-            log.info("Resuming after %d records.", outputs.resumed)
-        lone = len(words) == 1 and not Path(words[0]).is_dir() and not options.scheduler
-        query = Query(threads=workers.count if lone else 1)
-        sources = _unfinished(words, options, outputs)
-        for still, group in groupby(sources, key=lambda source: source.still):
-            if still:
-                jobs = ((s, proposals.query(s) if proposals else query) for s in group)
-                outcomes = scan_stills(jobs, search, outputs, workers)
-            elif proposals:
-                raise DetectError("--proposals is for images, not video.")
-            else:
-                from detector.running.clips import scan_clip  # PyAV is slow to import
-
-                outcomes = (scan_clip(source, search, outputs, workers) for source in group)
-            for outcome in outcomes:
-                yield outcome
-                if outputs.window and outputs.window.closed:
-                    return
-        if proposals and not proposals.used and not outputs.resumed:
+        resumed, sharp, reached = resume(outputs, search), list[str](), not sources.missing
+        stack.callback(say_nothing_hidden, sharp)
+        remote = {shown(target) for target in sources.targets if not isinstance(target, Path)}
+        for outcome in _outcomes(sources, search, proposals, outputs, workers):
+            if options.blur and outcome.written and not outcome.hid:
+                sharp.append(f"{outcome.source} -> {outcome.written}")
+            reached &= bool(outcome.last) or outcome.source not in remote
+            yield outcome
+            if outputs.window and outputs.window.closed:
+                return
+        sources.say_left_out()
+        if proposals and not proposals.used and not resumed:
             raise DetectError(f"No file name in {options.proposals} matches any of these images.")
+        outputs.finished = reached
+
+
+def _require_suitable(sources: Sources, options: RunOptions) -> None:
+    if options.resume and not all(isinstance(target, Path) for target in sources.targets):
+        raise DetectError("--resume is for files. A camera or stream cannot be replayed.")
+    if "mot" in dict(options.export) and len(sources.targets) > 1:
+        raise UsageError("--export mot needs one video.")
 
 
 def _search(options: RunOptions) -> Search:
-    models = tuple(map(load, dict.fromkeys(options.models)))
+    models = tuple(map(load, options.chosen_models))
+    for model in models:
+        model.scope(options.min_size, options.max_size)
     search = Search(models, options.least_score, options.min_size, options.max_size)
     if options.classify:
         from detector.classify.model import load as load_classifier
@@ -61,39 +65,34 @@ def _search(options: RunOptions) -> Search:
     return search
 
 
-def _unfinished(words: Sequence[str], options: RunOptions, outputs: Outputs) -> Iterator[Source]:
-    empty = True
-    for source in expand(words, [folder for folder in (options.out, options.crops) if folder]):
-        empty = False
-        if not isinstance(source.target, Path):
-            if options.resume:
-                raise DetectError("--resume is for files. A camera or stream cannot be replayed.")
-        elif outputs.journal.finished(source.target):
-            continue
-        yield source
-    if empty:
-        raise DetectError(f"There are no images or videos in {', '.join(words)}.")
+def _outcomes(
+    sources: Sources,
+    search: Search,
+    proposals: Proposals | None,
+    outputs: Outputs,
+    workers: Workers,
+) -> Iterator[Outcome]:
+    (first, *others), journal = sources.targets, outputs.journal
+    lone = not (others or outputs.options.scheduler or os.path.isdir(str(first)))
+    query = Query(threads=workers.count if lone else 1)
 
+    def job(source: Source) -> tuple[Source, Query]:
+        return proposals.job(source) if proposals else (source, query)
 
-class _Proposals:
-    """The boxes of a detections file, by image."""
+    def clip(source: Source, animation: bool) -> Outcome:
+        if source.fault or proposals:
+            fault = source.fault or f"--proposals is for single images, and {source.shown} is none."
+            return Outcome(source.shown, error=fault)
+        from detector.running.clips import scan_clip  # PyAV is slow to import
 
-    def __init__(self, path: Path) -> None:
-        self._boxes: dict[Path, list[list[float]]] = {}
-        for record in read_records(path):
-            self._boxes.setdefault(Path(record.source), []).extend(record.found.boxes.tolist())
-        self._index, self.used = NameIndex(self._boxes), False
+        return scan_clip(source, animation, search, outputs, workers)
 
-    def query(self, source: Source) -> Query:
-        image = Path(str(source.target))
-        names = [
-            name
-            for name in self._index.closest(image.absolute())[0]
-            if not (name.is_file() and image.is_file()) or name.samefile(image)
-        ]
-        if len(names) > 1:
-            raise DetectError(
-                f"The proposals for {image} could be those of {names[0]} or {names[1]}."
-            )
-        self.used |= bool(names)
-        return Query(proposals=as_boxes(self._boxes[names[0]] if names else []))
+    left = (s for s in sources if not (isinstance(s.target, Path) and journal.finished(s.target)))
+    for still, group in groupby(left, key=lambda source: source.still):
+        if still:
+            for result in scan_stills(map(job, group), search, outputs, workers):
+                yield (
+                    clip(result.source, result.animation) if isinstance(result, Moving) else result
+                )
+        else:
+            yield from (clip(source, animation=False) for source in group)

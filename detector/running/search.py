@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from detector.core.arrays import Array, Boxes, Pixels
 from detector.core.detections import Detections
-from detector.datasets.records import Record
 from detector.model.detector import Detector
+from detector.results.records import Record
 from detector.viz.draw import region, with_boxes
 
 if TYPE_CHECKING:

@@ -10,11 +10,12 @@ import numpy as np
 from detector.classify.describing import in_batches
 from detector.classify.model import Classifier, Neighbour
 from detector.core.arrays import Pixels
-from detector.core.errors import DetectError
-from detector.core.files import free_name
+from detector.core.errors import ItemError
+from detector.core.files import free_name, write_whole
 from detector.core.parallel import open_workers
-from detector.media.images import UnreadableError, read_image, read_preview, write_image
-from detector.running.sources import Source, expand
+from detector.media.images import encode_image, read_image, read_preview
+from detector.media.marks import Mark
+from detector.running.sources import Source, Sources
 from detector.viz.draw import fitted, sheet
 
 TILE = 180
@@ -27,20 +28,19 @@ def sort_images(
     neighbours: int | None,
     out: Path | None,
     threads: int | None,
-) -> Iterator[dict[str, Any] | UnreadableError]:
+) -> Iterator[dict[str, Any] | ItemError]:
     """A record, or an error, for each image. With `out`, each is drawn beside its neighbours."""
     sorter = _Sorter(model, neighbours or (DRAWN_NEIGHBOURS if out else 0), bool(out))
-    stills = (s for s in expand(words, [out] if out else []) if s.still or str(s.target) in words)
-    count = 0
+    sources = Sources(words, [out])
     with open_workers(threads) as workers:
-        for results in workers.map(sorter, in_batches(stills, 16)):
+        for results in workers.map(sorter, in_batches(sources, 16)):
             for source, record, picture in results:
                 if out and picture is not None:
-                    write_image(free_name(out / source.name.with_suffix(".jpg")), picture)
-                count += 1
+                    path = free_name(out / source.name.with_suffix(".jpg"))
+                    mark = Mark.between(source.target, path.parent)
+                    write_whole(path, mark.put_in(encode_image(picture, ".jpg")))
                 yield record
-    if not count:
-        raise DetectError(f"There are no images in {', '.join(words)}.")
+    sources.say_left_out()
 
 
 @dataclass(frozen=True)
@@ -51,13 +51,15 @@ class _Sorter:
 
     def __call__(
         self, sources: list[Source]
-    ) -> list[tuple[Source, dict[str, Any] | UnreadableError, Pixels | None]]:
+    ) -> list[tuple[Source, dict[str, Any] | ItemError, Pixels | None]]:
         images: dict[Source, Pixels] = {}
-        results: dict[Source, tuple[dict[str, Any] | UnreadableError, Pixels | None]] = {}
+        results: dict[Source, tuple[dict[str, Any] | ItemError, Pixels | None]] = {}
         for source in sources:
             try:
+                if source.fault or not source.still:
+                    raise ItemError(source.fault or f"{source.shown} is not an image.")
                 images[source] = self.model.describer.pixels(read_image(Path(str(source.target))))
-            except UnreadableError as error:
+            except ItemError as error:
                 results[source] = error, None
         guesses = self.model.predict(list(images.values()))
         for (source, pixels), label, score in zip(
@@ -92,7 +94,7 @@ def _picture(query: Pixels, near: list[Neighbour]) -> Pixels:
         try:
             tiles.append(fitted(read_preview(neighbour.path, TILE), TILE))
             captions.append(f"{what} ({neighbour.distance:.2f})")
-        except UnreadableError:
+        except ItemError:
             tiles.append(np.full((TILE, TILE, 3), 200, np.uint8))
             captions.append(f"{what} (photo moved)")
     return sheet(tiles, captions, columns=6)

@@ -1,50 +1,134 @@
-"""The words after `detect run`, as a stream of things to scan."""
+"""The words after `detect run`, as a stream of things to scan. What is left out is counted."""
 
 import os
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from detector.media.folders import is_image, is_video, walk
+from detector.core.errors import DetectError, counted
+from detector.core.files import shared_depth
+from detector.core.progress import log
+from detector.media.addresses import without_secrets
+from detector.media.folders import fault_of, is_picture, is_video, walk
+from detector.media.image_files import reader_for
+from detector.media.marks import Mark
+
+Target = Path | str | int
+"""A file, a URL, or a camera's index."""
+
+_MISTYPED_URL = re.compile(r"\?.*=|:.*@")
+_SUFFIXES_NAMED = 6
 
 
 @dataclass(frozen=True)
 class Source:
-    target: Path | str | int
-    """A file, a URL, or a camera's index."""
+    target: Target
     name: Path
     """Relative: what its outputs are called."""
+    fault: str | None = None
+    """Why it cannot be read, if that is known already."""
 
     @property
     def still(self) -> bool:
+        """Whether to open it as an image, which may turn out to have frames."""
         return isinstance(self.target, Path) and not is_video(self.target)
 
+    @property
+    def shown(self) -> str:
+        return shown(self.target)
 
-def parse_source(word: str) -> Path | str | int:
+
+def parse_source(word: str) -> Target:
     if os.path.lexists(word):
         return Path(word)
     if word.isdecimal() and len(word) < 4:
         return int(word)
-    return word if "://" in word else Path(word)
+    return word if "://" in word or _MISTYPED_URL.search(word) else Path(word)
 
 
-def expand(words: Sequence[str], skip: Sequence[Path] = ()) -> Iterator[Source]:
-    """Folders are walked as they are needed, leaving out those in `skip`."""
-    targets = list(dict.fromkeys(map(parse_source, words)))
-    whole = {t: Path(os.path.abspath(t)) for t in targets if isinstance(t, Path)}  # noqa: PTH100
-    # Names that would clash keep as many of their folders as tell them apart.
-    clash = len({path.name.casefold() for path in whole.values()}) < len(whole)
-    common = Path(os.path.commonpath([path.parent for path in whole.values()])) if clash else None
-    for target in targets:
-        if not isinstance(target, Path):
-            yield Source(target, Path(f"camera-{target}" if isinstance(target, int) else "stream"))
-            continue
-        name = whole[target].relative_to(common or whole[target].parent)
-        if not target.is_dir():
-            yield Source(target, name)
-            continue
-        for file in walk(target, frozenset(folder.resolve() for folder in skip)):
-            if is_image(file) or is_video(file):
+def shown(target: Target) -> str:
+    """For records and messages."""
+    return without_secrets(target) if isinstance(target, str) else str(target)
+
+
+class Sources:
+    """Folders are walked as they are needed, leaving out the `outputs` folders in them."""
+
+    def __init__(self, words: Sequence[str], outputs: Sequence[Path | None] = ()) -> None:
+        if not all(words):
+            raise DetectError("A source is empty. Name a file, a folder, a camera or a URL.")
+        self.targets = list(dict.fromkeys(map(parse_source, words)))
+        self.missing = any(isinstance(t, Path) and not os.path.exists(t) for t in self.targets)
+        self._outputs = [Path(os.path.realpath(folder)) for folder in outputs if folder]
+        self._others, self._copies, self._hidden = Counter[str](), 0, 0
+
+    def __iter__(self) -> Iterator[Source]:
+        empty = True
+        for source in self._expanded():
+            empty = False
+            yield source
+        if empty:
+            where = ", ".join(map(shown, self.targets))
+            raise DetectError(
+                " ".join([f"There are no images or videos in {where}.", *self._notes()])
+            )
+
+    def say_left_out(self) -> None:
+        for note in self._notes():
+            log.warning("%s", note)
+
+    def _notes(self) -> list[str]:
+        suffixes = [f"{n} {suffix}" for suffix, n in self._others.most_common(_SUFFIXES_NAMED)]
+        kinds = {
+            f"other than images and videos ({', '.join(suffixes)})": self._others.total(),
+            "that detect wrote there (name their own folder to scan them)": self._copies,
+            "with a hidden name": self._hidden,
+        }
+        return [f"Passed over {counted(n, 'file')} {kind}." for kind, n in kinds.items() if n]
+
+    def _expanded(self) -> Iterator[Source]:
+        targets = self.targets
+        whole = {t: Path(os.path.abspath(t)) for t in targets if isinstance(t, Path)}  # noqa: PTH100
+        # Names that would clash keep as many of their folders as tell them apart.
+        clash = len({path.name.casefold() for path in whole.values()}) < len(whole)
+        shared = shared_depth(path.parent for path in whole.values())
+        for target in targets:
+            if not isinstance(target, Path):
                 yield Source(
-                    file, (name if len(targets) > 1 else Path()) / file.relative_to(target)
+                    target, Path(f"camera-{target}" if isinstance(target, int) else "stream")
                 )
+                continue
+            name = Path(*whole[target].parts[max(shared, 1) if clash else -1 :])
+            if os.path.isdir(target):
+                yield from self._within(target, name if len(targets) > 1 else Path())
+            else:
+                yield Source(target, name)
+
+    def _within(self, folder: Path, prefix: Path) -> Iterator[Source]:
+        real = Path(os.path.realpath(folder))
+        outputs = [out.relative_to(real).parts for out in self._outputs if real in out.parents]
+        for file in walk(folder, self._note_hidden):
+            parts = file.parts[len(folder.parts) :]
+            if fault := fault_of(file):
+                yield Source(file, prefix.joinpath(*parts), fault)
+            elif not (is_picture(file) or _looks_like_an_image(file)):
+                self._others[file.suffix.lower() or "with no suffix"] += 1
+            elif (mark := Mark.of(file)) and (
+                mark.up < len(parts) or any(parts[: len(out)] == out for out in outputs)
+            ):
+                self._copies += 1
+            else:
+                yield Source(file, prefix.joinpath(*parts))
+
+    def _note_hidden(self, path: Path) -> None:
+        self._hidden += sum(map(is_picture, walk(path)))
+
+
+def _looks_like_an_image(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return bool(reader_for(file))
+    except OSError:
+        return False

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from detector.core.arrays import Pixels
-from detector.core.files import free_name, write_whole
+from detector.core.errors import ItemError
 from detector.core.parallel import Workers
-from detector.datasets.records import Record
-from detector.media.images import UnreadableError, encode_image, read_image
+from detector.media.folders import is_image
+from detector.media.image_files import NotAnImageError, open_image, pages_of
+from detector.media.images import Picture, decode, encode_image
+from detector.results.records import Record
 from detector.running.options import RunOptions
 from detector.running.outputs import Outcome, Outputs, encode_crops
 from detector.running.search import Query, Search
@@ -16,20 +18,33 @@ from detector.running.sources import Source
 from detector.viz.draw import with_blur
 
 SHOW_SECONDS = 3600  # in effect, until a key is pressed
+_PHOTOS = (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".heic", ".heif", ".hif")
 
 
 @dataclass(frozen=True)
 class _Scanned:
     source: Source
     record: Record
-    copy: bytes | None
+    hid: bool
+    copy: tuple[Path, bytes] | None
     crops: list[bytes]
     picture: Pixels | None
 
 
-def _copy_name(name: Path) -> Path:
-    kept = name.suffix.lower() in (".jpg", ".jpeg", ".png")
-    return name if kept else name.with_suffix(".png")
+@dataclass(frozen=True)
+class Moving:
+    """A source that is no single image after all."""
+
+    source: Source
+    animation: bool
+    """An image file with frames or pages. Otherwise it is no image, and may be a video."""
+
+
+def _copy_of(name: Path, picture: Picture, drawn: Pixels) -> tuple[Path, bytes]:
+    suffix = ".jpg" if name.suffix.lower() in _PHOTOS and picture.rgba is None else ".png"
+    kept = name.suffix.lower().replace("e", "") == suffix and name.suffix.lower() != ".jpe"
+    content = encode_image(picture.redrawn(drawn), suffix, profile=picture.profile)
+    return name if kept else name.with_suffix(suffix), content
 
 
 @dataclass(frozen=True)
@@ -41,40 +56,60 @@ class _Scanner:
     folder: Path
     """What relative paths start from, when a cluster's workers start from elsewhere."""
 
-    def __call__(self, job: tuple[Source, Query]) -> _Scanned | Outcome:
-        source, query = job
-        options, name = self.options, str(source.target)
+    def __call__(self, job: tuple[Source, Query]) -> _Scanned | Moving | Outcome:
+        source, path = job[0], self.folder / str(job[0].target)
+        if source.fault:
+            return Outcome(source.shown, error=source.fault)
         try:
-            pixels = read_image(self.folder / name, self.search.upsampling)
-        except UnreadableError as error:
-            return Outcome(name, error=str(error))
-        record = self.search.record(name, pixels, self.search.candidates(pixels, query))
-        picture = copy = None
+            with open_image(path) as image:
+                if len(pages_of(image)) > 1:
+                    return Moving(source, animation=True)
+                picture = decode(image, path, self.search.upsampling)
+            del image  # a second copy of the pixels
+            return self._scan(picture, *job)
+        except ItemError as error:
+            if isinstance(error, NotAnImageError) and not is_image(path):
+                return Moving(source, animation=False)
+            return Outcome(source.shown, error=str(error))
+        except MemoryError:
+            return Outcome(source.shown, error=f"{path} is too large for the free memory.")
+
+    def _scan(self, picture: Picture, source: Source, query: Query) -> _Scanned:
+        options, pixels = self.options, picture.pixels
+        candidates = self.search.candidates(pixels, query)
+        record = self.search.record(source.shown, pixels, candidates)
+        hidden = record.found.boxes if query.proposals is None else query.proposals
+        drawn = copy = None
         if options.out or options.show:
-            picture = (
-                with_blur(pixels, record.found.boxes)
-                if options.blur
-                else self.search.annotated(pixels, record)
+            drawn = (
+                with_blur(pixels, hidden) if options.blur else self.search.annotated(pixels, record)
             )
-            copy = encode_image(picture, _copy_name(source.name).suffix) if options.out else None
-        crops = encode_crops(pixels, record) if options.crops else []
-        return _Scanned(source, record, copy, crops, picture if options.show else None)
+            copy = _copy_of(source.name, picture, drawn) if options.out else None
+        crops = encode_crops(picture, record) if options.crops else []
+        return _Scanned(
+            source, record, len(hidden) > 0, copy, crops, drawn if options.show else None
+        )
 
 
 def scan_stills(
     jobs: Iterable[tuple[Source, Query]], search: Search, outputs: Outputs, workers: Workers
-) -> Iterator[Outcome]:
+) -> Iterator[Outcome | Moving]:
     options = outputs.options
     scanner = _Scanner(search, options, Path.cwd() if options.scheduler else Path())
     for result in workers.map(scanner, jobs):
-        if isinstance(result, Outcome):
+        if not isinstance(result, _Scanned):
             yield result
             continue
-        outcome = Outcome(result.record.source)
-        if options.out and result.copy:
-            outcome.written = free_name(options.out / _copy_name(result.source.name))
-            write_whole(outcome.written, result.copy)
-        outputs.add(result.record, result.source.name, result.crops, outcome)
+        source, outcome = result.source, Outcome(result.record.source, hid=result.hid)
+        try:
+            if options.out and result.copy:
+                name, content = result.copy
+                outcome.written = outputs.save_picture(
+                    source, options.out / name, content, options.blur
+                )
+            outputs.add(result.record, source, result.crops, outcome)
+        except ItemError as error:
+            outcome.error = str(error)
         yield outcome
         if outputs.window and result.picture is not None:
             outputs.window.show(result.picture, SHOW_SECONDS)

@@ -10,7 +10,7 @@ import numpy as np
 from detector.core.arrays import Array
 from detector.core.boxes import as_boxes, clip, iou
 from detector.core.detections import Detections
-from detector.datasets.records import Record
+from detector.results.records import Record
 
 LEAST_IOU = 0.2
 GAP_SECONDS = 1.0

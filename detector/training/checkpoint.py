@@ -10,8 +10,11 @@ import numpy as np
 
 from detector.core.errors import DetectError
 from detector.core.files import replacing
+from detector.core.guard import Kind
 from detector.training.pool import STATE
 from detector.training.trainer import Trainer
+
+CHECKPOINT_FILE = Kind.starting("a checkpoint", rb"PK.{28}rounds_done\.npy")
 
 
 @dataclass(frozen=True)

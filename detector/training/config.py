@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from detector.core.errors import DetectError, suggestion
-from detector.datasets.parsing import read_text
+from detector.core.files import as_path
+from detector.core.parsing import read_text
 from detector.learn.svm import GAP
 
 _PACKAGE = Path(__file__).parent.parent
@@ -119,7 +120,7 @@ def parse_toml(text: str, where: str) -> dict[str, Any]:
 
 
 def _read(config: str | os.PathLike[str]) -> dict[str, Any]:
-    path = NAMED / f"{config}.toml" if config in named_configs() else Path(config)
+    path = NAMED / f"{config}.toml" if config in named_configs() else as_path(config, "A config")
     if not path.is_file():
         hint = suggestion(str(config), named_configs())
         raise DetectError(f"'{config}' is neither a config file nor a named config. {hint}")

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from detector.core.boxes import sizes
-from detector.core.errors import DetectError, listing
+from detector.core.errors import DetectError, ItemError, listing
 from detector.core.parallel import Workers
 from detector.core.sample import Sample
 from detector.datasets.dataset import Dataset
 from detector.datasets.inspection import inspect_images
-from detector.media.images import UnreadableError, require_within_limit
+from detector.media.image_files import require_within_limit
 from detector.training.config import Config
 from detector.training.geometry import Geometry, choose_geometry
 
@@ -100,7 +100,7 @@ def survey(dataset: Dataset, config: Config, workers: Workers) -> Survey:
         width, height = dataset.sizes[sample.path]
         try:
             require_within_limit(width * scale, height * scale, f"{sample.path}, upsampled,")
-        except UnreadableError as error:
+        except ItemError as error:
             dataset.unreadable[sample.path] = str(error)
             continue
         crop = sample.crop or (not len(sample.boxes) and bool(((width, height) <= crop_size).all()))

@@ -11,13 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from detector.core.archive import require_replaceable
+from detector.core.archive import MODEL_FILE
+from detector.core.errors import require_count
+from detector.core.files import as_path
+from detector.core.guard import require_replaceable
 from detector.core.parallel import open_workers
 from detector.core.progress import log
 from detector.datasets.dataset import PathsLike, as_paths, read_dataset
 from detector.model.detector import Detector
 from detector.model.template import Template
-from detector.training.checkpoint import Checkpoint
+from detector.training.checkpoint import CHECKPOINT_FILE, Checkpoint
 from detector.training.config import ConfigLike, load_config
 from detector.training.finishing import choose_C, finish
 from detector.training.holdout import choose_folds
@@ -45,8 +48,10 @@ def train(
     round that an interrupted run with the same `output` finished.
     """
     settings = load_config(config)
+    require_count(seed, "seed", least=0)
     if output is not None:
-        require_replaceable(Path(output))
+        require_replaceable(as_path(output, "output"), MODEL_FILE)
+        require_replaceable(Path(f"{output}.checkpoint"), CHECKPOINT_FILE)
     dataset = read_dataset(data, "train").require_sound().only(label)
     with ExitStack() as stack:
         workers = stack.enter_context(open_workers(threads))

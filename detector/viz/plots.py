@@ -1,15 +1,15 @@
 """Curves and confusion matrices as PNG files."""
 
-import warnings
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from detector.core.arrays import Array
 from detector.core.files import replacing
@@ -19,6 +19,7 @@ from detector.metrics.confusion import confusion_rows
 Line = tuple[str, Array, Array]
 """A name, x and y."""
 
+_ONE_AT_A_TIME = threading.Lock()  # Matplotlib is not safe among threads
 _MOST_LETTERS = 48
 _MOST_NAMED = 15  # lines in a legend
 _MOST_NUMBERED = 25  # classes in a confusion matrix
@@ -34,11 +35,12 @@ def plot(
     path: Path, title: str, x: str, y: str, size: tuple[float, float] = (6.4, 4.8)
 ) -> Iterator[Axes]:
     """Axes on which users' text stays text, saved to `path` when the block ends."""
-    with rc_context({"text.parse_math": False, "text.usetex": False}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    with _ONE_AT_A_TIME:
         figure = Figure(size, dpi=120, layout="constrained")
         axes = figure.add_subplot(title=title, xlabel=x, ylabel=y)
         yield axes
+        for text in figure.findobj(Text):
+            text.set(parse_math=False, usetex=False)
         with replacing(path) as scratch:
             figure.savefig(scratch)
 
@@ -76,11 +78,13 @@ def plot_miss_rate(path: Path, title: str, lines: Sequence[Line]) -> None:
         axes.minorticks_off()
 
 
-def write_confusion(folder: Path, title: str, names: Sequence[str], counts: Array) -> None:
+def write_confusion(
+    place: Callable[[str], Path], title: str, names: Sequence[str], counts: Array
+) -> None:
     """`confusion.csv` and `confusion.png`."""
-    write_csv(folder / "confusion.csv", confusion_rows(names, counts))
+    write_csv(place("confusion.csv"), confusion_rows(names, counts))
     side = min(4 + 0.3 * len(names), 16)
-    with plot(folder / "confusion.png", title, "Predicted", "True", (side + 1, side)) as axes:
+    with plot(place("confusion.png"), title, "Predicted", "True", (side + 1, side)) as axes:
         shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
         axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
         ticks, short = range(len(names)), [_short(name)[-24:] for name in names]

@@ -1,5 +1,6 @@
 import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -150,3 +151,54 @@ def test_bundled_models_score_what_their_cards_say(data, name, folder, floor):
         detector.load(name).card["tests"].values(),
     )
     assert ap >= floor and ap == pytest.approx(stated["ap"], abs=0.003)
+
+
+def test_sizes_hold_for_classes_of_any_shape(astronaut):
+    face = detector.load("face-hog")
+    (first, *_) = face.templates
+    squat = replace(first, label="squat", frame=replace(first.frame, height=first.frame.height / 3))
+    both = replace(face, templates=(*face.templates, squat), min_size=face.min_size / 3)
+    for limits in ({"min_size": 100}, {"min_size": 100, "max_size": 140}):
+        found = both.detect(astronaut, **limits)
+        assert found.labels.tolist() == ["face"] and iou(found.boxes, FACE) > 0.55
+    found = both.detect(astronaut, 0.3, max_size=60)
+    assert "squat" in found.labels and (sizes(found.boxes)[:, 1] < 80).all()
+
+
+def test_overlapping_regions_return_nothing_outside_them_all(astronaut):
+    model, corner = detector.load("face"), [[0, 0, 512, 40], [0, 0, 40, 512]]
+    found = model.detect(astronaut, 0, regions=corner)
+    assert (centres(found.boxes).min(axis=1) <= 40).all()
+    heights = [[*FACE[0], 0, 30], [200, 170, 512, 512, 0, 500]]
+    assert not len(model.detect(astronaut, regions=heights))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda m, image: m.score_boxes(image, np.zeros((4, 5))),
+        lambda m, image: m.score_boxes(image, [[0, 0, 9, 9], [1, 2]]),
+        lambda m, image: m.score_boxes(image, [0, 0, 9, np.nan]),
+        lambda m, image: m.detect(image, min_size=(30, 30)),
+        lambda m, image: m.detect(image, max_size="30"),
+        lambda m, image: m.detect(image, max_size=np.nan),
+        lambda m, image: m.detect(image, None),
+        lambda m, image: m.detect(image, threads=1.5),
+        lambda m, image: m.detect(image, regions=[[0, 0, 9, 9], [1]]),
+        lambda m, image: m.detect(image.astype(complex)),
+        lambda m, image: m.detect(image.astype(object)),
+        lambda m, image: m.detect("a\0.jpg"),
+        lambda m, image: m.save(None),
+        lambda m, image: detector.load(None),
+        lambda m, image: detector.load("a" * 999),
+        lambda m, image: detector.evaluate([], m),
+        lambda m, image: detector.evaluate(None, m),
+        lambda m, image: detector.train([]),
+        lambda m, image: detector.train([3]),
+        lambda m, image: detector.train(".", config=3),
+        lambda m, image: detector.classify.train("absent"),
+    ],
+)
+def test_bad_arguments_get_a_message(call, portrait):
+    with pytest.raises(DetectError, match=r"\w+ \w+"):
+        call(detector.load("face"), portrait)

@@ -59,3 +59,24 @@ def test_damaged_files_get_a_message(tmp_path):
 def test_a_misspelt_name_gets_a_suggestion():
     with pytest.raises(DetectError, match="Did you mean 'person'"):
         detector.load("persn")
+
+
+@pytest.mark.parametrize("name", ["face", "face-hog"])
+def test_a_model_as_another_program_rewrites_it_detects_the_same(tmp_path, name, astronaut):
+    with np.load(locate(name)) as file:
+        arrays = dict(file)
+    settings = json.dumps(json.loads(str(arrays.pop("settings")), parse_int=float))
+    kinds = {"f": ">f2", "i": None}
+    arrays = {
+        key: np.asfortranarray(a.astype(kinds[a.dtype.kind] or a.dtype.newbyteorder(">")))
+        for key, a in arrays.items()
+    }
+    np.savez(tmp_path / "a.npz", settings=settings, **arrays)
+    assert_same(*(detector.load(m).detect(astronaut) for m in (name, tmp_path / "a.npz")), 0.01)
+
+
+@pytest.mark.parametrize("value", [2.5, "8", None, [8], {"array": "a0"}])
+def test_a_count_that_is_no_whole_number_is_refused(tmp_path, value):
+    path = edited(tmp_path, "face", lambda s: s["model"]["pyramid"].update(levels_per_octave=value))
+    with pytest.raises(DetectError, match="levels_per_octave"):
+        detector.load(path)

@@ -5,15 +5,26 @@ import signal
 import subprocess
 
 import numpy as np
+import pillow_heif
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms
 from pycocotools.coco import COCO
 
 import detector
+from detector.core.files import write_whole
 from detector.datasets.dataset import read_dataset
-from detector.media.images import read_image
+from detector.media.images import read_image, write_image
 from detector.viz.draw import region
-from tests.helpers import DETECT, assert_fails, records, wait_for_lines
+from tests.helpers import (
+    DETECT,
+    assert_fails,
+    has_head,
+    records,
+    run_faces,
+    sharpness,
+    wait_for_lines,
+    write_video,
+)
 
 
 @pytest.fixture
@@ -224,3 +235,94 @@ def test_blur_hides_the_face_and_leaves_no_metadata(astronaut, tmp_path, detect)
     # Unblurred, 16% of the steps are this large. The seam between two patches may be.
     assert (np.abs(np.diff(face.astype(int), axis=1)) > 15).mean() < 0.02
     assert len(read_image(tmp_path / "crops" / "face" / "a_1.jpg")) > 90
+
+
+def test_every_file_in_a_folder_is_scanned_named_or_counted(portrait, tmp_path, detect):
+    image = Image.fromarray(portrait)
+    for name in ("a.jpg", "no suffix", "b.jpg.bak", ".hidden.jpg"):
+        image.save(tmp_path / name, "JPEG")
+    image.save(tmp_path / "raw.DNG", "TIFF")
+    pillow_heif.from_pillow(image).save(tmp_path / "b.heic")
+    Image.fromarray(portrait[:, :, 1].astype(np.float32)).save(tmp_path / "floats.tif")
+    write_video(tmp_path / "c.h264", [portrait] * 3)
+    (tmp_path / "loop").symlink_to("loop")
+    os.mkfifo(tmp_path / "pipe.jpg")
+    for name in ("a.xml", "b.xml", "notes.txt"):
+        (tmp_path / name).write_text("text")
+    result, scanned = run_faces(detect, tmp_path)
+    assert_fails(result, "raw.DNG is unreadable", "loop is unreadable", "pipe.jpg is", "3 failed")
+    assert "3 files other than images and videos (2 .xml, 1 .txt)" in result.stderr
+    assert "1 file with a hidden name" in result.stderr
+    assert len(scanned) == 8 and all(map(has_head, scanned))
+    assert [r["time"] for r in scanned if r["source"].endswith("h264")] == [0, 0.1, 0.2]
+
+
+def test_a_video_is_read_whatever_its_suffix(portrait, tmp_path, detect):
+    write_video(tmp_path / "a.mp4", [portrait] * 3).rename(tmp_path / "a.bin")
+    (tmp_path / "notes.txt").write_text("text " * 999)
+    result, scanned = run_faces(detect, tmp_path / "notes.txt", tmp_path / "a.bin")
+    assert_fails(result, "notes.txt")
+    assert len(scanned) == 3
+
+
+def test_a_copy_that_cannot_be_written_does_not_end_the_batch(portrait, tmp_path, detect):
+    for name in ("in/a/1.jpg", "in/b/1.jpg"):
+        write_image(tmp_path / name, portrait)
+    write_whole(tmp_path / "out" / "a", "in the way")
+    assert_fails(detect("run", tmp_path / "in", "--out", tmp_path / "out"), "Cannot write", "1.jpg")
+    assert (tmp_path / "out" / "b" / "1.jpg").exists()
+
+
+@pytest.mark.parametrize("suffix", ["gif", "png", "webp", "tif"])
+def test_every_frame_or_page_is_scanned_and_copied(portrait, tmp_path, detect, suffix):
+    first, *rest = map(Image.fromarray, [np.full_like(portrait, 90), portrait, 0 * portrait])
+    first.save(
+        path := tmp_path / f"a.{suffix}", save_all=True, append_images=rest, duration=[50, 200, 80]
+    )
+    result, scanned = run_faces(detect, path, "--blur", "--out", tmp_path / "out")
+    assert result.exit_code == 0 and [bool(r["detections"]) for r in scanned] == [
+        False,
+        True,
+        False,
+    ]
+    times = [None] * 3 if suffix == "tif" else [0, 0.05, 0.25]
+    assert [(r["frame"], r["time"]) for r in scanned] == list(enumerate(times))
+    with Image.open(tmp_path / "out" / path.name) as copy:
+        copy.seek(1)
+        pixels = np.asarray(copy.convert("RGB"))
+        assert copy.n_frames == 3 and (suffix == "tif" or copy.info["duration"] == 200)
+    assert (
+        sharpness(pixels) < 0.03
+        and np.abs(pixels[:, 190:].astype(int) - portrait[:, 190:]).mean() < 9
+    )
+
+
+def test_erased_pixels_are_not_scanned_and_stay_erased(portrait, tmp_path, detect):
+    rgba = np.dstack([np.hstack([portrait] * 2), np.tile(np.repeat([255, 0], 200), (160, 1))])
+    write_image(tmp_path / "a.png", rgba.astype(np.uint8))
+    _, (record,) = run_faces(detect, tmp_path / "a.png", "--out", tmp_path / "out")
+    copy = np.asarray(Image.open(tmp_path / "out" / "a.png"))
+    assert has_head(record) and (copy[:, 200:] == (255, 255, 255, 0)).all()
+    assert np.array_equal(copy[150:, :200], rgba[150:, :200])
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp"])
+def test_copies_and_crops_keep_the_colour_profile(portrait, tmp_path, detect, suffix):
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    Image.fromarray(portrait).save(path := tmp_path / f"a.{suffix}", icc_profile=profile)
+    run_faces(detect, path, "--out", tmp_path / "out", "--crops", tmp_path / "out")
+    written = list((tmp_path / "out").rglob("*.*"))
+    assert [Image.open(each).info["icc_profile"] for each in written] == [profile] * 2
+
+
+@pytest.mark.parametrize("inside", [".", "found"])
+def test_a_run_does_not_scan_an_earlier_runs_pictures(portrait, tmp_path, detect, inside):
+    write_image(tmp_path / "sub" / "a.jpg", portrait)
+    write_image(tmp_path / "b.png", portrait)
+    write_video(tmp_path / "c.mp4", [portrait])
+    words = ["--out", tmp_path / inside, "--crops", tmp_path / inside]
+    _, first = run_faces(detect, tmp_path, *words)
+    for again in ([], words, ["--out", tmp_path / "other"]):
+        result, second = run_faces(detect, tmp_path, *again)
+        assert second == first and "that detect wrote" in result.stderr
+    assert len(run_faces(detect, tmp_path / "other")[1]) == 3

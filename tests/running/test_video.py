@@ -2,12 +2,8 @@ import functools
 import os
 import shutil
 import signal
-import socket
 import subprocess
-import threading
-import time
 from fractions import Fraction
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import av
 import numpy as np
@@ -15,12 +11,22 @@ import pytest
 
 from detector.core.boxes import as_boxes, iou
 from detector.core.detections import Detections
-from detector.datasets.records import Record
-from detector.media.live import newest
+from detector.results.records import Record
 from detector.running.motion import Motion
 from detector.running.tracking import Tracker
 from scripts.example_data import write_clip
-from tests.helpers import DETECT, assert_fails, found, records, wait_for_lines
+from tests.helpers import (
+    DETECT,
+    assert_fails,
+    found,
+    frames_of,
+    has_head,
+    records,
+    run_faces,
+    wait_for_lines,
+    with_matrix,
+    write_video,
+)
 
 TIMES = [0, 0.1, 0.2, 0.5, 0.55, 0.6, 1.2, 1.3, 1.4, 1.5]
 
@@ -37,7 +43,6 @@ def phone_clip(tmp_path_factory, astronaut):
         )
         video.height, video.width, video.pix_fmt = 301, 256, "yuv444p"
         video.codec_context.time_base = Fraction(1, 1000)
-        video.set_display_rotation(-90)
         for time_ in TIMES:
             frame = av.VideoFrame.from_ndarray(
                 np.rot90(astronaut[:256, 80:381]).copy(), format="rgb24"
@@ -49,14 +54,7 @@ def phone_clip(tmp_path_factory, astronaut):
         )
         tone.sample_rate, tone.pts = 44100, 0
         output.mux([*audio.encode(tone), *audio.encode(None), *video.encode(None)])
-    return path
-
-
-def frames_of(path):
-    with av.open(str(path)) as container:
-        return [
-            (frame.time, frame.to_ndarray(format="rgb24")) for frame in container.decode(video=0)
-        ]
+    return with_matrix(path, 0, 1, -1, 0)
 
 
 def scan(detect, clip, *words):
@@ -140,7 +138,8 @@ def test_a_video_resumes_to_the_unbroken_records(example, tmp_path, detect, extr
         assert path.read_text() == whole
 
 
-def test_ctrl_c_leaves_a_playable_copy_and_whole_records(astronaut, tmp_path):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])
+def test_stopping_leaves_a_playable_copy_whole_records_and_the_export(astronaut, tmp_path, stop):
     write_clip(tmp_path / "long.mp4", [astronaut[:256, 100:356]] * 1500)
     words = [
         *DETECT,
@@ -152,16 +151,18 @@ def test_ctrl_c_leaves_a_playable_copy_and_whole_records(astronaut, tmp_path):
         tmp_path / "out",
         "--json",
         tmp_path / "a.jsonl",
+        *("--export", "csv", tmp_path / "a.csv"),
     ]
     restore = functools.partial(
         signal.signal, signal.SIGINT, signal.SIG_DFL
     )  # a CI shell ignores it
     with subprocess.Popen(words, stderr=subprocess.PIPE, preexec_fn=restore) as process:
         wait_for_lines(tmp_path / "a.jsonl", 20, process)
-        process.send_signal(signal.SIGINT)
+        process.send_signal(stop)
         assert b"Traceback" not in process.stderr.read()
     count = len(records((tmp_path / "a.jsonl").read_text()))
     assert count < 1500 and count - 1 <= len(frames_of(tmp_path / "out" / "long.mp4")) <= count
+    assert (tmp_path / "a.csv").read_text().count("\n") > count and not list(tmp_path.rglob(".*"))
 
 
 def test_motion_keeps_a_moving_face_and_a_still_one_on_any_threads(astronaut, tmp_path, detect):
@@ -213,83 +214,6 @@ def test_crossing_objects_keep_their_ids_and_boxes_are_smoothed(rng):
     )
 
 
-def test_a_live_source_drops_stale_frames():
-    taken, finished = threading.Event(), threading.Event()
-
-    def source():
-        yield 0
-        taken.wait(10)
-        yield from range(1, 100)
-        finished.set()
-
-    frames = newest(source())
-    assert next(frames) == 0
-    taken.set()
-    finished.wait(10)
-    assert list(frames) == [99]
-
-
-@pytest.fixture
-def served(tmp_path):
-    """The address of a server for `tmp_path`, at which /live is a camera that dies."""
-
-    class Handler(SimpleHTTPRequestHandler):
-        def do_GET(self):
-            if not self.path.startswith("/live"):
-                return super().do_GET()
-            self.send_response(200)
-            self.send_header("Content-Type", "multipart/x-mixed-replace;boundary=cut")
-            self.end_headers()
-            jpeg = (tmp_path / "photo.jpg").read_bytes()
-            for _ in range(60):
-                self.wfile.write(
-                    b"--cut\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%b\r\n"
-                    % (len(jpeg), jpeg)
-                )
-                time.sleep(0.02)
-
-    with ThreadingHTTPServer(
-        ("127.0.0.1", 0), functools.partial(Handler, directory=tmp_path)
-    ) as server:
-        threading.Thread(target=server.serve_forever).start()
-        yield f"127.0.0.1:{server.server_port}"
-        server.shutdown()
-
-
-def test_a_stream_that_dies_keeps_its_output_and_hides_its_password(
-    example, served, tmp_path, detect
-):
-    shutil.copy(example / "photo.jpg", tmp_path)
-    result = detect(
-        "run",
-        f"http://me:secret@{served}/live?key=secret",
-        "-m",
-        "face",
-        "--json",
-        "-",
-        "--out",
-        tmp_path,
-    )
-    assert_fails(result, "stopped after 60 frames")
-    assert "secret" not in result.stdout + result.stderr.split("GET")[-1].partition("\n")[2]
-    assert len(frames_of(tmp_path / "stream.mp4")) == len(records(result.stdout)) > 0
-
-
-def test_a_file_at_a_url_loses_no_frames(example, served, tmp_path, detect):
-    detect("run", example / "clip.mp4", "--out", tmp_path)
-    assert len(scan(detect, f"http://{served}/clip.mp4")) == 20
-
-
-def test_a_missing_camera_stream_or_video_gets_a_message(tmp_path, detect):
-    (tmp_path / "text.mp4").write_text("hello")
-    with socket.socket() as unanswered:
-        unanswered.bind(("127.0.0.1", 0))
-        result = detect(
-            "run", 97, f"http://127.0.0.1:{unanswered.getsockname()[1]}/", tmp_path / "text.mp4"
-        )
-    assert_fails(result, "Cannot open camera 97", "Connection refused", "text.mp4")
-
-
 @pytest.mark.skipif(not shutil.which("xvfb-run"), reason="needs Xvfb")
 def test_the_window_and_pyav_work_in_one_process(example, tmp_path):
     words = [*DETECT, "run", example / "clip.mp4", "-m", "face", "--show", "--out", tmp_path]
@@ -314,3 +238,97 @@ def test_motion_looks_for_small_objects_in_a_large_change_now_and_then_and_when_
 
     assert least_heights(Detections()) == [100, 100, 0, 100] * 2
     assert least_heights(found([120, 60, 150, 112], [0.9])) == [40, 40, 0, 40] * 2
+
+
+MATRICES = {  # and the stored picture that each shows upright
+    (-1, 0, 0, 1): np.fliplr,
+    (1, 0, 0, -1): np.flipud,
+    (-1, 0, 0, -1): lambda p: np.rot90(p, 2),
+    (0, 1, -1, 0): np.rot90,
+    (0, -1, 1, 0): lambda p: np.rot90(p, -1),
+    (0, 1, 1, 0): lambda p: p.swapaxes(0, 1),
+    (0, -1, -1, 0): lambda p: np.rot90(p, 2).swapaxes(0, 1),
+}
+
+
+@pytest.mark.parametrize("aspect", [Fraction(1), Fraction(2), Fraction(1, 2)], ids=float)
+@pytest.mark.parametrize("matrix", MATRICES, ids=str)
+def test_frames_are_stretched_turned_and_mirrored_as_a_player_does(
+    portrait, tmp_path, detect, matrix, aspect
+):
+    stored = MATRICES[matrix](portrait)[:: aspect.denominator, :: aspect.numerator]
+    clip = write_video(tmp_path / "a.mp4", [stored] * 2, sample_aspect_ratio=aspect)
+    _, scanned = run_faces(
+        detect, with_matrix(clip, *matrix), "--motion", "--out", tmp_path / "out"
+    )
+    assert all(has_head(r) and (r["width"], r["height"]) == (200, 160) for r in scanned)
+    ((_, copy), _) = frames_of(tmp_path / "out" / "a.mp4")
+    assert np.median(np.abs(copy.astype(int) - portrait)) < 6
+    with av.open(str(tmp_path / "out" / "a.mp4")) as container:
+        assert container.streams.video[0].sample_aspect_ratio in (None, 1)
+
+
+def with_tone(path, frames, layout):
+    with av.open(str(path), "w") as output:
+        video = output.add_stream("libx264", 10, width=200, height=160)
+        audio = output.add_stream("ac3", 48000, layout=layout)
+        wave = np.sin(np.arange(4800 * len(frames), dtype=np.float32) / 16) / 4
+        tone = av.AudioFrame.from_ndarray(
+            np.tile(wave, (audio.layout.nb_channels, 1)), "fltp", layout
+        )
+        tone.sample_rate, tone.pts = 48000, 0
+        for pixels in frames:
+            output.mux(video.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
+        output.mux([*audio.encode(tone), *audio.encode(None), *video.encode(None)])
+    return path.read_bytes()
+
+
+@pytest.mark.parametrize("kind", ["joined.ts", "b-frames.avi", "late.mkv", "late.mp4", "late.ts"])
+def test_times_rise_evenly_and_the_copy_has_the_right_length(portrait, tmp_path, detect, kind):
+    frames, clip = [np.roll(portrait, n, axis=1) for n in range(20)], tmp_path / kind
+    if kind == "joined.ts":  # its sound also goes from stereo to 5.1
+        clip.write_bytes(
+            with_tone(clip, frames[:10], "stereo") + with_tone(clip, frames[10:], "5.1")
+        )
+    else:
+        write_video(clip, frames, start=10 * ("late" in kind), options={"bf": "3"})
+    result, scanned = run_faces(detect, clip, "--out", tmp_path / "out")
+    assert result.exit_code == 0, result.stderr
+    assert [r["time"] for r in scanned] == pytest.approx(np.arange(20) / 10, abs=0.02)
+    with av.open(str(tmp_path / "out" / clip.with_suffix(".mp4").name)) as copy:
+        assert (
+            copy.duration / 1e6 == pytest.approx(2, abs=0.06) and copy.streams.video[0].frames == 20
+        )
+        if kind == "joined.ts":
+            sound = np.concatenate([frame.to_ndarray()[0] for frame in copy.decode(audio=0)])
+            assert min(sound[9600:38400].std(), sound[57600:86400].std()) > 0.05
+
+
+@pytest.mark.parametrize(("suffix", "start"), [("avi", 0), ("mkv", 10), ("flv", 0)])
+def test_other_cut_off_containers_are_said_to_be(tmp_path, detect, rng, suffix, start):
+    noise = rng.integers(0, 256, (50, 64, 64, 3), np.uint8)
+    clip = write_video(tmp_path / f"a.{suffix}", noise, rate=25, start=start)
+    assert detect("run", clip).exit_code == 0
+    clip.write_bytes(clip.read_bytes()[: clip.stat().st_size * 6 // 10])
+    assert_fails(detect("run", clip), "cut off or damaged")
+
+
+@pytest.mark.parametrize("tags", [(9, 9, 18), (9, 9, 16), (1, 1, 1), (2, 2, 2)], ids=str)
+def test_the_copy_has_the_colours_of_the_original(portrait, tmp_path, detect, tags):
+    names = ("colorspace", "color_primaries", "color_trc")
+    flat = np.full_like(portrait, (200, 40, 60))
+    clip = write_video(
+        tmp_path / "a.mov", [flat] * 2, pix_fmt="yuv420p10le", **dict(zip(names, tags, strict=True))
+    )
+    detect("run", clip, "--out", tmp_path / "out")
+    with av.open(str(tmp_path / "out" / "a.mp4")) as container:
+        frame = next(container.decode(video=0))
+    assert (frame.color_primaries, frame.color_trc) == tags[1:]
+    assert frame.colorspace == tags[0] or av.__version__ < "18"
+    assert np.abs(frame.to_ndarray(format="rgb24").astype(int) - frames_of(clip)[0][1]).max() < 5
+
+
+def test_tags_that_are_not_utf8_do_not_matter(portrait, tmp_path, detect):
+    clip = write_video(tmp_path / "a.avi", [portrait] * 2)
+    clip.write_bytes(clip.read_bytes().replace(b"Lavf", b"caf\xe9"))
+    assert len(run_faces(detect, clip)[1]) == 2

@@ -9,9 +9,9 @@ from typing import Any
 
 from detector.core.detections import Detections
 from detector.core.errors import DetectError
+from detector.core.parsing import at, number, parse_json, read_bytes
 from detector.datasets.coco import Id, as_id, corners, four_numbers, member, numbered
 from detector.datasets.entry import UNNAMED, as_label
-from detector.datasets.parsing import at, number, parse_json, read_bytes
 
 
 @dataclass(frozen=True)

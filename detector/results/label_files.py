@@ -2,10 +2,9 @@
 
 import csv
 import json
-import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -13,19 +12,19 @@ from tempfile import TemporaryFile
 from typing import IO, Any
 from xml.etree import ElementTree
 
-from detector.core.errors import DetectError
-from detector.core.files import replacing, write_whole
+from detector.core.errors import ItemError
+from detector.core.files import seen_from, write_whole
 from detector.core.spreadsheet import to_cell
 from detector.datasets.coco import Id
 from detector.datasets.finder import NameIndex
-from detector.datasets.parsing import lines
-from detector.datasets.records import Record
-from detector.media.images import UnreadableError
+from detector.datasets.yolo import numbers_for
+from detector.results.records import Record
 
-Add = Callable[[Record, Path], None]
-"""Takes a record, and its image's name below the folder that was scanned."""
+Add = Callable[[Record], None]
+Describe = Callable[[Record, Path], tuple[str, str]]
+"""From a record and its image's name to the suffix and text of its own label file."""
 
-PER_IMAGE = ("yolo", "voc")
+_CSV_HEADER = ["image", "x1", "y1", "x2", "y2", "label", "score", "frame", "time", "id"]
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
@@ -43,61 +42,32 @@ class Names:
         return {label: known[label] if label in known else next(unused) for label in self.labels}
 
 
-@contextmanager
-def open_export(kind: str, path: Path, names: Names) -> Iterator[Add]:
-    """A single file appears when the block ends, with what was added even if the block failed."""
-    if kind in PER_IMAGE:
-        yield _yolo(path, names.labels) if kind == "yolo" else _voc(path)
-        return
-    failure = None
-    with (
-        replacing(path) as scratch,
-        scratch.open("w", encoding="utf-8", errors="replace", newline="") as file,
-        _STREAMS[kind](file, path, names) as add,
-    ):
-        try:
-            yield add
-        except (KeyboardInterrupt, DetectError) as error:
-            if path.exists():  # part of a result must not replace a whole one
-                raise
-            failure = error
-    if failure:
-        raise failure
+def yolo(folder: Path, names: Names) -> Describe:
+    numbers, new = numbers_for(folder, [" ".join(label.split()) for label in names.labels])
 
-
-def _write_new(path: Path, text: str) -> None:
-    if path.exists():
-        raise UnreadableError(f"{path} exists, and labels are never overwritten.")
-    write_whole(path, text)
-
-
-def _yolo(folder: Path, labels: Sequence[str]) -> Add:
-    listed = folder / "classes.txt"
-    classes = [line for _, line in lines(listed)] if listed.exists() else []
-    classes += [name for label in labels if (name := " ".join(label.split())) not in classes]
-    write_whole(listed, "".join(f"{name}\n" for name in classes))
-
-    def add(record: Record, name: Path) -> None:
+    def describe(record: Record, _: Path) -> tuple[str, str]:
+        while new:  # only now, so that a run that finds no image changes nothing
+            write_whole(*new.pop())
         w, h = record.width, record.height
         rows = [
-            f"{classes.index(' '.join(label.split()))} "
+            f"{numbers[' '.join(label.split())]} "
             f"{(x1 + x2) / 2 / w:.6f} {(y1 + y2) / 2 / h:.6f} "
             f"{(x2 - x1) / w:.6f} {(y2 - y1) / h:.6f}\n"
             for (x1, y1, x2, y2), _, label, _ in record.rows()
         ]
-        _write_new(folder / name.with_suffix(".txt"), "".join(rows))
+        return ".txt", "".join(rows)
 
-    return add
+    return describe
 
 
-def _voc(folder: Path) -> Add:
+def voc(_folder: Path, _names: Names) -> Describe:
     def put(parent: ElementTree.Element, tag: str, **children: object) -> ElementTree.Element:
         element = ElementTree.SubElement(parent, tag)
         for key, value in children.items():
             ElementTree.SubElement(element, key).text = _NOT_XML.sub("?", str(value))
         return element
 
-    def add(record: Record, name: Path) -> None:
+    def describe(record: Record, name: Path) -> tuple[str, str]:
         root = put(ElementTree.Element("top"), "annotation", filename=name.name)
         put(root, "size", width=record.width, height=record.height, depth=3)
         for box, _, label, _ in record.rows():
@@ -105,23 +75,28 @@ def _voc(folder: Path) -> Add:
             item = put(root, "object", name=label, pose="Unspecified", truncated=0, difficult=0)
             put(item, "bndbox", xmin=x1 + 1, ymin=y1 + 1, xmax=x2, ymax=y2)
         ElementTree.indent(root)
-        _write_new(folder / name.with_suffix(".xml"), ElementTree.tostring(root, "unicode") + "\n")
+        return ".xml", ElementTree.tostring(root, "unicode") + "\n"
 
-    return add
+    return describe
 
 
-def _seen_from(path: Path, record: Record) -> str:
-    """The record's source as a path from the label file's folder."""
-    return Path(os.path.relpath(record.source, path.parent)).as_posix()
+def is_our_csv(path: Path) -> bool:
+    """A box that someone has added has no score."""
+    with path.open(encoding="utf-8", errors="replace", newline="") as file, suppress(csv.Error):
+        rows = csv.reader(file)
+        return next(rows) == _CSV_HEADER and all(
+            len(row) == len(_CSV_HEADER) and bool(row[1]) == bool(row[6]) for row in rows
+        )
+    return False
 
 
 @contextmanager
-def _csv(file: IO[str], path: Path, _: Names) -> Iterator[Add]:
+def csv_rows(file: IO[str], path: Path, _: Names) -> Iterator[Add]:
     writer = csv.writer(file)
-    writer.writerow(["image", "x1", "y1", "x2", "y2", "label", "score", "frame", "time", "id"])
+    writer.writerow(_CSV_HEADER)
 
-    def add(record: Record, _: Path) -> None:
-        image = _seen_from(path, record) if record.frame is None else record.source
+    def add(record: Record) -> None:
+        image = seen_from(path.parent, record.source) if record.frame is None else record.source
         rows = [(*box, label, score, more.get("id")) for box, score, label, more in record.rows()]
         for *cells, track in rows or [(None,) * 7]:
             writer.writerow(map(to_cell, [image, *cells, record.frame, record.time, track]))
@@ -130,8 +105,8 @@ def _csv(file: IO[str], path: Path, _: Names) -> Iterator[Add]:
 
 
 @contextmanager
-def _mot(file: IO[str], *_: object) -> Iterator[Add]:
-    def add(record: Record, _: Path) -> None:
+def mot_rows(file: IO[str], *_: object) -> Iterator[Add]:
+    def add(record: Record) -> None:
         for (x1, y1, x2, y2), score, _label, more in record.rows():
             place = f"{x1 + 1:.2f},{y1 + 1:.2f},{x2 - x1:.2f},{y2 - y1:.2f}"
             file.write(
@@ -169,14 +144,14 @@ def _coco_boxes(record: Record, image_id: Id, ids: Mapping[str, Id]) -> Iterator
 
 
 @contextmanager
-def _coco_results(file: IO[str], _: Path, names: Names) -> Iterator[Add]:
+def coco_results(file: IO[str], _: Path, names: Names) -> Iterator[Add]:
     results, numbers, ids = _JsonList(file), count(1), names.category_ids()
     index, by_path = NameIndex(names.images.values()), {p: key for key, p in names.images.items()}
 
-    def add(record: Record, _: Path) -> None:
+    def add(record: Record) -> None:
         known, _length = index.closest(Path(record.source).absolute())
         if names.images and len(known) != 1:
-            raise UnreadableError(f"{record.source} is not one of the images of --coco-ids.")
+            raise ItemError(f"{record.source} is not one of the images of --coco-ids.")
         for item in _coco_boxes(record, by_path[known[0]] if known else next(numbers), ids):
             results.add(item | {"file_name": record.source})
 
@@ -185,16 +160,22 @@ def _coco_results(file: IO[str], _: Path, names: Names) -> Iterator[Add]:
 
 
 @contextmanager
-def _coco(file: IO[str], path: Path, names: Names) -> Iterator[Add]:
+def coco_set(file: IO[str], path: Path, names: Names) -> Iterator[Add]:
     ids = names.category_ids()
     categories = json.dumps([{"id": key, "name": label} for label, key in ids.items()])
     file.write(f'{{"info": {{}}, "categories": {categories},\n"images": ')
     with TemporaryFile("w+") as spool:
         images, boxes = _JsonList(file), _JsonList(spool)
 
-        def add(record: Record, _: Path) -> None:
+        def add(record: Record) -> None:
             size = {"width": record.width, "height": record.height}
-            images.add({"id": images.length + 1, "file_name": _seen_from(path, record), **size})
+            images.add(
+                {
+                    "id": images.length + 1,
+                    "file_name": seen_from(path.parent, record.source),
+                    **size,
+                }
+            )
             for item in _coco_boxes(record, images.length, ids):
                 area = round(item["bbox"][2] * item["bbox"][3], 2)
                 boxes.add({"id": boxes.length + 1, **item, "area": area, "iscrowd": 0})
@@ -206,11 +187,3 @@ def _coco(file: IO[str], path: Path, names: Names) -> Iterator[Add]:
         spool.seek(0)
         file.writelines(spool)
     file.write("}\n")
-
-
-_STREAMS: dict[str, Callable[[IO[str], Path, Names], AbstractContextManager[Add]]] = {
-    "csv": _csv,
-    "mot": _mot,
-    "coco": _coco,
-    "coco-results": _coco_results,
-}

@@ -1,0 +1,62 @@
+"""Arrays of any depth, with or without alpha, as the bytes that a viewer shows."""
+
+import numpy as np
+
+from detector.core.arrays import Array, Pixels
+
+BACKDROP = 255  # under transparent pixels
+_DEPTHS = (8, 10, 12, 14, 16)
+_OUTLIERS = 0.1  # percent at each end: hot and dead pixels do not set the range
+_LEAST_SPAN = 0.125  # of the depth: a narrower range, as a thermal camera's, is stretched
+_SAMPLED_SIDE = 512
+
+
+def to_bytes(array: Array) -> Pixels:
+    """Deep samples seldom fill their type: a 12-bit camera writes 16-bit files."""
+    if array.dtype == np.uint8 or not array.size:
+        return array.astype(np.uint8, copy=False)
+    black, white = _range_of(array)
+    result = np.empty(array.shape, np.uint8)
+    for top in range(0, len(array), 256):  # in bands, which bounds the floats in memory
+        band = np.nan_to_num(array[top : top + 256].astype(np.float32), nan=black)
+        result[top : top + 256] = np.rint(
+            (band.clip(black, white) - black) * (255 / (white - black))
+        )
+    return result
+
+
+def _range_of(array: Array) -> tuple[float, float]:
+    """The values that show as black and as white."""
+    if array.dtype == bool:
+        return 0, 1
+    sample = array[:: len(array) // _SAMPLED_SIDE + 1, :: array.shape[1] // _SAMPLED_SIDE + 1]
+    sample = sample[np.isfinite(sample)].astype(np.float64)
+    if not sample.size:
+        return 0, 1
+    low, high = np.percentile(sample, [_OUTLIERS, 100 - _OUTLIERS]).tolist()
+    if low == high:
+        low, high = float(sample.min()), float(sample.max())
+    whites = [1.0] * (array.dtype.kind == "f") + [2.0**bits - 1 for bits in _DEPTHS]
+    overshoot = 1.1 if array.dtype.kind == "f" else 1  # as resampling leaves
+    white = next((white for white in whites if high <= white * overshoot), high)
+    plain = white == 255 and array.dtype.kind != "f"  # bytes in a wider type
+    if low < -0.1 * white or (0 < high - low < _LEAST_SPAN * white and not plain):
+        return low, max(high, low + 1e-6)
+    return 0, white
+
+
+def opacity(alpha: Array) -> Pixels:
+    """An alpha channel of any depth as bytes."""
+    if alpha.dtype == np.uint8:
+        return alpha
+    full = next((full for full in (1, 255) if alpha.max(initial=0) <= full), 65535)
+    return np.asarray(np.rint(np.nan_to_num(alpha).clip(0, full) * (255 / full)), np.uint8)
+
+
+def flattened(rgba: Pixels) -> Pixels:
+    """RGBA over the backdrop."""
+    import cv2
+
+    rgb, alpha = cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB), np.ascontiguousarray(rgba[:, :, 3])
+    ink = cv2.multiply(BACKDROP - rgb, cv2.cvtColor(alpha, cv2.COLOR_GRAY2RGB), scale=1 / 255)
+    return np.asarray(BACKDROP - ink, np.uint8)

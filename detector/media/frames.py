@@ -1,0 +1,68 @@
+"""What every source of moving pictures gives: frames in order, with their times."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import Protocol
+
+from detector.core.arrays import Pixels
+from detector.media.images import Picture
+from detector.media.marks import Mark
+
+
+@dataclass(eq=False)
+class Frame(ABC):
+    index: int
+    time: float
+    """In seconds. It rises from each frame to the next."""
+
+    @property
+    @abstractmethod
+    def pixels(self) -> Pixels:
+        """RGB, as a viewer shows it."""
+
+    @property
+    def picture(self) -> Picture:
+        return Picture(self.pixels)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.pixels.shape[1], self.pixels.shape[0]
+
+    def brightness(self) -> Pixels:
+        return self.pixels[:, :, 1]
+
+
+class Writer(Protocol):
+    """Makes a clip's copy."""
+
+    def write(self, frame: Frame, drawn: Pixels) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Clip(ABC):
+    """A video, stream, camera, animation or file of pages."""
+
+    name: str
+    rate: Fraction
+    length: int | None = None
+    """In frames, if it is stated."""
+    live = False
+    """It does not wait, and has no end."""
+    timed = True
+    """False for pages, which have nothing to do with each other."""
+    copy_suffix = ".mp4"
+
+    @abstractmethod
+    def frames(self) -> Iterator[Frame]:
+        """Every frame that can be read; then an `ItemError` if some could not."""
+
+    @abstractmethod
+    def writer(self, path: Path, start: float, mark: Mark) -> Writer:
+        """For the copy from `start` seconds on."""
+
+    @abstractmethod
+    def close(self) -> None: ...

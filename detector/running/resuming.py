@@ -1,0 +1,61 @@
+"""`--resume`: taking over an interrupted run's records, if they are of the same search."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from detector.core.errors import DetectError, ItemError
+from detector.core.progress import log
+from detector.media.images import read_image
+from detector.results.records import Record
+from detector.running.outputs import Outputs
+from detector.running.search import Query, Search
+
+_SAME_SCORE = 1e-3  # other CPUs round differently
+
+
+def resume(outputs: Outputs, search: Search) -> int:
+    """The number of records taken over."""
+    count, witness, journal = 0, None, outputs.journal
+    for record in journal.earlier():
+        if not journal.vouched:
+            _require_possible(record, search)
+        if record.frame is None and (len(record.found) or not (witness and len(witness.found))):
+            witness = record
+        outputs.carry_over(record)
+        count += 1
+    if witness and not journal.vouched and not outputs.options.proposals:
+        _require_repeatable(witness, search)
+    if count:
+        log.info("Resuming after %d records. Their pictures are not written again.", count)
+    return count
+
+
+def _require_possible(record: Record, search: Search) -> None:
+    """A file from another machine has no receipt here, so its records must speak for it."""
+    if strangers := set(record.found.labels.tolist()) - set(search.labels):
+        raise _refusal(f"it has '{min(strangers)}', which this --model does not find")
+    if (record.found.scores < search.threshold).any():
+        raise _refusal(f"it has scores under this --threshold, {search.threshold:g}")
+
+
+def _require_repeatable(record: Record, search: Search) -> None:
+    with suppress(ItemError):
+        pixels = read_image(Path(record.source), search.upsampling)
+        again = search.record(
+            record.source, pixels, search.candidates(pixels, Query())
+        ).found.scores
+        before = record.found.scores
+        if len(again) != len(before) or not np.allclose(again, before, atol=_SAME_SCORE):
+            raise _refusal(
+                f"{record.source} gives other detections now, so the --model, --threshold, "
+                "--min-size or --max-size differs"
+            )
+
+
+def _refusal(reason: str) -> DetectError:
+    return DetectError(
+        f"The --json file is from a run with other settings: {reason}. "
+        "Repeat the first command with --resume, or start again without it."
+    )

@@ -1,0 +1,158 @@
+import functools
+import shutil
+import socket
+import threading
+import time
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import av
+import pytest
+from PIL import Image
+
+from detector.media.addresses import without_secrets
+from detector.media.live import newest
+from tests.helpers import (
+    assert_fails,
+    frames_of,
+    records,
+    run_faces,
+)
+
+
+def test_a_live_source_drops_stale_frames():
+    taken, finished = threading.Event(), threading.Event()
+
+    def source():
+        yield 0
+        taken.wait(10)
+        yield from range(1, 100)
+        finished.set()
+
+    frames = newest(source())
+    assert next(frames) == 0
+    taken.set()
+    finished.wait(10)
+    assert list(frames) == [99]
+
+
+@pytest.fixture
+def served(tmp_path):
+    """The address of a server for `tmp_path`, at which /live is a camera that dies."""
+
+    class Handler(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            if self.path.startswith("/unstated"):
+                self.send_response(200)
+                self.end_headers()
+                return self.wfile.write((tmp_path / "a.webm").read_bytes())
+            if not self.path.startswith(("/live", "/slow")):
+                return super().do_GET()
+            self.send_response(200)
+            self.send_header("Content-Type", "multipart/x-mixed-replace;boundary=cut")
+            self.end_headers()
+            jpeg = (tmp_path / "photo.jpg").read_bytes()
+            count, pause = (10, 0.2) if self.path == "/slow" else (60, 0.02)
+            for _ in range(count):
+                self.wfile.write(
+                    b"--cut\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%b\r\n"
+                    % (len(jpeg), jpeg)
+                )
+                time.sleep(pause)
+
+    with ThreadingHTTPServer(
+        ("127.0.0.1", 0), functools.partial(Handler, directory=tmp_path)
+    ) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield f"127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_a_stream_that_dies_keeps_its_output_and_hides_its_password(
+    example, served, tmp_path, detect
+):
+    shutil.copy(example / "photo.jpg", tmp_path)
+    result = detect(
+        "run",
+        f"http://me:secret@{served}/live?key=secret",
+        "-m",
+        "face",
+        "--json",
+        "-",
+        "--out",
+        tmp_path,
+    )
+    assert_fails(result, "stopped after 60 frames")
+    assert "secret" not in result.stdout + result.stderr.split("GET")[-1].partition("\n")[2]
+    assert len(frames_of(tmp_path / "stream.mp4")) == len(records(result.stdout)) > 0
+
+
+def test_a_file_at_a_url_loses_no_frames(example, served, tmp_path, detect):
+    detect("run", example / "clip.mp4", "--out", tmp_path)
+    assert len(run_faces(detect, f"http://{served}/clip.mp4")[1]) == 20
+
+
+def test_a_missing_camera_stream_or_video_gets_a_message(tmp_path, detect):
+    (tmp_path / "text.mp4").write_text("hello")
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        result = detect(
+            "run", 97, f"http://127.0.0.1:{unanswered.getsockname()[1]}/", tmp_path / "text.mp4"
+        )
+    assert_fails(result, "Cannot open camera 97", "Connection refused", "text.mp4")
+
+
+def test_a_camera_of_jpegs_is_timed_by_arrival(portrait, served, tmp_path, detect):
+    Image.fromarray(portrait).save(tmp_path / "photo.jpg")
+    run_faces(detect, tmp_path / "photo.jpg")  # so that nothing compiles meanwhile
+    (earlier := tmp_path / "a.csv").write_bytes(b"image,x1,y1,x2,y2,label,score,frame,time,id\r\n")
+    _, scanned = run_faces(
+        detect, f"http://{served}/slow", "--out", tmp_path / "out", "--export", "csv", earlier
+    )
+    assert scanned[-1]["frame"] == 9 and scanned[-1]["time"] > 1.2  # at FFmpeg's 25 a second: 0.36
+    assert frames_of(tmp_path / "out" / "stream.mp4")[-1][0] > 1.2
+    assert "face" in earlier.read_text()
+
+
+@pytest.mark.parametrize("name", ["a.webm", "unstated"])
+def test_a_webm_of_unstated_length_is_a_file(portrait, served, tmp_path, detect, name):
+    with av.open(str(tmp_path / "a.webm"), "w", options={"live": "1"}) as output:
+        stream = output.add_stream("libvpx-vp9", 25, width=200, height=160)
+        for _ in range(40):
+            output.mux(stream.encode(av.VideoFrame.from_ndarray(portrait, format="rgb24")))
+        output.mux(stream.encode(None))
+    result, scanned = run_faces(detect, f"http://{served}/{name}")
+    assert result.exit_code == 0, result.stderr
+    assert [record["frame"] for record in scanned] == list(range(40))
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("http://host/s?user=me@example.com&token=SECRET", "http://host/s"),
+        ("http://host:80/s?to=a@b/SECRET#SECRET", "http://host:80/s"),
+        ("http://host?user=me@example.com&token=SECRET", "http://host"),
+        ("rtsp://me:SECRET@[::1]:554/a/b", "rtsp://[::1]:554/a/b"),
+        ("rtsp://me@x.org:SECRET@SECRET@host/a", "rtsp://host/a"),
+        ("rtsp://me:SECRET/SECRET@host/a", "rtsp://host/a"),
+        ("rtsp://me:12/SECRET@host/a", "rtsp://host/a"),
+        ("rtsp://me:SECRET?SECRET@host/a", "rtsp://..."),
+        ("rtsp://me:SECRET/a#SECRET@host/a", "rtsp://..."),
+        ("rtsp://host/cam/user=me@x.org&password=SECRET", "rtsp://host/cam/..."),
+        ("http://host/s;session=SECRET", "http://host/..."),
+        ("me:SECRET@host/s?key=SECRET", "host/s"),
+    ],
+)
+def test_no_part_of_a_urls_secrets_is_shown(url, shown):
+    assert without_secrets(url) == shown
+
+
+def test_a_token_reaches_neither_records_nor_messages(example, served, tmp_path, detect):
+    shutil.copy(example / "clip.mp4", tmp_path)
+    detect("run", example / "clip.mp4", "--out", tmp_path / "web")
+    query = "?user=me@example.com&token=SECRET"
+    words = [f"http://{served}/{name}{query}" for name in ("web/clip.mp4", "absent")]
+    result, scanned = run_faces(
+        detect, *words, f"http:/typo{query}", "--export", "csv", tmp_path / "a.csv"
+    )
+    ours = [line for line in result.output.splitlines() if '"GET ' not in line]
+    assert len(scanned) == 20 and "SECRET" not in "".join(ours) + (tmp_path / "a.csv").read_text()
