@@ -8,7 +8,7 @@ import skimage.data
 from sklearn.linear_model import Ridge
 
 import detector
-from detector.datasets.dataset import read_dataset
+from detector.datasets.loading import read_dataset
 from detector.explain import hoggles
 from detector.media.images import read_image, write_image
 from detector.viz.cells import glyphs

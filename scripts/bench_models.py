@@ -11,7 +11,7 @@ import detector
 from detector.core.boxes import around, as_boxes, centres, clip, covered, iou, scaled, sizes
 from detector.core.detections import Detections
 from detector.core.suppression import suppress
-from detector.datasets.dataset import read_dataset
+from detector.datasets.loading import read_dataset
 from detector.media.images import read_image
 from detector.metrics.protocols import score_label
 from detector.running.options import BLUR_THRESHOLD

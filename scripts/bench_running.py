@@ -5,7 +5,7 @@ import numpy as np
 from PIL import Image
 
 from detector.core.boxes import iou
-from detector.results.records import read_records
+from detector.datasets.detections import read_detections
 from scripts import sets
 from scripts.harness import command, main, median_of, peer, seconds, street_frames
 
@@ -44,7 +44,7 @@ def motion(scratch):
         lambda: command("run", CLIP, "--motion", "--json", scratch / "motion.jsonl").cpu_seconds,
     )
     pairs = zip(
-        read_records(scratch / "full.jsonl"), read_records(scratch / "motion.jsonl"), strict=True
+        *(read_detections(scratch / f"{name}.jsonl")[0] for name in ("full", "motion")), strict=True
     )
     kept = np.concatenate([(iou(a.found.boxes, b.found.boxes) > 0.5).any(axis=1) for a, b in pairs])
     print(

@@ -3,7 +3,7 @@
 import json
 
 import detector
-from detector.datasets.dataset import read_dataset
+from detector.datasets.loading import read_dataset
 from detector.metrics.protocols import score_label
 from scripts import sets
 from scripts.harness import command, main, median_of, milliseconds, peer, street_frames

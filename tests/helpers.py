@@ -7,6 +7,7 @@ from pathlib import Path
 import av
 import numpy as np
 from hypothesis import strategies as st
+from PIL import Image
 
 from detector.core.boxes import as_boxes, iou
 from detector.core.detections import Detections
@@ -102,4 +103,11 @@ def with_matrix(path, a, b, c, d):
     at = content.rindex(b"moov") + content[content.rindex(b"moov") :].index(b"tkhd") + 44
     content[at : at + 20] = struct.pack(">5i", a << 16, b << 16, 0, c << 16, d << 16)
     path.write_bytes(content)
+    return path
+
+
+def image(path, size=(64, 48), **options):
+    """A blank picture, in a folder that is made for it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.new("RGB", size).save(path, **options)
     return path

@@ -7,10 +7,11 @@ import numpy as np
 
 from detector.classify.describing import in_batches
 from detector.core.arrays import Array
-from detector.core.errors import DetectError, ItemError
+from detector.core.errors import DetectError, ItemError, counted
 from detector.core.parallel import Workers
 from detector.core.progress import log, progress
-from detector.media.folders import images_in, is_hidden, is_image, walk
+from detector.core.splits import TRAIN, chosen, splits_among
+from detector.media.folders import images_in, is_hidden, is_picture, walk
 from detector.media.gps import read_position
 from detector.media.images import image_size, read_preview
 
@@ -29,17 +30,17 @@ class Photos:
 
 
 def read_classes(folder: Path, split: str, workers: Workers) -> Photos:
-    """One sub-folder a class. A folder that holds `train` and `test` stands for its `split`."""
-    folder = _split_of(folder, split)
-    classes = _subfolders(folder)
+    """One sub-folder a class. A folder that holds splits stands for those that serve `split`."""
+    folder, parts = _parts_for(folder, split, of_classes=True)
+    classes = [each for part in parts for each in _subfolders(part)]
     if not classes:
         raise DetectError(
             f"{folder} has no sub-folders. Put each class's images in a folder of its name, "
             "or use --gps for geotagged photos."
         )
-    if loose := len(images_in(folder)):
-        log.warning("%d images lie in no class's folder, and are not used.", loose)
-    listed = [(path, each.name) for each in classes for path in walk(each) if is_image(path)]
+    if loose := sum(len(images_in(part)) for part in parts):
+        log.warning("Not used, as they lie in no class's folder: %s.", counted(loose, "image"))
+    listed = [(path, each.name) for each in classes for path in _pictures(each)]
     photos = _readable(folder, listed, workers)
     empty = [each for each in classes if each.name not in set(photos.labels)]
     if empty and (split == "train" or not photos.paths):
@@ -51,8 +52,8 @@ def read_classes(folder: Path, split: str, workers: Workers) -> Photos:
 
 def read_places(folder: Path, split: str, workers: Workers) -> Photos:
     """The photos under `folder` that have a position."""
-    folder = _split_of(folder, split)
-    photos = _readable(folder, [(path, PLACE) for path in walk(folder) if is_image(path)], workers)
+    folder, parts = _parts_for(folder, split, of_classes=False)
+    photos = _readable(folder, [(p, PLACE) for part in parts for p in _pictures(part)], workers)
     positions = [read_position(path) for path in photos.paths]
     rows = [n for n, position in enumerate(positions) if position]
     if not rows:
@@ -70,11 +71,25 @@ def _subfolders(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if path.is_dir() and not is_hidden(path.name))
 
 
-def _split_of(folder: Path, split: str) -> Path:
-    named = {path.name.lower(): path for path in _subfolders(folder)}
-    if "train" in named and len(named) > 1 and named.keys() <= {"train", "test", "val", "valid"}:
-        return next(named[name] for name in (split, "val", "valid") if name in named)
-    return folder
+def _pictures(folder: Path) -> list[Path]:
+    return [path for path in walk(folder) if is_picture(path)]
+
+
+def _parts_for(folder: Path, purpose: str, of_classes: bool) -> tuple[Path, list[Path]]:
+    """The folders to read, after the one that holds them all. `train` beside `bus` is a class."""
+    children = _subfolders(folder)
+    nested = [child.name for child in children if not of_classes or _subfolders(child)]
+    splits = splits_among(nested)
+    if not splits or (set(splits.values()) == {TRAIN} and len(splits) < len(children)):
+        return folder, [folder]
+    wanted = chosen({splits.get(name) for name in nested}, purpose)
+    if not wanted:
+        raise DetectError(f"{folder} holds only a test split. Name that folder to train on it.")
+    parts = [folder / name for name in nested if splits.get(name) in wanted]
+    for part in children:
+        if part not in parts:
+            log.info("Leaving out %s (%s).", part, counted(len(_pictures(part)), "image"))
+    return parts[0] if len(parts) == 1 else folder, parts
 
 
 def _sizes(batch: list[tuple[Path, str]]) -> list[tuple[int, int] | str]:

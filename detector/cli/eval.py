@@ -72,9 +72,7 @@ def command(
     if out:
         printing.say(f"Wrote {out / 'report.html'}, with the figures and curves beside it.")
     if unreadable := results[0].unreadable:
-        raise click.ClickException(
-            listing([f"{len(unreadable)} images were left out.", *unreadable])
-        )
+        raise click.ClickException(f"Images were left out.\n{listing(unreadable)}")
 
 
 def _describe(result: "Evaluation") -> str:

@@ -14,7 +14,7 @@ from detector.core.errors import counted
 if TYPE_CHECKING:
     from detector.running.outputs import Outcome
 
-EXPORTS = ("coco", "coco-results", "yolo", "voc", "csv", "mot")
+EXPORTS = ("coco", "coco-results", "yolo", "voc", "labelme", "csv", "mot")
 _SCORES_SHOWN = 5
 _SECONDS = options.Number(min=0)
 
@@ -48,7 +48,8 @@ _SECONDS = options.Number(min=0)
     type=(click.Choice(EXPORTS), options.PATH),
     multiple=True,
     metavar="FORMAT PATH",
-    help="Also write labels: coco, coco-results, csv or mot to a file; yolo or voc to a folder.",
+    help="Also write labels: coco, coco-results, csv or mot to a file; "
+    "labelme, yolo or voc to a folder.",
 )
 @click.option(
     "--coco-ids",

@@ -2,7 +2,7 @@
 
 import difflib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
 
 
@@ -25,10 +25,10 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"Did you mean '{close[0]}'?" if close else f"Choose from: {', '.join(names)}."
 
 
-def listing(messages: list[str], most: int = 10) -> str:
-    """The first few messages, one a line, and a count of the rest."""
-    rest = [f"... and {len(messages) - most} more."] if len(messages) > most else []
-    return "\n".join(messages[:most] + rest)
+def listing(messages: Sequence[str], most: int = 10) -> str:
+    """The first few messages, one a line. Their count comes first, so that a cause comes last."""
+    count = [f"{len(messages)} in all. The first {most}:"] if len(messages) > most else []
+    return "\n".join([*count, *messages[:most]])
 
 
 def counted(count: int, noun: str) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,8 +18,12 @@ MAX_FILE_BYTES = 2 << 30
 MAX_XML_DEPTH = 100
 MAX_COORDINATE = 1e9
 
+Id = int | str
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_DECLARED = re.compile(rb"""<\?xml[^>]*encoding=["'](?!utf|windows-1252)""", re.IGNORECASE)
 
-def at(path: Path, line: int) -> str:
+
+def at(path: Path | str, line: int) -> str:
     return f"{path}, line {line}"
 
 
@@ -28,24 +33,37 @@ def read_bytes(path: Path) -> bytes:
     return path.read_bytes()
 
 
-def read_text(path: Path, encoding: str = "utf-8-sig") -> str:
+def read_text(path: Path) -> str:
+    return _decoded(read_bytes(path), path)
+
+
+def _decoded(content: bytes, path: Path) -> str:
+    """UTF-8, UTF-16 or Windows-1252."""
     try:
-        return read_bytes(path).decode(encoding)
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise DetectError(
-            f"{at(path, line)}: this is not UTF-8. Save the file as UTF-8."
-        ) from error
+        text = content.decode("utf-8-sig")  # first: a guess takes some short UTF-8 for the last
+    except UnicodeDecodeError:
+        from charset_normalizer import from_bytes
 
-
-def lines(path: Path, encoding: str = "utf-8-sig") -> Iterator[tuple[str, str]]:
-    """Each line that is not blank, stripped, after its place for messages."""
-    text = read_text(path, encoding).replace("\r\n", "\n").replace("\r", "\n")
+        text = str(from_bytes(content, cp_isolation=["utf_16", "cp1252"]).best() or "\0")
     if "\0" in text:
-        raise DetectError(f"{path} is UTF-16, or is not text. Save the file as UTF-8.")
-    for count, line in enumerate(text.split("\n"), 1):
-        if line.strip():
-            yield at(path, count), line.strip()
+        raise DetectError(f"{path} is not text in an encoding that we can tell. Save it as UTF-8.")
+    return text
+
+
+def lines(path: Path) -> Iterator[tuple[str, str]]:
+    """Each line that is not blank, stripped, after its place for messages."""
+    return lines_of(read_text(path), path)
+
+
+def lines_of(text: str, path: Path) -> Iterator[tuple[str, str]]:
+    name = str(path)
+    for count, line in enumerate(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1):
+        if line := line.strip():
+            yield at(name, count), line
+
+
+def is_number(word: str) -> bool:
+    return bool(_NUMBER.fullmatch(word))
 
 
 def number(value: Any, where: str) -> float:
@@ -65,19 +83,65 @@ def flag(value: Any, where: str) -> bool:
     return word in ("true", "yes", "y") or number(word, where) != 0
 
 
-def parse_json(text: bytes | str, path: Path, line: int = 0) -> Any:
-    """`line` is where `text` stands in a JSON Lines file."""
+def parse_json(text: bytes | str, path: Path, where: str = "") -> Any:
+    """`where` is the place of `text` in a JSON Lines file."""
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
-        raise DetectError(f"{at(path, line or error.lineno)}: not JSON ({error.msg}).") from error
+        raise DetectError(f"{where or at(path, error.lineno)}: not JSON ({error.msg}).") from error
     except RecursionError as error:
         raise DetectError(f"{path}: its JSON is nested too deeply to be labels.") from error
     except ValueError as error:
         raise DetectError(f"{path}: not JSON in UTF-8 ({error}).") from error
 
 
-@dataclass
+def as_id(value: Any) -> Id:
+    """7, 7.0 and "7" are one id."""
+    if type(value) is int:
+        return value
+    text = str(value).strip().removesuffix(".0")
+    return int(text) if text.isdecimal() and len(text) < 40 else text
+
+
+def member(item: Any, key: str, where: str) -> Any:
+    if not isinstance(item, dict) or item.get(key) is None:
+        raise DetectError(f'{where}: "{key}" is missing.')
+    return item[key]
+
+
+def numbered(document: Any, key: str, where: str) -> list[tuple[str, Any]]:
+    """The items of a list in `document`, each after its place for messages."""
+    items = member(document, key, where)
+    if not isinstance(items, list):
+        raise DetectError(f'{where}: "{key}" must be a list.')
+    return [(f"{where}, {key}[{index}]", item) for index, item in enumerate(items)]
+
+
+def four_numbers(item: Any, key: str, where: str) -> list[float]:
+    values = member(item, key, where)
+    if not isinstance(values, list) or len(values) != 4:
+        raise DetectError(f'{where}: "{key}" must be a list of four numbers.')
+    return [number(value, where) for value in values]
+
+
+def corners(item: Any, where: str) -> tuple[float, float, float, float]:
+    """Of COCO's `bbox`."""
+    x, y, width, height = four_numbers(item, "bbox", where)
+    return x, y, x + width, y + height
+
+
+def points(values: Any, where: str) -> list[tuple[float, float]]:
+    """From a list of pairs, or of x and y in turn."""
+    listed = values if isinstance(values, list) else []
+    flat = [
+        number(v, where) for each in listed for v in (each if isinstance(each, list) else [each])
+    ]
+    if not flat or len(flat) % 2:
+        raise DetectError(f"{where}: expected points, each an x and a y.")
+    return list(zip(flat[::2], flat[1::2], strict=True))
+
+
+@dataclass(slots=True)
 class Element:
     """An XML element that knows its line. Names are in lower case, without a prefix."""
 
@@ -90,9 +154,22 @@ class Element:
     def all(self, tag: str) -> list["Element"]:
         return [child for child in self.children if child.tag == tag]
 
+    @property
+    def content(self) -> str:
+        return "".join(self.pieces).strip()
+
     def text(self, tag: str) -> str:
         """Of the first such child; empty if there is none."""
-        return next(("".join(child.pieces).strip() for child in self.all(tag)), "")
+        return next((child.content for child in self.children if child.tag == tag), "")
+
+    def numbers(self, *keys: str) -> list[float]:
+        """Of these attributes."""
+        return [number(self.attributes.get(key, ""), f"{self.where}, {key}") for key in keys]
+
+    def size(self) -> tuple[float, float] | None:
+        """The width and height that its attributes or children state."""
+        width, height = (self.attributes.get(key) or self.text(key) for key in ("width", "height"))
+        return (number(width, self.where), number(height, self.where)) if width and height else None
 
 
 class _TreeBuilder(handler.ContentHandler):
@@ -119,9 +196,11 @@ class _TreeBuilder(handler.ContentHandler):
 
 
 def parse_xml(path: Path) -> Element:
-    builder = _TreeBuilder(path)
+    builder, content = _TreeBuilder(path), read_bytes(path)
+    if not _DECLARED.match(content):  # an editor changes the encoding, and not its declaration
+        content = re.sub(r"<\?xml\s[^>]*>", "", _decoded(content, path), count=1).encode()
     try:
-        defusedxml.sax.parseString(read_bytes(path), builder)
+        defusedxml.sax.parseString(content, builder)
     except SAXParseException as error:
         where = at(path, error.getLineNumber() or 0)
         raise DetectError(f"{where}: not well-formed XML ({error.getMessage()}).") from error

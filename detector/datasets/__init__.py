@@ -1,1 +1,1 @@
-"""Annotation files to samples, and detections to files."""
+"""Label files to samples."""

@@ -1,41 +1,52 @@
 """Images that their folder labels: negatives under `neg/`, and ready-cut crops under `pos/`."""
 
+import os
 import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
-from detector.datasets.entry import UNNAMED, Entry, Mark
+from detector.core.errors import ItemError
+from detector.core.labels import UNNAMED
+from detector.datasets import inria
+from detector.datasets.entry import Entry, Mark, centred
 from detector.media.images import image_size
 
 _NEGATIVE = re.compile(r"neg|negatives?|backgrounds?|non[-_]\w+", re.IGNORECASE)
 _POSITIVE = re.compile(r"pos|positives?", re.IGNORECASE)
-# INRIA's crops hold a 96 px person in the middle, with context around.
-_INRIA_CROPS = ((96, 160), (70, 134), (64, 128))
-_INRIA_PERSON = (0.36 * 96, 96)
 
 
-def _folders(image: Path, root: Path) -> tuple[str, ...]:
-    return (root.resolve().name, *image.relative_to(root).parts[:-1])
+def _names(folder: Path, root: Path) -> tuple[str, ...]:
+    below = folder.relative_to(root).parts if folder.is_relative_to(root) else (folder.name,)
+    return Path(os.path.realpath(root)).name, *below
 
 
-def is_negative(image: Path, root: Path) -> bool:
-    return any(_NEGATIVE.fullmatch(name) for name in _folders(image, root))
+def is_negative(folder: Path, root: Path) -> bool:
+    return any(_NEGATIVE.fullmatch(name) for name in _names(folder, root))
 
 
-def crop_label(image: Path, root: Path) -> str | None:
-    """The class of a crop under `pos/`, or under `face/` beside `non-face/`; else None."""
-    if any(_POSITIVE.fullmatch(name) for name in _folders(image, root)):
+def _crop_label(folder: Path, root: Path) -> str | None:
+    """The class of the crops under `pos/`, or under `face/` beside `non-face/`; else None."""
+    if any(_POSITIVE.fullmatch(name) for name in _names(folder, root)):
         return UNNAMED
-    folder = image.absolute().parent
-    beside = any(folder.with_name(f"non{dash}{folder.name}").is_dir() for dash in "-_")
+    folder = folder.absolute()
+    beside = any((folder.parent / f"non{dash}{folder.name}").is_dir() for dash in "-_")
     return folder.name if beside else None
 
 
-def read_crop(image: Path, label: str) -> list[Entry]:
-    size = width, height = image_size(image)
-    inner_width, inner_height = _INRIA_PERSON if size in _INRIA_CROPS else size
-    x, y = (width - inner_width) / 2, (height - inner_height) / 2
-    return [
-        Entry(
-            image, str(image), [Mark((x, y, width - x, height - y), label, str(image))], crop=True
-        )
-    ]
+def labelled_by_folder(
+    images: Iterable[Path], root: Path, crops: bool
+) -> Iterator[tuple[Path, str, Entry]]:
+    """Each such image, the name of its kind, and its entry."""
+    negative, label_of = cache(is_negative), cache(_crop_label)
+    for image in images:
+        if negative(image.parent, root):
+            yield image, "negatives", Entry(image.name, str(image))
+        elif crops and (label := label_of(image.parent, root)):
+            entry = Entry(image.name, str(image), crop=True)
+            with suppress(ItemError):  # it is named when its sample is made
+                size = width, height = image_size(image)
+                box = centred(width / 2, height / 2, *(inria.object_in_crop(image, size) or size))
+                entry.marks.append(Mark(box, label, str(image)))
+            yield image, "crops", entry

@@ -10,7 +10,6 @@ from detector.core.arrays import Array
 from detector.core.errors import ItemError
 from detector.core.parallel import Workers
 from detector.core.progress import progress
-from detector.datasets.dataset import Dataset
 from detector.media.images import read_preview
 
 _SIDE = 16
@@ -26,19 +25,20 @@ def _thumbnail(path: Path) -> Array | str:
     return cv2.resize(grey, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
 
 
-def inspect_images(dataset: Dataset, workers: Workers) -> list[tuple[Path, Path]]:
-    """Adds to `dataset.unreadable`, and returns (first, copy) for each duplicate.
+def inspect_images(
+    paths: list[Path], workers: Workers
+) -> tuple[dict[Path, str], list[tuple[Path, Path]]]:
+    """Why each unreadable image is, and (first, copy) for each duplicate.
 
     A copy may be re-encoded or resized. Thumbnails are compared when the light and dark of one of
     their four quarters' patterns agree, which keeps the work linear.
     """
-    paths = [s.path for s in dataset.samples if s.path not in dataset.unreadable]
     buckets: dict[tuple[int, bytes], list[tuple[Path, Array]]] = defaultdict(list)
-    duplicates = []
+    unreadable, duplicates = {}, []
     results = progress(workers.map(_thumbnail, paths), "Checking images", len(paths))
     for path, thumbnail in zip(paths, results, strict=True):
         if isinstance(thumbnail, str):
-            dataset.unreadable[path] = thumbnail
+            unreadable[path] = thumbnail
             continue
         light = thumbnail > thumbnail.mean()
         ours = [buckets[k, np.packbits(light[k // 2 :: 2, k % 2 :: 2]).tobytes()] for k in range(4)]
@@ -49,4 +49,4 @@ def inspect_images(dataset: Dataset, workers: Workers) -> list[tuple[Path, Path]
         else:
             for bucket in ours:
                 bucket.append((path, thumbnail))
-    return duplicates
+    return unreadable, duplicates

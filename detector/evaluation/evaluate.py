@@ -11,7 +11,8 @@ from detector.core.errors import DetectError, ItemError, listing
 from detector.core.files import as_path
 from detector.core.parallel import open_workers
 from detector.core.progress import log, progress
-from detector.datasets.dataset import Dataset, PathsLike, read_dataset
+from detector.datasets.dataset import Dataset
+from detector.datasets.loading import PathsLike, read_dataset
 from detector.evaluation.pairing import align_labels, detections_in
 from detector.evaluation.result import Evaluation
 from detector.media.images import read_image
@@ -85,13 +86,18 @@ class Job:
         if out is not None:
             REPORT.require_replaceable(as_path(out, "out"))
         loaded = [load(model) for model in models]
-        dataset = self._read(data)
-        in_files = [detections_in(as_path(file, "detections"), dataset) for file in files]
+        paths = [as_path(file, "detections") for file in files]
+        dataset = self._read(data, [path for path in paths if path.exists()])
+        if loaded or not dataset.samples:
+            dataset.require_images()
+        in_files = [detections_in(path, dataset) for path in paths]
         scanned = self._scan(dataset, loaded)
         kept = [n for n, found in enumerate(scanned) if not isinstance(found, str)]
-        unreadable = dataset.lost + [found for found in scanned if isinstance(found, str)]
+        sampled = {sample.path for sample in dataset.samples}
+        unreadable = [why for path, why in dataset.unreadable.items() if path not in sampled]
+        unreadable += [found for found in scanned if isinstance(found, str)]
         if not kept:
-            raise DetectError(listing([*unreadable, "There is no image to score."]))
+            raise DetectError(f"{listing(unreadable)}\nThere is no image to score.".strip())
         dataset = replace(dataset, samples=[dataset.samples[n] for n in kept])
         results = []
         for number, (given, model) in enumerate(zip(models, loaded, strict=True)):
@@ -108,14 +114,10 @@ class Job:
             write_results(Path(out), results)
         return results
 
-    def _read(self, data: PathsLike) -> Dataset:
-        dataset = read_dataset(data, "test").require_sound()
-        if splits := sorted(set(dataset.splits.values())):
-            log.info("Using the split: %s.", ", ".join(splits))
-        if dataset.unlabelled:
-            log.warning(
-                "%d images have no label file, and are not scored.", len(dataset.unlabelled)
-            )
+    def _read(self, data: PathsLike, besides: list[Path]) -> Dataset:
+        dataset = read_dataset(data, "test", besides).require_sound()
+        for line in dataset.account(most=3):
+            log.warning("%s", line)
         dataset = dataset.only(self.label)
         if self.positives_only:
             dataset = replace(dataset, samples=[s for s in dataset.samples if len(s.boxes)])
@@ -127,7 +129,8 @@ class Job:
         paths = [sample.path.absolute() for sample in dataset.samples]
         with open_workers(self.threads, self.scheduler) as workers:
             found = workers.map(_Finder(models, self.min_size, self.max_size), paths)
-            return list(progress(found, "Scanning", len(paths)))
+            pairs = zip(dataset.samples, progress(found, "Scanning", len(paths)), strict=True)
+            return [dataset.unreadable.get(sample.path, each) for sample, each in pairs]
 
     def _score(
         self,
@@ -139,7 +142,7 @@ class Job:
     ) -> Evaluation:
         if not dataset.labels:
             raise DetectError(
-                listing([*unreadable, "There is no labelled object to score against."])
+                f"{listing(unreadable)}\nThere is no labelled object to score against.".strip()
             )
         theirs = model.labels if model else sorted({str(k) for each in found for k in each.labels})
         found, shared = align_labels(found, theirs, dataset.labels)
@@ -152,4 +155,6 @@ class Job:
         scores = [score_label(dataset.samples, found, label, self.protocol) for label in labels]
         lowest = min((sizes(each.boxes)[:, 1].min() for each in found if len(each)), default=0)
         min_size = (self.min_size or model.min_size) if model else float(lowest)
-        return Evaluation(name, self.protocol, dataset.samples, found, scores, min_size, unreadable)
+        return Evaluation(
+            name, self.protocol, list(dataset.samples), found, scores, min_size, unreadable
+        )

@@ -6,56 +6,47 @@ from pathlib import Path
 import numpy as np
 
 from detector.core.detections import Detections
-from detector.core.errors import DetectError
+from detector.core.errors import DetectError, counted
+from detector.core.labels import UNNAMED
 from detector.core.progress import log
 from detector.datasets.dataset import Dataset
-from detector.datasets.entry import UNNAMED
-from detector.datasets.finder import NameIndex
-from detector.media.folders import is_image
-from detector.results.records import read_records
+from detector.datasets.detections import by_image, read_detections
+
+CUT_FROM = 0.1  # a detector that keeps every candidate has lower scores than this among them
 
 
 def detections_in(path: Path, dataset: Dataset) -> list[Detections]:
-    """For each sample, the record whose source shares the longest ending with its path."""
-    records = read_records(path, dataset.image_ids, dataset.categories)
-    index = NameIndex(sample.path for sample in dataset.samples)
-    by_number = {
-        s.path.stem.lstrip("0"): s.path for s in dataset.samples if s.path.stem.isdecimal()
-    }
-    claims: dict[Path, list[tuple[int, str, Detections]]] = {}
-    for record in records:
-        if record.frame and is_image(Path(record.source)):
-            continue  # labels are for an animation's first frame
-        if record.frame is not None and not is_image(Path(record.source)):
-            raise DetectError(f"{path} holds video frames ({record.source}); eval scores images.")
-        images, length = index.closest(record.source)
-        if not images and not dataset.image_ids and record.source.lstrip("0") in by_number:
-            images = [by_number[record.source.lstrip("0")]]  # COCO's id 42 is 000042.jpg
-        if len(images) > 1:
-            raise DetectError(f"{path}: {record.source} could be {images[0]} or {images[1]}.")
-        if images:
-            claims.setdefault(images[0], []).append((length, record.source, record.found))
-    if records and not claims:
-        raise DetectError(
-            f"No file name in {path} matches a labelled image: it has '{records[0].source}', "
-            f"and the labels have '{dataset.samples[0].path.name}'."
-        )
-    if strays := len(records) - len(claims):
+    """For each sample."""
+    yolo = "YOLO" in dataset.formats and not dataset.image_ids
+    categories = dataset.categories
+    if yolo and not categories:
+        categories = {int(label): label for label in dataset.labels if label.isdecimal()}
+    records, base = read_detections(path, dataset.image_ids, categories, yolo)
+    found = by_image(records, base, path, [sample.path for sample in dataset.samples])
+    if strays := len(records) - len(found):
+        log.warning("Not scored: %s in %s for other images.", counted(strays, "record"), path)
+    if absent := len(dataset.samples) - len(found):
         log.warning(
-            "%d records in %s are not for these labelled images, and are not scored.", strays, path
+            "Missing from %s, and counted as having no detections: %s.",
+            path,
+            counted(absent, "labelled image"),
         )
-    if absent := len(dataset.samples) - len(claims):
+    for image, record in found.items():
+        size = dataset.sizes.get(image)
+        if size and record.width and (record.width, record.height) != size:
+            raise DetectError(
+                f"{path}: the detections of {record.source} are for a "
+                f"{record.width}x{record.height} image, but {image} is {size[0]}x{size[1]}."
+            )
+    lowest = min((r.found.scores.min() for r in records if len(r.found)), default=0)
+    if CUT_FROM <= lowest < 1:
         log.warning(
-            "%d labelled images are not in %s, and count as having no detections.", absent, path
+            "%s has no score under %.2f, so its curve stops early and its AP may be too low. "
+            "Write it with --threshold 0.",
+            path,
+            lowest,
         )
-    return [_closest(claims.get(s.path, []), s.path, path) for s in dataset.samples]
-
-
-def _closest(claims: list[tuple[int, str, Detections]], image: Path, path: Path) -> Detections:
-    best = [claim for claim in claims if claim[0] == max(length for length, _, _ in claims)]
-    if len(best) > 1:
-        raise DetectError(f"{path} has two records for {image}: {best[0][1]} and {best[1][1]}.")
-    return best[0][2] if best else Detections()
+    return [found[s.path].found if s.path in found else Detections() for s in dataset.samples]
 
 
 def align_labels(
@@ -77,6 +68,8 @@ def align_labels(
             f"The detections are of {', '.join(theirs[:10])}, and the labels of "
             f"{', '.join(ours[:10])}. Pick the class to score with --label."
         )
+    if strangers := [name for name in theirs if names[name] not in ours]:
+        log.warning("Not scored, as no label has the class: %s.", ", ".join(strangers[:20]))
     renamed = [
         Detections(
             found.boxes, found.scores, np.array([names[name] for name in found.labels], np.str_)

@@ -10,7 +10,7 @@ import numpy as np
 from detector.core.arrays import Array
 from detector.core.errors import DetectError
 from detector.core.files import free_name, require_writable, write_whole
-from detector.datasets.dataset import read_dataset
+from detector.datasets.loading import read_dataset
 from detector.explain.photo import explain_photo
 from detector.explain.weights import explain_templates, margin_sheets
 from detector.media.images import read_image, write_image

@@ -53,6 +53,11 @@ def image_size(path: Path) -> tuple[int, int]:
         return image.size[::-1] if _is_turned(image) and image.format != "TIFF" else image.size
 
 
+def is_stored_turned(path: Path) -> bool:
+    with open_image(path) as image:
+        return _is_turned(image) or image.info.get("original_orientation") in (5, 6, 7, 8)
+
+
 def _orientation(image: Image.Image) -> int | None:
     with suppress(Exception):  # a viewer shows a photo whose EXIF is damaged
         return Image.Image.getexif(image).get(ExifTags.Base.Orientation)  # PNG's own would decode

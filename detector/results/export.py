@@ -53,6 +53,7 @@ FILES = {
 FOLDERS: dict[str, Callable[[Path, Names], label_files.Describe]] = {
     "yolo": label_files.yolo,
     "voc": label_files.voc,
+    "labelme": label_files.labelme,
 }
 """One file for each image."""
 

@@ -18,6 +18,7 @@ from detector.core.guard import (
     require_replaceable,
     say_kept,
 )
+from detector.core.parsing import at
 from detector.results.records import Record
 
 Setting = tuple[str, str]
@@ -74,7 +75,7 @@ class Journal:
                 if count == 1:
                     self._require_same_settings(path, line)
                 if line.strip():
-                    record = Record.from_json(line, path, count)
+                    record = Record.from_json(line, path, at(path, count))
                     self._last_frames[Path(record.source).absolute()] = record.frame
                     yield record
                 self._length += len(line)

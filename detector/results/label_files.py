@@ -14,16 +14,15 @@ from xml.etree import ElementTree
 
 from detector.core.errors import ItemError
 from detector.core.files import seen_from, write_whole
+from detector.core.parsing import Id
 from detector.core.spreadsheet import to_cell
-from detector.datasets.coco import Id
-from detector.datasets.finder import NameIndex
-from detector.datasets.yolo import numbers_for
 from detector.results.records import Record
 
 Add = Callable[[Record], None]
 Describe = Callable[[Record, Path], tuple[str, str]]
 """From a record and its image's name to the suffix and text of its own label file."""
 
+_LABELME_VERSION = "5.5.0"
 _CSV_HEADER = ["image", "x1", "y1", "x2", "y2", "label", "score", "frame", "time", "id"]
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
@@ -33,8 +32,11 @@ class Names:
     """The classes, and the ids that an existing COCO set gives to them and to its images."""
 
     labels: Sequence[str]
+    numbers_for: Callable[[Path, list[str]], tuple[dict[str, int], str | None]]
+    """A YOLO folder's numbers for these labels, and its `classes.txt` if that must change."""
     categories: Mapping[Id, str] = field(default_factory=dict)
-    images: Mapping[Id, Path] = field(default_factory=dict)
+    image_ids: Mapping[str, Id] | None = None
+    """By a record's source."""
 
     def category_ids(self) -> dict[str, Id]:
         known = {name: key for key, name in self.categories.items()}
@@ -43,11 +45,12 @@ class Names:
 
 
 def yolo(folder: Path, names: Names) -> Describe:
-    numbers, new = numbers_for(folder, [" ".join(label.split()) for label in names.labels])
+    numbers, listed = names.numbers_for(folder, [" ".join(k.split()) for k in names.labels])
+    new = [] if listed is None else [listed]
 
     def describe(record: Record, _: Path) -> tuple[str, str]:
         while new:  # only now, so that a run that finds no image changes nothing
-            write_whole(*new.pop())
+            write_whole(folder / "classes.txt", new.pop())
         w, h = record.width, record.height
         rows = [
             f"{numbers[' '.join(label.split())]} "
@@ -76,6 +79,31 @@ def voc(_folder: Path, _names: Names) -> Describe:
             put(item, "bndbox", xmin=x1 + 1, ymin=y1 + 1, xmax=x2, ymax=y2)
         ElementTree.indent(root)
         return ".xml", ElementTree.tostring(root, "unicode") + "\n"
+
+    return describe
+
+
+def labelme(folder: Path, _names: Names) -> Describe:
+    def describe(record: Record, name: Path) -> tuple[str, str]:
+        plain: dict[str, Any] = {
+            "group_id": None,
+            "description": "",
+            "shape_type": "rectangle",
+            "flags": {},
+        }
+        document: dict[str, Any] = {
+            "version": _LABELME_VERSION,
+            "flags": {},
+            "shapes": [
+                {"label": label, "points": [box[:2], box[2:]], **plain}
+                for box, _, label, _ in record.rows()
+            ],
+            "imagePath": seen_from((folder / name).parent, record.source),
+            "imageData": None,
+            "imageHeight": record.height,
+            "imageWidth": record.width,
+        }
+        return ".json", json.dumps(document, indent=2) + "\n"
 
     return describe
 
@@ -146,13 +174,12 @@ def _coco_boxes(record: Record, image_id: Id, ids: Mapping[str, Id]) -> Iterator
 @contextmanager
 def coco_results(file: IO[str], _: Path, names: Names) -> Iterator[Add]:
     results, numbers, ids = _JsonList(file), count(1), names.category_ids()
-    index, by_path = NameIndex(names.images.values()), {p: key for key, p in names.images.items()}
 
     def add(record: Record) -> None:
-        known, _length = index.closest(Path(record.source).absolute())
-        if names.images and len(known) != 1:
+        if names.image_ids is not None and record.source not in names.image_ids:
             raise ItemError(f"{record.source} is not one of the images of --coco-ids.")
-        for item in _coco_boxes(record, by_path[known[0]] if known else next(numbers), ids):
+        key = next(numbers) if names.image_ids is None else names.image_ids[record.source]
+        for item in _coco_boxes(record, key, ids):
             results.add(item | {"file_name": record.source})
 
     yield add

@@ -20,7 +20,7 @@ from detector.results.journal import RECORDS_FILE, Journal, is_stream
 from detector.results.records import Record
 from detector.running.hiding import require_no_hidden, require_unmixed
 from detector.running.options import RunOptions
-from detector.running.sources import Source
+from detector.running.sources import Source, Sources
 from detector.viz.draw import region
 
 if TYPE_CHECKING:
@@ -72,7 +72,9 @@ def require_safe(options: RunOptions, sources: Sequence[str]) -> None:
 class Outputs:
     """They are closed with `stack`. Unless `finished` is set by then, they replace nothing."""
 
-    def __init__(self, options: RunOptions, labels: Sequence[str], stack: ExitStack) -> None:
+    def __init__(
+        self, options: RunOptions, labels: Sequence[str], sources: Sources, stack: ExitStack
+    ) -> None:
         self.options, self.finished = options, False
         self.window: Window | None = None
         if options.show:
@@ -84,7 +86,7 @@ class Outputs:
             options.json, options.resume, options.settings() if options.json else {}
         )
         stack.callback(self._close, self.journal)
-        self._exports = self._open_exports(labels) if options.export else []
+        self._exports = self._open_exports(labels, sources) if options.export else []
         for export in self._exports:
             stack.callback(self._close, export)
         self._require_no_hidden = cache(require_no_hidden)
@@ -127,14 +129,19 @@ class Outputs:
     def _close(self, output: "Journal | Export") -> None:
         output.close(self.finished or self.journal.live)
 
-    def _open_exports(self, labels: Sequence[str]) -> "list[Export]":
-        from detector.datasets.dataset import read_dataset
+    def _open_exports(self, labels: Sequence[str], sources: Sources) -> "list[Export]":
+        from detector.datasets.loading import read_dataset
+        from detector.datasets.yolo_project import numbers_for
         from detector.results.export import Names, open_export
+        from detector.results.pairing import Images, Name
 
-        names = Names(labels)
-        if self.options.coco_ids:
-            known = read_dataset(self.options.coco_ids).require_sound()
-            names = Names(labels, known.categories, known.image_ids)
+        names = Names(labels, numbers_for)
+        if path := self.options.coco_ids:
+            known = read_dataset(path).require_sound()
+            listed = [Name(str(image), path, Path()) for image in known.image_ids.values()]
+            matches = zip(known.image_ids, Images(sources.files()).pair(listed), strict=True)
+            ids = {str(match.image): key for key, match in matches if match.image}
+            names = Names(labels, numbers_for, known.categories, ids)
         return [open_export(*item, names) for item in self.options.export]
 
     def _save_crops(self, folder: Path, record: Record, source: Source, crops: list[bytes]) -> None:

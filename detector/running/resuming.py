@@ -15,8 +15,7 @@ from detector.running.search import Query, Search
 _SAME_SCORE = 1e-3  # other CPUs round differently
 
 
-def resume(outputs: Outputs, search: Search) -> int:
-    """The number of records taken over."""
+def resume(outputs: Outputs, search: Search) -> None:
     count, witness, journal = 0, None, outputs.journal
     for record in journal.earlier():
         if not journal.vouched:
@@ -29,7 +28,6 @@ def resume(outputs: Outputs, search: Search) -> int:
         _require_repeatable(witness, search)
     if count:
         log.info("Resuming after %d records. Their pictures are not written again.", count)
-    return count
 
 
 def _require_possible(record: Record, search: Search) -> None:

@@ -7,13 +7,14 @@ from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
+from detector.core.boxes import as_boxes
 from detector.core.errors import DetectError, UsageError
 from detector.core.parallel import Workers, open_workers
 from detector.model.store import load
+from detector.results.records import Record
 from detector.running.hiding import say_nothing_hidden
 from detector.running.options import RunOptions
 from detector.running.outputs import Outcome, Outputs, require_safe
-from detector.running.proposals import Proposals
 from detector.running.resuming import resume
 from detector.running.search import Query, Search
 from detector.running.sources import Source, Sources, shown
@@ -26,11 +27,12 @@ def run(words: Sequence[str], options: RunOptions) -> Generator[Outcome]:
     _require_suitable(sources, options)
     require_safe(options, words)
     search = _search(options)
-    proposals = Proposals(options.proposals) if options.proposals else None
+    proposals = _proposals(options.proposals, sources) if options.proposals else None
     with ExitStack() as stack:
         workers = stack.enter_context(open_workers(options.threads, options.scheduler))
-        outputs = Outputs(options, search.labels, stack)
-        resumed, sharp, reached = resume(outputs, search), list[str](), not sources.missing
+        outputs = Outputs(options, search.labels, sources, stack)
+        resume(outputs, search)
+        sharp, reached = list[str](), not sources.missing
         stack.callback(say_nothing_hidden, sharp)
         remote = {shown(target) for target in sources.targets if not isinstance(target, Path)}
         for outcome in _outcomes(sources, search, proposals, outputs, workers):
@@ -41,8 +43,6 @@ def run(words: Sequence[str], options: RunOptions) -> Generator[Outcome]:
             if outputs.window and outputs.window.closed:
                 return
         sources.say_left_out()
-        if proposals and not proposals.used and not resumed:
-            raise DetectError(f"No file name in {options.proposals} matches any of these images.")
         outputs.finished = reached
 
 
@@ -51,6 +51,12 @@ def _require_suitable(sources: Sources, options: RunOptions) -> None:
         raise DetectError("--resume is for files. A camera or stream cannot be replayed.")
     if "mot" in dict(options.export) and len(sources.targets) > 1:
         raise UsageError("--export mot needs one video.")
+
+
+def _proposals(path: Path, sources: Sources) -> dict[Path, Record]:
+    from detector.datasets.detections import by_image, read_detections
+
+    return by_image(*read_detections(path), path, sources.files())
 
 
 def _search(options: RunOptions) -> Search:
@@ -68,7 +74,7 @@ def _search(options: RunOptions) -> Search:
 def _outcomes(
     sources: Sources,
     search: Search,
-    proposals: Proposals | None,
+    proposals: dict[Path, Record] | None,
     outputs: Outputs,
     workers: Workers,
 ) -> Iterator[Outcome]:
@@ -77,10 +83,13 @@ def _outcomes(
     query = Query(threads=workers.count if lone else 1)
 
     def job(source: Source) -> tuple[Source, Query]:
-        return proposals.job(source) if proposals else (source, query)
+        if proposals is None:
+            return source, query
+        record = proposals.get(Path(str(source.target)))
+        return source, Query(proposals=record.found.boxes if record else as_boxes([]))
 
     def clip(source: Source, animation: bool) -> Outcome:
-        if source.fault or proposals:
+        if source.fault or proposals is not None:
             fault = source.fault or f"--proposals is for single images, and {source.shown} is none."
             return Outcome(source.shown, error=fault)
         from detector.running.clips import scan_clip  # PyAV is slow to import

@@ -65,7 +65,7 @@ class Sources:
         self._others, self._copies, self._hidden = Counter[str](), 0, 0
 
     def __iter__(self) -> Iterator[Source]:
-        empty = True
+        self._others, self._copies, self._hidden, empty = Counter[str](), 0, 0, True
         for source in self._expanded():
             empty = False
             yield source
@@ -74,6 +74,9 @@ class Sources:
             raise DetectError(
                 " ".join([f"There are no images or videos in {where}.", *self._notes()])
             )
+
+    def files(self) -> list[Path]:
+        return [source.target for source in self if isinstance(source.target, Path)]
 
     def say_left_out(self) -> None:
         for note in self._notes():

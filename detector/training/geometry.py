@@ -49,6 +49,8 @@ class Geometry:
         """Why a box cannot be trained on, or None."""
         if min(width, height) < SMALLEST_SIDE:
             return "too small"
+        if label not in self.aspects:
+            return "of a class that the training split lacks"
         if abs(math.log(width / height / self.aspects[label])) > math.log(ODD_SHAPE):
             return "an odd shape"
         return (
@@ -102,6 +104,8 @@ def _sizes_by_label(samples: Sequence[Sample]) -> dict[str, Array]:
     if not usable.any():
         raise DetectError(
             f"There are no positives: no image has a box of {SMALLEST_SIDE} px or more to train on."
+            + " The boxes look like shares of the image, not pixels."
+            * bool(0 < shapes.max(initial=0) <= 1)
         )
     return {str(label): shapes[usable & (labels == label)] for label in np.unique(labels[usable])}
 

@@ -17,14 +17,14 @@ from detector.core.files import as_path
 from detector.core.guard import require_replaceable
 from detector.core.parallel import open_workers
 from detector.core.progress import log
-from detector.datasets.dataset import PathsLike, as_paths, read_dataset
+from detector.datasets.loading import PathsLike, as_paths, read_dataset
 from detector.model.detector import Detector
 from detector.model.template import Template
+from detector.training.check import check
 from detector.training.checkpoint import CHECKPOINT_FILE, Checkpoint
 from detector.training.config import ConfigLike, load_config
 from detector.training.finishing import choose_C, finish
 from detector.training.holdout import choose_folds
-from detector.training.survey import survey
 from detector.training.survival import SurvivorCounter
 from detector.training.trainer import Trainer
 
@@ -52,16 +52,15 @@ def train(
     if output is not None:
         require_replaceable(as_path(output, "output"), MODEL_FILE)
         require_replaceable(Path(f"{output}.checkpoint"), CHECKPOINT_FILE)
-    dataset = read_dataset(data, "train").require_sound().only(label)
+    dataset = read_dataset(data, "train").require_sound().require_images().only(label)
     with ExitStack() as stack:
         workers = stack.enter_context(open_workers(threads))
         scanners = stack.enter_context(open_workers(scheduler=scheduler)) if scheduler else workers
-        found = survey(dataset, settings, workers)
+        found = check(dataset, settings, workers)
         log.info("%s", "\n".join(found.summary() + found.findings(most=5)))
-        dataset.require_sound()
-        assert found.geometry is not None
+        geometry = found.require_sound()
         samples = [replace(s, path=s.path.absolute()) for s in found.samples]
-        trainer = Trainer(samples, found.geometry, settings, seed, workers, scanners)
+        trainer = Trainer(samples, geometry, settings, seed, workers, scanners)
         checkpoint = Checkpoint(Path(f"{output}.checkpoint"), trainer) if output else None
         number = {sample.path: n for n, sample in enumerate(found.samples)}
         twins = [(number[a], number[b]) for a, b in found.duplicates if a in number and b in number]
@@ -73,7 +72,7 @@ def train(
             templates = trainer.fit(settings.rounds)
         detector, held_out = finish(trainer, templates, folds)
         card = _card(trainer, detector, as_paths(data), held_out)
-    detector = replace(detector, card=card | {"unreadable_images": len(dataset.unusable)})
+    detector = replace(detector, card=card | {"unreadable_images": len(found.unreadable)})
     if output and checkpoint:
         detector.save(output)
         checkpoint.path.unlink(missing_ok=True)

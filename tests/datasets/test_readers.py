@@ -4,22 +4,17 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from PIL import Image
 
 from detector import DetectError
 from detector.core.boxes import as_boxes, clip
-from detector.datasets.dataset import read_dataset
+from detector.datasets.formats import FORMATS
+from detector.datasets.loading import read_dataset
 from scripts.example_data import voc as voc_text
 from tests.datasets import writers
 from tests.datasets.writers import WRITERS, put
+from tests.helpers import image
 
 BOXES = {"a 1.jpg": [[0, 0, 10, 10], [20, 5, 50, 45]], "b.v2.PNG": [[3, 4, 30, 20]], "c.jpg": []}
-
-
-def image(path, size=(64, 48)):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    Image.new("RGB", size).save(path)
-    return path
 
 
 @pytest.fixture
@@ -37,21 +32,42 @@ def label_files(root):
 
 
 @pytest.mark.parametrize("write", WRITERS)
-@pytest.mark.parametrize("windows", [False, True])
+@pytest.mark.parametrize("windows", [None, "utf-8-sig", "utf-16", "cp1252"])
 def test_every_format_gives_the_same_boxes(tmp_path, images, write, windows):
     write(tmp_path, images)
+    name = (
+        "face" if write in (writers.fddb, writers.wider, writers.pascal) or not windows else "tête"
+    )
     for path in label_files(tmp_path) if windows else ():
-        path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n\r\n"))
+        text = path.read_text().replace("\n", "\r\n\r\n").replace("face", name)
+        path.write_bytes(text.encode(windows))
     for folder in [p for p in tmp_path.iterdir() if p.is_dir() and windows]:
         folder.rename(folder.with_name(folder.name.upper()))
     assert boxes_in(tmp_path) == BOXES
-    assert read_dataset(tmp_path).labels == ["face"]
+    assert read_dataset(tmp_path).labels == [name]
+
+
+def test_there_is_a_writer_for_every_format(tmp_path, images):
+    for write in WRITERS:
+        write(tmp_path, images)
+    dataset = read_dataset(tmp_path).require_sound()
+    assert sorted(dataset.formats) == sorted(each.name for each in FORMATS)
+    assert len(dataset.samples) == 3
 
 
 @pytest.mark.parametrize("write", WRITERS)
 def test_label_files_can_be_named_directly(tmp_path, images, write):
     write(tmp_path, images)
-    assert boxes_in([path for path in label_files(tmp_path) if path.suffix != ".yaml"]) == BOXES
+    assert (
+        boxes_in(
+            [
+                path
+                for path in label_files(tmp_path)
+                if path.stem not in ("data", "class-descriptions-boxable")
+            ]
+        )
+        == BOXES
+    )
 
 
 @pytest.mark.parametrize("write", WRITERS)

@@ -4,6 +4,7 @@
 """
 
 import json
+from urllib.parse import quote
 
 from scripts.example_data import voc as voc_text
 
@@ -96,4 +97,91 @@ def csv(root, images):
     put(root / "boxes.csv", "\n".join(lines) + "\n")
 
 
+def labelme(root, images):
+    for path, (width, height, boxes) in images.items():
+        shapes = [
+            {"label": "face", "shape_type": "rectangle", "points": [[c, d], [a, b]]}
+            for a, b, c, d in boxes
+        ]
+        size = {"imageWidth": width, "imageHeight": height}
+        document = {"shapes": shapes, "imagePath": f"..\\images\\{path.name}", **size}
+        put(root / "json" / f"{path.stem}.json", json.dumps(document, indent=1))
+
+
+def cvat(root, images):
+    lines = ["<annotations>", "<version>1.1</version>"]
+    for path, (width, height, boxes) in images.items():
+        lines.append(f'<image name="{path.name}" width="{width}" height="{height}">')
+        lines += [
+            f'<box label="face" xtl="{a}" ytl="{b}" xbr="{c}" ybr="{d}"/>' for a, b, c, d in boxes
+        ]
+        lines.append("</image>")
+    put(root / "annotations.xml", "\n".join([*lines, "</annotations>"]))
+
+
+def label_studio(root, images):
+    tasks = []
+    for path, (w, h, boxes) in images.items():
+        values = [
+            {
+                "x": 100 * a / w,
+                "y": 100 * b / h,
+                "width": 100 * (c - a) / w,
+                "height": 100 * (d - b) / h,
+            }
+            for a, b, c, d in boxes
+        ]
+        size = {"original_width": w, "original_height": h}
+        result = [{"value": value | {"rectanglelabels": ["face"]}, **size} for value in values]
+        image = f"/data/upload/3/0af3c2d1-{quote(path.name)}"
+        tasks.append({"annotations": [{"result": result}], "data": {"image": image}})
+    put(root / "project-3.json", json.dumps(tasks, indent=1))
+
+
+def createml(root, images):
+    def about_centre(a, b, c, d):
+        return {"x": (a + c) / 2, "y": (b + d) / 2, "width": c - a, "height": d - b}
+
+    listed = [
+        {
+            "imagefilename": path.name,
+            "annotation": [{"label": "face", "coordinates": about_centre(*box)} for box in boxes],
+        }
+        for path, (_, _, boxes) in images.items()
+    ]
+    put(root / "boxes.json", json.dumps(listed, indent=1))
+
+
+def kitti(root, images):
+    for path, (_, _, boxes) in images.items():
+        rows = [f"face 0.00 0 -10 {a} {b} {c} {d} -1 -1 -1 0 0 0 -10\n" for a, b, c, d in boxes]
+        put(root / "label_2" / f"{path.stem}.txt", "".join(rows))
+
+
+def open_images(root, images):
+    lines = ["ImageID,Source,LabelName,Confidence,XMin,XMax,YMin,YMax,IsGroupOf"]
+    for path, (w, h, boxes) in images.items():
+        rows = [f"/m/0dzct,1,{a / w},{c / w},{b / h},{d / h},0" for a, b, c, d in boxes]
+        lines += [f"{path.stem},xclick,{row}" for row in rows or [",,,,,,"]]
+    put(root / "annotations-bbox.csv", "\n".join([*lines, "absent,xclick,/m/0dzct,1,0,1,0,1,0\n"]))
+    put(root / "class-descriptions-boxable.csv", "/m/0dzct,face\n")
+
+
 WRITERS = [pascal, voc, coco, yolo, imglab, fddb, wider, csv]
+WRITERS += [labelme, cvat, label_studio, createml, kitti, open_images]
+
+ROW = "0 0.5 0.5 0.2 0.6\n"
+BOX = [80, 20, 120, 80]
+"""What `ROW` is in a 200x100 image."""
+
+
+def coco_of(name="a.jpg", *boxes, size=(200, 100)):
+    """One image, with `BOX` unless annotations are given."""
+    return {
+        "images": [{"id": 1, "file_name": name, "width": size[0], "height": size[1]}],
+        "categories": [{"id": 1, "name": "cat"}, {"id": 2, "name": "ball"}],
+        "annotations": [
+            {"image_id": 1, "category_id": 1, "bbox": [80, 20, 40, 60]} | box
+            for box in boxes or [{}]
+        ],
+    }

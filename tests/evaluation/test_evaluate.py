@@ -100,7 +100,7 @@ def test_no_detections_score_zero_but_strange_names_get_a_message(example, tmp_p
     (path := tmp_path / "a.jsonl").write_text('{"source": "000.jpg", "detections": []}')
     assert "AP 0.000" in detect("eval", example, "--detections", path, "--out", tmp_path).stdout
     path.write_text('{"source": "other.jpg", "detections": []}')
-    assert_fails(detect("eval", example, "--detections", path), "matches a labelled image")
+    assert_fails(detect("eval", example, "--detections", path), "matches any of these images")
     assert_fails(detect("eval", example, "-m", "face"), "--label")
     assert_fails(detect("eval", example), "Say what to score", status=2)
 

@@ -12,7 +12,7 @@ import pytest
 import detector
 from detector import DetectError
 from detector.core.files import write_whole
-from detector.datasets.dataset import read_dataset
+from detector.datasets.loading import read_dataset
 from detector.media.images import write_image
 from detector.running.options import RunOptions
 from detector.running.run import run

@@ -12,7 +12,7 @@ from pycocotools.coco import COCO
 
 import detector
 from detector.core.files import write_whole
-from detector.datasets.dataset import read_dataset
+from detector.datasets.loading import read_dataset
 from detector.media.images import read_image, write_image
 from detector.viz.draw import region
 from tests.helpers import (
@@ -157,7 +157,8 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_output(
 
 
 @pytest.mark.parametrize(
-    ("kind", "name"), [("yolo", ""), ("voc", ""), ("coco", "a.json"), ("csv", "a.csv")]
+    ("kind", "name"),
+    [("yolo", ""), ("voc", ""), ("labelme", ""), ("coco", "a.json"), ("csv", "a.csv")],
 )
 def test_exports_read_back_as_labels(example, signs, tmp_path, detect, kind, name):
     for photo in sorted((example / "test").glob("*.jpg"))[:3]:
@@ -174,6 +175,25 @@ def test_exports_read_back_as_labels(example, signs, tmp_path, detect, kind, nam
         assert_fails(
             detect("run", tmp_path, "-m", signs, "--export", kind, tmp_path), "never overwritten"
         )
+
+
+@pytest.mark.parametrize("kind", ["yolo", "voc", "labelme"])
+def test_a_draft_in_a_folder_of_its_own_reads_back_with_the_photos(
+    example, signs, tmp_path, detect, kind
+):
+    for number, name in enumerate(("photos/a/1.jpg", "photos/b/1.jpg")):
+        write_whole(tmp_path / name, (example / "test" / f"00{number}.jpg").read_bytes())
+    result = detect(
+        "run", tmp_path / "photos", "-m", signs, "--json", "-", "--export", kind, tmp_path / "draft"
+    )
+    samples = read_dataset([tmp_path / "draft", tmp_path / "photos"]).require_sound().samples
+    for record, sample in zip(records(result.stdout), samples, strict=True):
+        assert record["source"] == str(sample.path)
+        np.testing.assert_allclose(
+            sample.boxes, [d["box"] for d in record["detections"]], atol=0.51
+        )
+    alone = detect("check", tmp_path / "draft")
+    assert (alone.exit_code == 0) if kind == "labelme" else "name their folder too" in alone.stderr
 
 
 def test_coco_results_take_the_ids_of_a_set(example, signs, tmp_path, detect):

@@ -9,7 +9,7 @@ from PIL import Image
 import detector
 from detector import DetectError
 from detector.core.boxes import iou
-from detector.datasets.dataset import read_dataset
+from detector.datasets.loading import read_dataset
 from detector.media.images import read_image
 from detector.training.checkpoint import Checkpoint
 from detector.training.config import Config, load_config, named_configs

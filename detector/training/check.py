@@ -11,7 +11,7 @@ from detector.core.boxes import sizes
 from detector.core.errors import DetectError, ItemError, listing
 from detector.core.parallel import Workers
 from detector.core.sample import Sample
-from detector.datasets.dataset import Dataset
+from detector.datasets.dataset import Dataset, under_headings
 from detector.datasets.inspection import inspect_images
 from detector.media.image_files import require_within_limit
 from detector.training.config import Config
@@ -21,13 +21,21 @@ CROP_SLACK = 1.5  # a negative no larger than this many positive crops is a crop
 
 
 @dataclass(frozen=True)
-class Survey:
+class Check:
     dataset: Dataset
+    unreadable: dict[Path, str]
     duplicates: list[tuple[Path, Path]]
     samples: list[Sample]
     """To train on: readable, with the boxes that are left out marked as ignored."""
     geometry: Geometry | None
     left_out: list[str]
+    errors: list[str]
+    """What stops training."""
+
+    def require_sound(self, most: int = 10) -> Geometry:
+        if self.errors or self.geometry is None:
+            raise DetectError(listing(self.errors, most))
+        return self.geometry
 
     def summary(self) -> list[str]:
         samples = self.dataset.samples
@@ -60,13 +68,12 @@ class Survey:
         return lines
 
     def findings(self, most: int) -> list[str]:
-        """Everything amiss but `dataset.errors`, with the first `most` of each kind named."""
+        """Everything amiss but `errors`, with the first `most` of each kind named."""
         splits = self.dataset.splits
         copies = [f"{copy} = {first}" for first, copy in self.duplicates]
         across = [splits.get(first) != splits.get(copy) for first, copy in self.duplicates]
         kinds = {
-            "Unreadable images": self.dataset.unusable,
-            "Images with no label file (not used)": list(map(str, self.dataset.unlabelled)),
+            "Missing or unreadable images": list(self.unreadable.values()),
             "Boxes left out of training": self.left_out,
             "Duplicate images": [
                 line for line, apart in zip(copies, across, strict=True) if not apart
@@ -75,22 +82,21 @@ class Survey:
                 line for line, apart in zip(copies, across, strict=True) if apart
             ],
         }
-        return [
-            f"{kind}: {len(items)}\n" + listing([f"  {item}" for item in items], most)
-            for kind, items in kinds.items()
-            if items
-        ]
+        return self.dataset.account(most) + under_headings(kinds, most)
 
 
-def survey(dataset: Dataset, config: Config, workers: Workers) -> Survey:
-    duplicates = inspect_images(dataset, workers)
-    samples = [s for s in dataset.samples if s.path not in dataset.unreadable]
+def check(dataset: Dataset, config: Config, workers: Workers) -> Check:
+    paths = [s.path for s in dataset.samples if s.path not in dataset.unreadable]
+    damaged, duplicates = inspect_images(paths, workers)
+    dataset = replace(dataset, unreadable={**dataset.unreadable, **damaged})
+    unreadable, errors = dict(dataset.unreadable), list(dataset.errors)
+    samples = [s for s in dataset.samples if s.path not in unreadable]
     try:
         training = [s for s in samples if dataset.splits.get(s.path, "train") == "train"]
+        dataset.require_images()
         geometry = choose_geometry(training or samples, config)
     except DetectError as error:
-        dataset.errors.append(str(error))
-        return Survey(dataset, duplicates, samples, None, [])
+        return Check(dataset, unreadable, duplicates, samples, None, [], errors or [str(error)])
     left_out: list[str] = []
     scale = geometry.pyramid.extractor.cell / geometry.first_step
     crops = [dataset.sizes[sample.path] for sample in samples if sample.crop]
@@ -101,17 +107,17 @@ def survey(dataset: Dataset, config: Config, workers: Workers) -> Survey:
         try:
             require_within_limit(width * scale, height * scale, f"{sample.path}, upsampled,")
         except ItemError as error:
-            dataset.unreadable[sample.path] = str(error)
+            unreadable[sample.path] = str(error)
             continue
         crop = sample.crop or (not len(sample.boxes) and bool(((width, height) <= crop_size).all()))
         usable.append(replace(sample, ignore=_ignored(sample, geometry, left_out), crop=crop))
-    return Survey(dataset, duplicates, usable, geometry, left_out)
+    return Check(dataset, unreadable, duplicates, usable, geometry, left_out, errors)
 
 
 def _ignored(sample: Sample, geometry: Geometry, left_out: list[str]) -> np.ndarray:
-    ignore = sample.ignore.copy()
+    ignore, shapes = sample.ignore.copy(), sizes(sample.boxes).tolist()
     for row in np.flatnonzero(~ignore):
-        width, height = sizes(sample.boxes)[row]
+        width, height = shapes[row]
         if reason := geometry.unfit(width, height, sample.labels[row]):
             ignore[row] = True
             left_out.append(f"{sample.path}: a {width:.0f}x{height:.0f} box is {reason}")

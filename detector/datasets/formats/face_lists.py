@@ -1,32 +1,47 @@
 """FDDB ellipse lists and WIDER FACE lists: an image's name, a count, then that many rows."""
 
-import math
 from collections.abc import Callable
 from pathlib import Path
 
 from detector.core.errors import DetectError
-from detector.core.parsing import lines, number
-from detector.datasets.entry import Entry, Mark
-from detector.datasets.finder import ImageFinder
+from detector.core.parsing import is_number, lines, number
+from detector.datasets.entry import Entry, Mark, around_ellipse
+from detector.datasets.label_file import LabelFile
+from detector.media.folders import is_image
 
 _WIDER_INVALID = 7  # the column of the flag
 
 
-def read_fddb(path: Path, finder: ImageFinder) -> list[Entry]:
-    return _read(path, finder, _around_ellipse, clip=True)
+def _is_list(rows: list[list[str]]) -> bool:
+    counted = len(rows) > 1 and len(rows[1]) == 1 and rows[1][0].isdecimal()
+    return counted and (len(rows[0]) == 1 or not is_number(rows[0][0]))
 
 
-def read_wider(path: Path, finder: ImageFinder) -> list[Entry]:
-    return _read(path, finder, _wider_box, clip=False)
+def is_wider(file: LabelFile) -> bool:
+    rows = file.rows
+    columns = len(rows[2]) if len(rows) > 2 else 0
+    return _is_list(rows) and (
+        columns in (4, 10) or (columns not in (5, 6) and is_image(Path(rows[0][-1])))
+    )
+
+
+def is_fddb(file: LabelFile) -> bool:
+    return _is_list(file.rows) and not is_wider(file)
+
+
+def read_fddb(file: LabelFile) -> list[Entry]:
+    return _read(file.path, _around_ellipse, clip=True)
+
+
+def read_wider(file: LabelFile) -> list[Entry]:
+    return _read(file.path, _wider_box, clip=False)
 
 
 def _around_ellipse(row: list[float], where: str) -> Mark:
     if len(row) not in (5, 6):
         raise DetectError(f"{where}: expected `major minor angle x y 1`.")
     major, minor, angle, x, y = row[:5]
-    across = math.hypot(major * math.cos(angle), minor * math.sin(angle))
-    down = math.hypot(major * math.sin(angle), minor * math.cos(angle))
-    return Mark((x - across, y - down, x + across, y + down), "face", where)
+    return Mark(around_ellipse(x, y, major, minor, angle), "face", where)
 
 
 def _wider_box(row: list[float], where: str) -> Mark:
@@ -37,9 +52,7 @@ def _wider_box(row: list[float], where: str) -> Mark:
     return Mark((x, y, x + max(width, 0), y + max(height, 0)), "face", where, invalid)
 
 
-def _read(
-    path: Path, finder: ImageFinder, mark: Callable[[list[float], str], Mark], clip: bool
-) -> list[Entry]:
+def _read(path: Path, mark: Callable[[list[float], str], Mark], clip: bool) -> list[Entry]:
     rest = list(lines(path))[::-1]
     entries = []
     while rest:
@@ -53,5 +66,5 @@ def _read(
         if not rows and rest and set(rest[-1][1].split()) == {"0"}:  # WIDER's row for no face
             rest.pop()
         marks = [mark([number(word, place) for word in row.split()], place) for place, row in rows]
-        entries.append(Entry(finder.named(name, path, where), where, marks, clip=clip))
+        entries.append(Entry(name, where, marks, clip=clip))
     return entries

@@ -1,26 +1,32 @@
-"""PASCAL text, as in the INRIA person set: one Latin-1 file an image."""
+"""PASCAL text: one file an image."""
 
 import re
-from pathlib import Path
 
 from detector.core.errors import DetectError
+from detector.core.labels import UNNAMED
 from detector.core.parsing import lines, number
-from detector.datasets.entry import UNNAMED, Entry, Mark
-from detector.datasets.finder import ImageFinder
+from detector.datasets.entry import Entry, Mark
+from detector.datasets.label_file import LabelFile
 
 _POINT = r"\(([^,()]*),([^,()]*)\)"
-_BOX = re.compile(rf'[^"]*(?:"([^"]*)")?[^:]*:\s*{_POINT}\s*[-\x96]\s*{_POINT}\s*')
-_INCOMPLETE = ("inria", "there might be other objects")
+_BOX = re.compile(rf'[^"]*(?:"([^"]*)")?[^:]*:\s*{_POINT}\s*[-\u2013]\s*{_POINT}\s*')
+_SIGNS = re.compile(r"PASCAL\s+Annotation|Image\s+filename\s*:|Bounding\s+box\s+for")
 
 
-def read(path: Path, finder: ImageFinder) -> list[Entry]:
+def recognises(file: LabelFile) -> bool:
+    return bool(_SIGNS.search(file.head))
+
+
+def read(file: LabelFile) -> list[Entry]:
     name, size, origin, stated_count, exhaustive = "", None, (1.0, 1.0), None, True
-    corners = []
-    for where, line in lines(path, "latin-1"):
-        line = " ".join(line.removeprefix("\xef\xbb\xbf").split())
+    path, database, corners = file.path, "", []
+    for where, line in lines(path):
+        line = " ".join(line.split())
         key, value = line.lower(), line.partition(":")[2]
-        exhaustive &= not any(sign in key for sign in _INCOMPLETE)
-        if key.startswith("image filename"):
+        exhaustive &= "there might be other objects" not in key
+        if key.startswith("database"):
+            database = value
+        elif key.startswith("image filename"):
             name = value.strip(' "')
         elif key.startswith("image size") and "x" in value:
             width, height = (number(side, where) for side in value.split("x")[:2])
@@ -42,7 +48,7 @@ def read(path: Path, finder: ImageFinder) -> list[Entry]:
         Mark((x1 - x, y1 - y, x2 - x + 1, y2 - y + 1), _label(label), where)
         for where, label, (x1, y1, x2, y2) in corners
     ]
-    return [Entry(finder.beside(path, name), str(path), marks, size, exhaustive)]
+    return [Entry(name, str(path), marks, size, exhaustive=exhaustive, database=database)]
 
 
 def _label(written: str | None) -> str:

@@ -1,0 +1,57 @@
+"""CVAT for images 1.1: one XML file a task or project."""
+
+import math
+import re
+
+from detector.core.errors import DetectError
+from detector.core.labels import as_label
+from detector.core.parsing import Element, flag, parse_xml, points
+from detector.core.splits import split_named
+from detector.datasets.entry import Box, Entry, Mark, around, around_ellipse, turned
+from detector.datasets.label_file import LabelFile
+
+
+def recognises(file: LabelFile) -> bool:
+    return file.root_tag == "annotations"
+
+
+def read(file: LabelFile) -> list[Entry]:
+    root, entries = parse_xml(file.path), []
+    if root.all("track"):
+        raise DetectError(f"{file.path} is 'CVAT for video'. Export 'CVAT for images' instead.")
+    for image in root.all("image"):
+        marks = []
+        for shape in image.children:
+            if box := _box(shape):
+                said = {
+                    a.attributes.get("name", "").lower(): a.content for a in shape.all("attribute")
+                }
+                crowd = flag(said.get("iscrowd", said.get("is_crowd")), shape.where)
+                ignore = any(flag(said.get(key), shape.where) for key in ("ignore", "difficult"))
+                label = as_label(shape.attributes.get("label"))
+                marks.append(Mark(box, label, shape.where, ignore or crowd, crowd))
+            elif shape.tag != "tag":
+                file.skip_shape(shape.where, shape.tag)
+        name, subset = image.attributes.get("name", ""), image.attributes.get("subset", "")
+        # A project's export has each subset's images in a folder of that name.
+        if subset and (file.path.parent / "images" / subset).is_dir():
+            name = f"images/{subset}/{name}"
+        entries.append(Entry(name, image.where, marks, image.size(), split=split_named(subset)))
+    return entries
+
+
+def _box(shape: Element) -> Box | None:
+    (degrees,) = shape.numbers("rotation") if "rotation" in shape.attributes else (0,)
+    match shape.tag:
+        case "box":
+            x1, y1, x2, y2 = shape.numbers("xtl", "ytl", "xbr", "ybr")
+            return turned((x1, y1, x2, y2), degrees)
+        case "polygon":
+            return around(points(re.split("[,;]", shape.attributes.get("points", "")), shape.where))
+        case "ellipse":
+            x, y, across, down = shape.numbers("cx", "cy", "rx", "ry")
+            return around_ellipse(x, y, across, down, math.radians(degrees))
+        case "mask":
+            x, y, width, height = shape.numbers("left", "top", "width", "height")
+            return x, y, x + width, y + height
+    return None

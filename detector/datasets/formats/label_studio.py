@@ -1,0 +1,116 @@
+"""Label Studio's JSON and JSON-MIN: a list of tasks, with regions in percent of the image."""
+
+import math
+import re
+from typing import Any
+from urllib.parse import parse_qs
+
+from detector.core.errors import DetectError
+from detector.core.labels import as_label
+from detector.core.parsing import member, number, numbered, points
+from detector.datasets.entry import Box, Entry, Mark, around, around_ellipse, turned
+from detector.datasets.label_file import LabelFile
+from detector.media.image_files import IMAGE_SUFFIXES
+
+_IMAGE = re.compile(rf".*({'|'.join(map(re.escape, IMAGE_SUFFIXES))})(\?.*)?", re.IGNORECASE)
+_NO_BOX = ("keypoint", "keypointlabels", "brush", "brushlabels", "vector", "vectorlabels")
+
+Region = dict[str, Any]
+
+
+def recognises(file: LabelFile) -> bool:
+    return any(
+        isinstance(task.get("data"), dict) or "annotation_id" in task or _minimal(task)
+        for task in file.items
+    )
+
+
+def read(file: LabelFile) -> list[Entry]:
+    entries = []
+    for index, task in enumerate(file.items):
+        where, full = (
+            f"{file.path}, task {task.get('id', index)}",
+            isinstance(task.get("data"), dict),
+        )
+        regions = _regions(task, where, file) if full else _minimal(task)
+        if regions is None or not (full or regions or task.get("annotation_id")):
+            continue  # nobody has looked at it, so it is no negative
+        entry = Entry(_image_of(task["data"] if full else task, where), where, shares=True)
+        for region in regions:
+            if region.get("type") in _NO_BOX or not {"points", "x"} & region.keys():
+                file.skip_shape(where, region.get("type", "a region"))
+            else:
+                entry.marks.append(_mark(region, entry))
+        entries.append(entry)
+    return entries
+
+
+def _image_of(data: dict[str, Any], where: str) -> str:
+    texts = [value for value in data.values() if isinstance(value, str)]
+    names = (
+        [data["image"]]
+        if isinstance(data.get("image"), str)
+        else list(filter(_IMAGE.fullmatch, texts))
+    )
+    if len(names) != 1:
+        raise DetectError(f"{where}: expected the name of one image, and found {len(names)}.")
+    path, _, query = names[0].partition("?")
+    return str(parse_qs(query).get("d", [path])[0])  # /data/local-files/?d=folder/a.jpg
+
+
+def _minimal(task: dict[str, Any]) -> list[Region]:
+    lists = (value for value in task.values() if isinstance(value, list))
+    return [
+        {"type": next((key for key in item if key.endswith("labels")), None)} | item
+        for items in lists
+        for item in items
+        if isinstance(item, dict) and "original_width" in item and "value" not in item
+    ]
+
+
+def _regions(task: dict[str, Any], where: str, file: LabelFile) -> list[Region] | None:
+    """Of the annotation that is marked as the ground truth, or else of the latest."""
+    listed = {"annotations": task.get("annotations") or task.get("completions") or []}
+    done = [
+        (place, item)
+        for place, item in numbered(listed, "annotations", where)
+        if member(item, "result", place) is not None and not item.get("was_cancelled")
+    ]
+    if not done:
+        return None
+    done.sort(key=lambda pair: (bool(pair[1].get("ground_truth")), str(pair[1].get("updated_at"))))
+    heading = "Annotations that a later one, or the ground truth, replaces"
+    file.left_out += [(heading, place) for place, _ in done[:-1]]
+    regions: dict[object, Region] = {}
+    for place, result in numbered(done[-1][1], "result", done[-1][0]):
+        value = result.get("value") if isinstance(result, dict) else None
+        if isinstance(value, dict) and {"x", "points", "rle"} & value.keys():
+            key = str(result.get("id") or place)  # a shape and its label may be two results
+            regions[key] = result | value | regions.get(key, {})
+    return list(regions.values())
+
+
+def _mark(region: Region, entry: Entry) -> Mark:
+    where = entry.where
+    names = next((v for k, v in region.items() if k.endswith("labels") and isinstance(v, list)), [])
+    width, height = (number(region.get(f"original_{s}") or 0, where) for s in ("width", "height"))
+    degrees = number(region.get("rotation") or 0, where)
+    if width > 0 < height:
+        entry.stated_size = width, height
+    elif degrees:
+        raise DetectError(f'{where}: a turned box needs "original_width" and "original_height".')
+    aspect = width / height if degrees else 1.0  # it is turned in pixels, not in percent
+    x1, y1, x2, y2 = _box(region, aspect, degrees, where)
+    box = x1 / aspect / 100, y1 / 100, x2 / aspect / 100, y2 / 100
+    return Mark(box, as_label(names[0] if names else None), where)
+
+
+def _box(region: Region, aspect: float, degrees: float, where: str) -> Box:
+    if "points" in region:
+        return around((x * aspect, y) for x, y in points(region["points"], where))
+    sides = ("radiusX", "radiusY") if "radiusX" in region else ("width", "height")
+    x, y, across, down = (number(member(region, key, where), where) for key in ("x", "y", *sides))
+    x, across = x * aspect, across * aspect
+    if "radiusX" in region:
+        return around_ellipse(x, y, across, down, math.radians(degrees))
+    return turned((x, y, x + across, y + down), degrees, pivot=(x, y))

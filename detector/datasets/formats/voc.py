@@ -1,0 +1,28 @@
+"""PASCAL VOC XML: one file an image."""
+
+from detector.core.errors import DetectError
+from detector.core.labels import as_label
+from detector.core.parsing import flag, number, parse_xml
+from detector.datasets.entry import Entry, Mark
+from detector.datasets.label_file import LabelFile
+
+
+def recognises(file: LabelFile) -> bool:
+    return file.root_tag == "annotation" or (file.has_image and not file.head.strip())
+
+
+def read(file: LabelFile) -> list[Entry]:
+    root = parse_xml(file.path)
+    marks = []
+    for item in root.all("object"):
+        boxes = item.all("bndbox")
+        if len(boxes) != 1:
+            raise DetectError(f"{item.where}: an <object> needs one <bndbox>.")
+        x1, y1, x2, y2 = (
+            number(boxes[0].text(tag), f"{boxes[0].where}, <{tag}>")
+            for tag in ("xmin", "ymin", "xmax", "ymax")
+        )
+        label, difficult = as_label(item.text("name")), flag(item.text("difficult"), item.where)
+        marks.append(Mark((x1 - 1, y1 - 1, x2, y2), label, boxes[0].where, difficult))
+    size = next((each.size() for each in root.all("size")), None)
+    return [Entry(root.text("filename"), str(file.path), marks, size)]

@@ -1,0 +1,104 @@
+"""From an entry to a checked sample."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from detector.core.boxes import as_boxes, clip
+from detector.core.errors import DetectError
+from detector.core.labels import as_label
+from detector.core.sample import Sample
+from detector.datasets import inria
+from detector.datasets.entry import EVERY_CLASS, Entry, Mark
+from detector.media.images import is_stored_turned
+
+Size = tuple[int, int]
+
+_SLACK = 1.5  # pixels by which a box may pass an edge, or differ between two formats
+
+
+def marks_in_pixels(entry: Entry, image: Path, size: Size | None) -> list[Mark]:
+    """Raises if the labels are for an image of another size. `size` is None for a missing one."""
+    stated = entry.stated_size if entry.stated_size and all(entry.stated_size) else None
+    if entry.shares:
+        width, height = size or stated or (1, 1)
+        return [
+            replace(
+                m, box=(m.box[0] * width, m.box[1] * height, m.box[2] * width, m.box[3] * height)
+            )
+            for m in entry.marks
+        ]
+    if size and stated and stated != size and not _only_fit_upright(entry, image, size):
+        labels, real = ("{:g}x{:g}".format(*each) for each in (stated, size))
+        raise DetectError(
+            f"{entry.where}: the labels are for a {labels} image, but {image} is {real}. "
+            "The boxes may be for a resized or unrotated copy."
+        )
+    return entry.marks
+
+
+def _only_fit_upright(entry: Entry, image: Path, size: Size) -> bool:
+    """Some tools show a photo upright, and state the size that it has before its EXIF rotation."""
+
+    def fit(width: float, height: float) -> bool:
+        return all(m.box[2] <= width + _SLACK and m.box[3] <= height + _SLACK for m in entry.marks)
+
+    swapped = entry.stated_size == size[::-1] and is_stored_turned(image)
+    return swapped and fit(*size) and not (entry.marks and fit(*size[::-1]))
+
+
+def fault_of(mark: Mark, size: Size | None) -> str | None:
+    x1, y1, x2, y2 = mark.box
+    if x2 < x1:
+        fault = "ends left of its start"
+    elif y2 < y1:
+        fault = "ends above its start"
+    elif size and not mark.ignore and (x1 > size[0] or y1 > size[1] or x2 < 0 or y2 < 0):
+        fault = "lies outside the {}x{} image".format(*size)
+    else:
+        return None
+    return (
+        f"{mark.where}: box ({x1:g}, {y1:g})-({x2:g}, {y2:g}) {fault}. Fix the box, or remove it."
+    )
+
+
+def spellings(labels: Iterable[str]) -> dict[str, str]:
+    """`Car` and `car` are one class, under the commoner spelling. `A` and `a` stay apart."""
+    counts = Counter(labels)
+    usual = {label.casefold(): label for label, _ in counts.most_common()[::-1]}
+    return {label: usual[label.casefold()] if len(label) > 1 else label for label in counts}
+
+
+def without_repeats(marks: list[Mark], names: dict[str, str]) -> tuple[list[Mark], list[Mark]]:
+    """The marks under these names, with a region for every class spelt out; and the repeats."""
+    classes = sorted(set(names.values()) - {EVERY_CLASS}) if EVERY_CLASS in names else []
+    kept: dict[object, Mark] = {}
+    repeats = []
+    for mark in marks:
+        for label in classes if mark.label == EVERY_CLASS else [names[mark.label]]:
+            named = mark if label == mark.label else replace(mark, label=label)
+            if kept.setdefault((mark.box, label, mark.ignore), named) is not named:
+                repeats.append(named)
+    return list(kept.values()), repeats
+
+
+def sample_of(entry: Entry, marks: list[Mark], image: Path, size: Size | None) -> Sample:
+    boxes = as_boxes([mark.box for mark in marks])
+    return Sample(
+        image,
+        clip(boxes, *size) if entry.clip and size else boxes,
+        np.array([as_label(mark.label) for mark in marks], np.str_),
+        np.array([mark.ignore for mark in marks], bool),
+        np.array([mark.crowd for mark in marks], bool),
+        entry.exhaustive and not inria.leaves_objects_out(entry.database),
+        entry.crop,
+    )
+
+
+def agree(a: Sample, b: Sample) -> bool:
+    return a.boxes.shape == b.boxes.shape and np.allclose(
+        np.sort(a.boxes, axis=0), np.sort(b.boxes, axis=0), atol=_SLACK
+    )

@@ -1,0 +1,222 @@
+"""What lies around YOLO's label files: class names and splits, in `data.yaml` or a list."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from detector.core.errors import DetectError
+from detector.core.labels import as_label
+from detector.core.parsing import at, lines, number, read_text
+from detector.core.splits import ORDER, TEST, TRAIN, VAL
+
+NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels", "labels.txt")
+YAML_SUFFIXES = (".yaml", ".yml")
+MAX_YAML_BYTES = 1 << 20
+MAX_CLASSES = 100_000
+LEVELS_UP = 3  # from labels/train/ or train/labels/ to the set's root
+_KEYS = {"train": TRAIN, "val": VAL, "valid": VAL, "validation": VAL, "test": TEST}
+
+
+@dataclass(frozen=True, eq=False)
+class Project:
+    names: dict[int, str] = field(default_factory=dict)
+    file: Path | None = None
+    root: Path | None = None
+    splits: dict[Path, str] = field(default_factory=dict)
+    """By resolved image or folder."""
+    absent: tuple[str, ...] = ()
+    """The splits that it names, and that are not there."""
+    keypoints: bool = False
+
+    def split_of(self, image: Path) -> str | None:
+        path = _resolved(image)
+        return next((self.splits[p] for p in (path, *path.parents) if p in self.splits), None)
+
+    @cached_property
+    def lists_training(self) -> bool:
+        return TRAIN in self.splits.values()
+
+    @cached_property
+    def image_folders(self) -> list[Path]:
+        return sorted({path if os.path.isdir(path) else path.parent for path in self.splits})
+
+    def covers(self, labels: Path) -> bool:
+        return any(
+            labels.is_relative_to(labels_folder(each) or each) for each in self.image_folders
+        )
+
+
+def _resolved(path: Path) -> Path:
+    """A link to an image belongs where the link is."""
+    return Path(os.path.realpath(path.parent), path.name)
+
+
+def labels_folder(images: Path) -> Path | None:
+    """`labels/train` for `images/train`, and `train/labels` for `train/images`, if it is there."""
+    parts = images.parts
+    for n in reversed(range(len(parts))):
+        if parts[n].lower() == "images":
+            options = (
+                Path(*parts[:n], word, *parts[n + 1 :]) for word in ("labels", "Labels", "LABELS")
+            )
+            return next(filter(os.path.isdir, options), None)
+    return None
+
+
+def find_project(folder: Path, levels: int = LEVELS_UP) -> Project:
+    """The nearest file of class names at or above `folder` that is not for another set."""
+    folder = Path(os.path.realpath(folder))
+    for parent in filter(os.path.isdir, (folder, *folder.parents)[:levels]):
+        if project := _project_in(parent, folder):
+            return project
+    return Project()
+
+
+def _project_in(parent: Path, folder: Path) -> Project | None:
+    with os.scandir(parent) as entries:
+        files = {e.name.lower(): Path(e.path) for e in entries if not e.name.startswith(".")}
+    yamls = [files[name] for name in sorted(files) if name.endswith(YAML_SUFFIXES)]
+    found = [read_project(path) for path in yamls if _may_list_names(path)]
+    found = [each for each in found if each.covers(folder)] or [
+        each for each in found if each.root and folder.is_relative_to(each.root)
+    ]
+    found = [each for each in found if each.file and each.file.stem.lower() == "data"] or found
+    if any((each.names, each.splits) != (found[0].names, found[0].splits) for each in found):
+        raise DetectError(
+            f"{found[0].file} and {found[-1].file} both describe {folder}. Name the one to use."
+        )
+    if found:
+        return found[0]
+    for path in (files[name] for name in NAME_LISTS if name in files):
+        if names := _listed_names(path):
+            return Project(names, path)
+    return None
+
+
+def _listed_names(path: Path) -> dict[int, str]:
+    """A `labels.txt` may hold boxes instead."""
+    listed = [line for _, line in lines(path)]
+    return (
+        {}
+        if path.name == "labels.txt" and any(map(_is_row, listed))
+        else dict(enumerate(map(as_label, listed)))
+    )
+
+
+def _is_row(line: str) -> bool:
+    return len(re.split(r"[\s,;]+", line)) > 4
+
+
+def _may_list_names(path: Path) -> bool:
+    if not os.path.isfile(path) or path.stat().st_size > MAX_YAML_BYTES:
+        return False
+    keys = re.search(
+        rb"(^|[\r\n{,\xbf\xfe])\s*['\"]?(names|nc)['\"]?\s*:", path.read_bytes().replace(b"\0", b"")
+    )
+    return path.stem.lower() == "data" or bool(keys and not _is_settings(path))
+
+
+def _is_settings(path: Path) -> bool:
+    """A network's own YAML has `nc` too."""
+    return b"backbone" in path.read_bytes()
+
+
+def read_project(path: Path) -> Project:
+    document = _load_yaml(path)
+    names = _names(document if isinstance(document, dict) else {}, path)
+    stated = document["path"].replace("\\", "/") if isinstance(document.get("path"), str) else ""
+    here = Path(os.path.realpath(path.parent))
+    roots = [here / stated, Path(stated), here / "datasets" / stated, here / Path(stated).name]
+    bases = [Path(os.path.realpath(root)) for root in roots if stated and os.path.isdir(root)]
+    listed, absent = {split: set[Path]() for split in ORDER}, []
+    for key, split in _KEYS.items():
+        items = document.get(key) or []
+        for item in items if isinstance(items, list) else [items]:
+            if isinstance(item, str) and item not in ("null", "~"):
+                found = _listed(item, [*bases, here])
+                listed[split] |= found
+                absent += [] if found else [f"{key}: {item}"]
+    # One that merely repeats the training images, as many do for `val`, holds nothing out.
+    splits = {p: s for s in ORDER for p in listed[s] if s == TRAIN or listed[s] != listed[TRAIN]}
+    return Project(names, path, [*bases, here][0], splits, tuple(absent), "kpt_shape" in document)
+
+
+def _names(document: dict[str, Any], path: Path) -> dict[int, str]:
+    names = document.get("names")
+    if not names and "nc" in document:
+        names = [
+            str(n) for n in range(min(int(number(document["nc"], f"{path}, nc")), MAX_CLASSES))
+        ]
+    if isinstance(names, list):
+        names = dict(enumerate(names))
+    if not isinstance(names, dict) or not all(isinstance(name, str) for name in names.values()):
+        raise DetectError(f"{path}: expected the classes, as in `names: [cat, dog]`.")
+    return {int(number(key, str(path))): as_label(name) for key, name in names.items()}
+
+
+def _load_yaml(path: Path) -> Any:
+    if path.stat().st_size > MAX_YAML_BYTES:
+        raise DetectError(f"{path} is over the limit of 1 MB for a YAML file.")
+    try:
+        return yaml.load(read_text(path), yaml.BaseLoader)  # all text: a class "no" stays "no"
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise DetectError(f"{at(path, line)}: not YAML ({error.problem}).") from error
+    except (yaml.YAMLError, RecursionError) as error:
+        raise DetectError(f"{path}: not YAML, or nested too deeply.") from error
+
+
+def _listed(item: str, bases: list[Path]) -> set[Path]:
+    """The folder or the list of images that a split names. Roboflow writes a stray `../`, and an
+    absolute path is often another machine's."""
+    parts = [part for part in item.replace("\\", "/").split("/") if part and "\0" not in part]
+    whole = item.replace("\\", "/").replace("\0", "")
+    moved = whole.startswith("/") or ":" in whole
+    endings = ["/".join(parts[n:]) for n in range(1, len(parts))] if moved else []
+    options = [
+        base / name for name in (whole.removeprefix("../"), whole, *endings) for base in bases
+    ]
+    found = next((Path(os.path.realpath(each)) for each in options if os.path.exists(each)), None)
+    if found is None or found.is_dir():
+        return {found} if found else set()
+    folders = [found.parent, *bases]
+    return {_in_list(line.replace("\\", "/"), folders) for _, line in lines(found)}
+
+
+def _in_list(line: str, folders: list[Path]) -> Path:
+    parts = line.split("/")
+    names = [line, *("/".join(parts[n:]) for n in range(1, len(parts)))]
+    options = (folder / name for name in names for folder in folders)
+    return _resolved(next(filter(os.path.isfile, options), folders[0] / line))
+
+
+def numbers_for(folder: Path, labels: list[str]) -> tuple[dict[str, int], str | None]:
+    """The class numbers for new label files in `folder`, and its `classes.txt` if that must
+    change. Label files that are there already keep their meaning."""
+    labelled = folder.is_dir() and any(p.name not in NAME_LISTS for p in folder.rglob("*.txt"))
+    in_set = labelled or "labels" in (part.lower() for part in folder.absolute().parts[-2:])
+    project = find_project(folder, LEVELS_UP if in_set else 1)
+    if labelled and not project.names:
+        raise DetectError(
+            f"{folder} has label files and no list of classes, so their numbers are unknown. "
+            "Add a classes.txt, or export to a new folder."
+        )
+    known = {name.casefold(): n for n, name in project.names.items() if len(name) > 1}
+    known |= {name: n for n, name in project.names.items()}
+    numbers = {
+        label: known.get(label, known.get(label.casefold(), -1) if len(label) > 1 else -1)
+        for label in labels
+    }
+    if not (unknown := [label for label in labels if numbers[label] < 0]):
+        return numbers, None
+    if project.file not in (None, Path(os.path.realpath(folder), "classes.txt")):
+        raise DetectError(
+            f"{project.file} has no class '{unknown[0]}'. Add it there, or export to a new folder."
+        )
+    numbers |= {label: n for n, label in enumerate(unknown, len(project.names))}
+    return numbers, "".join(f"{name}\n" for name in (*project.names.values(), *unknown))

@@ -1,0 +1,247 @@
+"""The one rule that pairs a name with an image: for labels, detections, proposals and exports.
+
+A path that leads to a file means that file. Any other name means the image whose path ends most
+like it, unless their folders contradict each other or a closer name has that image.
+"""
+
+import filecmp
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from itertools import takewhile
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from detector.core.splits import most_held_out, split_named
+from detector.media.image_files import IMAGE_SUFFIXES
+
+Parts = tuple[str, ...]
+
+LABEL_FOLDER = re.compile(r"annot|label|folds|split|xml|json|imagesets|^(anns?|gt)$", re.IGNORECASE)
+
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio's
+_PHOTO_FOLDER = re.compile(r"(jpeg|png)?(images?|imgs?|photos?)")
+_MASK_FOLDER = re.compile(r".*(mask|seg|panoptic|depth).*")
+_NEAR = 3  # folders above an image that may tell its split
+_EXACT = (1 << 30,)
+
+
+@dataclass(frozen=True, slots=True)
+class Name:
+    """An image, as some file calls it."""
+
+    text: str
+    origin: Path
+    """Where it was written: a list, or the folder of a file that is about one image."""
+    base: Path
+    """What a relative path starts from."""
+    stem: bool = False
+    """It is a label file's own name less the suffix, so it is no path to follow."""
+
+    @property
+    def path(self) -> Path:
+        return Path(os.path.normpath(self.base / self.text.strip().replace("\\", "/")))
+
+
+@dataclass(frozen=True, slots=True)
+class Match:
+    image: Path | None = None
+    doubt: str = ""
+    """With no image: why one that is so named was not taken."""
+    ambiguous: bool = False
+    closeness: tuple[int, ...] = ()
+
+
+def parts_of(name: str | Path) -> Parts:
+    """A path from any system as comparable parts."""
+    text = unicodedata.normalize("NFC", str(name)).strip().casefold()
+    return tuple(part for part in re.split(r"[\\/]+", text) if part not in ("", ".", "..")) or ("",)
+
+
+def _without_suffix(name: str) -> str:
+    stem, dot, suffix = name.rpartition(".")
+    return stem if dot + suffix in IMAGE_SUFFIXES else name
+
+
+def _shared_start(a: Iterable[str], b: Iterable[str]) -> int:
+    return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(a, b, strict=False)))
+
+
+@lru_cache(1 << 14)
+def _words(parts: Parts) -> frozenset[str]:
+    words = {*parts, *re.findall(r"[^\W_]+", " ".join(parts))}
+    return frozenset(word for word in words if not _PHOTO_FOLDER.fullmatch(word))
+
+
+class Kinship(NamedTuple):
+    """How close a place of labels is to a folder of images."""
+
+    depth: int
+    """To which their paths run together."""
+    at_home: bool
+    """From there, the labels lie in a place for labels, and not in another set."""
+    words: int
+    numbers: int
+    """Both shared after that."""
+
+
+def _kinship(origin: Parts, folder: Parts) -> Kinship:
+    depth = _shared_start(origin, folder)
+    rest = origin[depth:]
+    shared = _words(rest) & _words(folder[depth:])
+    numbers = sum(word.isdecimal() for word in shared)
+    at_home = len(rest) < 2 or bool(LABEL_FOLDER.search(rest[0]))
+    return Kinship(depth, at_home, len(shared) - numbers, numbers)
+
+
+def _split_of(folders: Parts, unless: Parts) -> str | None:
+    return most_held_out(split_named(name) for name in folders[-_NEAR:] if name not in unless)
+
+
+class Images:
+    """Those that names may mean."""
+
+    def __init__(self, paths: Iterable[Path], origins: Iterable[Path] = ()) -> None:
+        self._real_folder = cache(os.path.realpath)
+        self._folder_parts = cache(lambda folder: parts_of(os.path.abspath(folder)))  # noqa: PTH100
+        self._by_real: dict[str, Path] = {}
+        self._by_key: dict[tuple[str, str], list[tuple[Parts, Path]]] = defaultdict(list)
+        for path in paths:
+            if self._by_real.setdefault(self.identity(path), path) is path:
+                entry = self._folder_parts(path.parent), path
+                stem = _without_suffix(name := parts_of(path.name)[-1])
+                self._by_key["name", name].append(entry)
+                self._by_key["stem", stem].append(entry)
+                if stem.isdecimal():
+                    self._by_key["number", stem.lstrip("0")].append(entry)
+        folders = {folder for entries in self._by_key.values() for folder, _ in entries}
+        self._endings = {folder[n:] for folder in folders for n in range(len(folder))}
+        self.answer_to(origins)
+
+    def answer_to(self, origins: Iterable[Path]) -> None:
+        """`origins` are all places that have names for some of the images. A folder of images then
+        answers only to the origins whose paths are most like its own."""
+        self._origins = {self._folder_parts(origin) for origin in origins}
+        self._rank, self._closest_kin = cache(self._folder_rank), cache(self._kin_of_closest)
+
+    def identity(self, path: Path) -> str:
+        """The same for every way to one entry of one folder."""
+        folder, name = os.path.split(path)
+        return os.path.join(self._real_folder(folder), name)  # noqa: PTH118
+
+    def has_stem(self, stem: str) -> bool:
+        return any(key in self._by_key for key in _keys(parts_of(stem)[-1], stem=True))
+
+    def pair(self, names: Sequence[Name], others: bool = False) -> list[Match]:
+        """For names that are rivals, as those of one list are. With `others`, a path may lead to
+        a file that is not among these images."""
+        stated = {_stated(name)[:-1] for name in names}
+        spoken = frozenset(folder[n:] for folder in stated for n in range(len(folder)))
+        matches = [self._match(name, spoken, others) for name in names]
+        best: dict[Path, tuple[tuple[int, ...], Name]] = {}
+        for name, match in zip(names, matches, strict=True):
+            if match.image and match.closeness >= best.get(match.image, ((),))[0]:
+                best[match.image] = match.closeness, name
+        return [
+            _against(best[match.image], name, match) if match.image else match
+            for name, match in zip(names, matches, strict=True)
+        ]
+
+    def _match(self, name: Name, spoken: frozenset[Parts], others: bool) -> Match:
+        path = name.path
+        if "\0" in name.text:
+            return Match()
+        if not name.stem and (known := self._by_real.get(self.identity(path))):
+            return Match(known, closeness=_EXACT)
+        elsewhere = not name.stem and os.path.isfile(path)
+        if elsewhere and others:
+            return Match(path, closeness=_EXACT)
+        match = self._by_ending(name, spoken)
+        if elsewhere and match.image and not _same_content(path, match.image):
+            return Match(doubt=f"{path} is another picture than {match.image}")
+        return match
+
+    def _by_ending(self, name: Name, spoken: frozenset[Parts]) -> Match:
+        *folders, last = _stated(name)
+        ranked, doubt = [], ""
+        for tier, key in enumerate(_keys(last, name.stem)):
+            for folder, image in self._by_key.get(key, ()):
+                rank = self._rank(name.origin, tuple(folders), folder, spoken)
+                if isinstance(rank, str):
+                    doubt = doubt or f"{image} is not taken for it, as {rank}"
+                else:
+                    same_case = image.name in name.text or image.stem in name.text
+                    ranked.append(((*rank[:-1], -tier, rank[-1], same_case), image))
+        closeness = max((rank for rank, _ in ranked), default=())
+        found = [image for rank, image in ranked if rank == closeness]
+        if len(found) > 1:
+            return Match(doubt=f"it could mean {found[0]} or {found[1]}", ambiguous=True)
+        return Match(found[0], closeness=closeness) if found else Match(doubt=doubt)
+
+    def _folder_rank(
+        self, origin: Path, stated: Parts, real: Parts, spoken: frozenset[Parts]
+    ) -> tuple[int, ...] | str:
+        """How well a real folder fits a stated one, or why it does not."""
+        shared = _shared_start(reversed(stated), reversed(real))
+        source = self._folder_parts(origin)
+        kin = _kinship(source, real)
+        if shared < min(len(stated), len(real)):
+            if stated[-shared - 1 :] in self._endings:
+                return f"there is a folder {stated[-shared - 1]} too"
+            if real[-shared - 1 :] in spoken:
+                return "its folder has names of its own"
+        telling = 2 if shared else 3  # a stated folder outweighs the words in a list's name
+        if self._origins and kin[:telling] < self._closest_kin(real)[:telling]:
+            return "its folder has labels of its own"
+        # Folders that both lie in, such as a project called "test", say nothing of splits.
+        listed = source if self._origins else ()
+        split = _split_of(stated, real) or _split_of(listed, real)
+        other = _split_of(real, stated + listed)
+        if split and other and split != other:
+            return f"it is in the {other} split"
+        looks = [bool(kind.fullmatch(real[-1])) for kind in (_PHOTO_FOLDER, _MASK_FOLDER)]
+        return shared, kin.depth, kin.words, kin.numbers, looks[0] - looks[1]
+
+    def _kin_of_closest(self, folder: Parts) -> Kinship:
+        return max(_kinship(origin, folder) for origin in self._origins)
+
+
+def _stated(name: Name) -> Parts:
+    if name.stem:
+        return parts_of(os.path.abspath(name.base / name.text))  # noqa: PTH100
+    return parts_of(name.text)
+
+
+def _keys(last: str, stem: bool) -> Iterator[tuple[str, str]]:
+    """From the likeliest. The suffix may differ or be left out, and 42 may be 000042.jpg."""
+    spellings = [last, plain := parts_of(unquote(last))[-1], _UPLOAD_PREFIX.sub("", plain)]
+    for spelling in dict.fromkeys(spellings):
+        for kind in ("stem", "name") if stem else ("name", "stem"):
+            yield kind, spelling
+        if not stem and (bare := _without_suffix(spelling)) != spelling:
+            yield "stem", bare
+    if last.isdecimal() and not stem:
+        yield "number", last.lstrip("0")
+
+
+def _against(best: tuple[tuple[int, ...], Name], name: Name, match: Match) -> Match:
+    """`match`, unless another name has its image."""
+    closeness, rival = best
+    if _stated(rival) == _stated(name) or match.closeness == _EXACT:
+        return match
+    if closeness == match.closeness:
+        doubt = f"it and {rival.text} could both mean {match.image}"
+        return Match(doubt=doubt, ambiguous=True)
+    return Match(doubt=f"{match.image} goes with {rival.path.name if rival.stem else rival.text}")
+
+
+def _same_content(a: Path, b: Path) -> bool:
+    try:
+        return filecmp.cmp(a, b, shallow=False)
+    except OSError:  # labels can be scored without their images
+        return True
