@@ -39,7 +39,7 @@ def mean_correlation(windows, extractor, translate=None):
 def inversion(_):
     samples = [sample for sample in read_dataset(sets.INRIA, "test").samples if len(sample.boxes)]
     windows = [resized(with_context(read_image(s.path), s.boxes[0])[0], 64, 128) for s in samples]
-    for kind, extractor in hoggles.EXTRACTORS.items():
+    for kind, extractor in hoggles.INVERTIBLE.items():
         ours, ridge = (
             mean_correlation(windows, extractor, t)
             for t in (None, best_ridge(*dictionary_pairs(kind)).predict)
@@ -57,7 +57,7 @@ def picture(_):
     photo = skimage.data.astronaut()[:384, 48:432].copy()
     found, grid = (
         detector.load("face").detect(photo),
-        hoggles.cells_of(hoggles.EXTRACTORS["hog"], photo),
+        hoggles.cells_of(hoggles.INVERTIBLE["hog"], photo),
     )
     boxed = with_boxes(
         photo, found.boxes, [f"face {s:.2f}" for s in found.scores], [0] * len(found)

@@ -15,7 +15,7 @@ from detector.datasets.loading import read_dataset
 from detector.media.images import read_image
 from detector.metrics.protocols import score_label
 from detector.running.options import BLUR_THRESHOLD
-from detector.training.variation import to_grey
+from detector.training.augment import to_grey
 from detector.viz.draw import BLUR_MARGIN
 from detector.viz.plots import plot
 from scripts import sets

@@ -46,7 +46,7 @@ def build_model(name):
 
 def dictionary_pairs(kind):
     photos = map(read_image, sorted((INRIA / "Train").glob("*/*.[jp][pn]g")))
-    return hoggles.training_pairs(hoggles.EXTRACTORS[kind], photos, 100, np.random.default_rng(0))
+    return hoggles.training_pairs(hoggles.INVERTIBLE[kind], photos, 100, np.random.default_rng(0))
 
 
 def build_dictionary(kind):
@@ -57,7 +57,7 @@ def build_dictionary(kind):
 if __name__ == "__main__":
     logging.basicConfig(format="%(message)s")
     logging.getLogger("detector").setLevel(logging.INFO)
-    for name in sys.argv[1:] or [*MODELS, *(f"hoggles-{kind}" for kind in hoggles.EXTRACTORS)]:
+    for name in sys.argv[1:] or [*MODELS, *(f"hoggles-{kind}" for kind in hoggles.INVERTIBLE)]:
         if name.startswith("hoggles-"):
             build_dictionary(name.removeprefix("hoggles-"))
         else:

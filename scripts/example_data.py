@@ -89,7 +89,7 @@ def write_clip(path, frames, rate=10):
     """Losslessly enough for tests."""
     with av.open(str(path), "w") as output:
         stream = output.add_stream("libx264", rate, {"crf": "14", "preset": "veryfast"})
-        stream.height, stream.width = frames[0].shape[:2]
+        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
         for frame in frames:
             output.mux(
                 stream.encode(

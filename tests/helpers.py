@@ -86,7 +86,7 @@ def write_video(path, frames, codec="libx264", rate=10, start=0, options=None, *
     """`settings` go to the codec."""
     with av.open(str(path), "w") as output:
         stream = output.add_stream(codec, rate, options or {})
-        stream.height, stream.width = frames[0].shape[:2]
+        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
         for name, value in settings.items():
             setattr(stream.codec_context, name, value)
         for number, pixels in enumerate(frames, start * rate):

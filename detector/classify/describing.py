@@ -9,12 +9,13 @@ from typing import TypeVar
 import cv2
 import numpy as np
 
+from detector.classify import descriptors, vocabularies
+from detector.classify.descriptors import Descriptor
 from detector.core.archive import require
 from detector.core.arrays import Array, Pixels
 from detector.core.parallel import Workers
 from detector.core.progress import progress
-from detector.features import descriptors, vocabularies
-from detector.features.descriptors import Descriptor, resize_to
+from detector.features.extractor import resize_to
 from detector.learn.pyramid_match import encode_sets
 from detector.media.images import ImageLike, to_pixels
 

@@ -10,6 +10,8 @@ import numpy as np
 
 from detector.classify import geography
 from detector.classify.describing import FEATURES, Describer, in_batches
+from detector.classify.multiclass import MeanKernel, MulticlassSvm
+from detector.classify.neighbours import Neighbours
 from detector.core import archive
 from detector.core.archive import require
 from detector.core.arrays import Array
@@ -17,8 +19,6 @@ from detector.core.errors import DetectError
 from detector.core.files import as_path, seen_from
 from detector.learn.calibration import softmax
 from detector.learn.kernels import Kernel
-from detector.learn.multiclass import MeanKernel, MulticlassSvm
-from detector.learn.neighbours import Neighbours
 from detector.media.images import ImageLike
 
 _IMAGES_AT_ONCE = 256
@@ -44,7 +44,7 @@ class Neighbour:
 
 
 @dataclass(frozen=True, eq=False)
-class Album:
+class TrainingPhotos:
     """Where a nearest-neighbour model's training photos are. Their pixels are not stored."""
 
     folder: str
@@ -62,7 +62,7 @@ class Classifier:
     head: MulticlassSvm | Neighbours
     sharpness: float = 1.0
     """Of the softmax from decisions to scores, fitted by cross-validation."""
-    album: Album | None = None
+    album: TrainingPhotos | None = None
     card: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -135,7 +135,7 @@ KINDS: archive.Kinds = {
     **{f"{name}-descriptor": kind for name, kind in FEATURES.items()},
     "classifier": Classifier,
     "describer": Describer,
-    "album": Album,
+    "album": TrainingPhotos,
     "kernel": Kernel,
     "mean-kernel": MeanKernel,
     "multiclass-svm": MulticlassSvm,

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from detector.classify.describing import in_batches
+from detector.classify.gps import read_position
 from detector.core.arrays import Array
 from detector.core.errors import DetectError, ItemError, counted
 from detector.core.parallel import Workers
 from detector.core.progress import log, progress
 from detector.core.splits import TRAIN, chosen, splits_among
 from detector.media.folders import images_in, is_hidden, is_picture, walk
-from detector.media.gps import read_position
 from detector.media.images import image_size, read_preview
 
 PLACE = "place"

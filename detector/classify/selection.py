@@ -6,13 +6,13 @@ from functools import cache
 
 import numpy as np
 
+from detector.classify.multiclass import MeanKernel, balanced, class_scores, fit_duels, gram_solver
+from detector.classify.neighbours import typical_distance, vote
 from detector.core.arrays import Array
 from detector.core.parallel import Workers
 from detector.core.progress import progress
 from detector.learn.calibration import fit_sharpness
 from detector.learn.kernels import distances
-from detector.learn.multiclass import MeanKernel, balanced, class_scores, fit_duels, gram_solver
-from detector.learn.neighbours import typical_distance, vote
 
 SVMS = {name: name for name in ("linear", "poly", "rbf", "intersection", "pyramid-match")}
 SVMS["spatial-pyramid"] = "intersection"

@@ -9,7 +9,15 @@ from typing import Any
 import numpy as np
 
 from detector.classify.describing import FEATURES, Describer
-from detector.classify.model import Album, Classifier
+from detector.classify.model import Classifier, TrainingPhotos
+from detector.classify.multiclass import (
+    EXACT_UP_TO,
+    LANDMARKS,
+    SCHEMES,
+    MulticlassSvm,
+    fit_multiclass,
+)
+from detector.classify.neighbours import Neighbours
 from detector.classify.photos import Photos, read_classes, read_places
 from detector.classify.selection import NEIGHBOURS, SVMS, CrossValidation, Trial
 from detector.core.archive import MODEL_FILE
@@ -19,8 +27,6 @@ from detector.core.files import as_path
 from detector.core.guard import require_replaceable
 from detector.core.parallel import open_workers
 from detector.core.progress import log
-from detector.learn.multiclass import EXACT_UP_TO, LANDMARKS, SCHEMES, MulticlassSvm, fit_multiclass
-from detector.learn.neighbours import Neighbours
 
 SELECTION_SIZE = 1500  # images that cross-validation sees
 VOCABULARY_IMAGES = 200
@@ -176,10 +182,10 @@ def _row(trial: Trial) -> list[object]:
 
 def _fit(
     blocks: list[Array], targets: Array, best: Trial, scheme: str, photos: Photos
-) -> tuple[MulticlassSvm | Neighbours, Album | None]:
+) -> tuple[MulticlassSvm | Neighbours, TrainingPhotos | None]:
     if distance := NEIGHBOURS.get(best.classifier):
         names = np.array([path.relative_to(photos.folder).as_posix() for path in photos.paths])
-        album = Album(str(photos.folder.resolve()), names, photos.positions)
+        album = TrainingPhotos(str(photos.folder.resolve()), names, photos.positions)
         return Neighbours.of(blocks, targets, distance, int(best.setting)), album
     if len(targets) > EXACT_UP_TO:
         log.warning(

@@ -1,8 +1,7 @@
 """`detect classify train`, `run` and `eval`."""
 
-import json as json_format
-import os
 import shlex
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -116,26 +115,16 @@ def run(
       detect classify run new_photos -m scenes.npz --json labels.jsonl
     """
     startup.prepare()
-    from detector.classify import load
-    from detector.results.journal import Journal
-    from detector.running.options import RunOptions
-    from detector.running.outputs import require_safe
-    from detector.running.sorting import sort_images
+    from detector.classify.run import run as classify
 
-    require_safe(RunOptions(models=(model,), json=json, out=out), sources)
-    classifier, failed, finished = load(model), 0, False
-    journal = Journal(json)
-    try:
-        for record in sort_images(sources, classifier, neighbours, out, threads):
+    failed = 0
+    with closing(classify(sources, model, json, neighbours, out, threads)) as records:
+        for record in records:
             if isinstance(record, Exception):
                 printing.say(f"Error: {record}", aside=True)
                 failed += 1
             else:
-                journal.write(json_format.dumps(record))
                 printing.say(_describe(record), aside=json == "-")
-        finished = all(map(os.path.exists, sources))
-    finally:
-        journal.close(finished)
     printing.fail_if_unreadable(failed)
 
 

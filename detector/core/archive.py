@@ -9,7 +9,7 @@ import dataclasses
 import json
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import UnionType
@@ -26,7 +26,10 @@ T = TypeVar("T")
 Kinds = Mapping[str, type]
 """The classes that a file may hold, by the names that the format gives them."""
 
-FORMAT_VERSION = 1
+Migration = Callable[[dict[str, Any]], None]
+"""Rewrites a model's tree, in place, for the next format."""
+
+FORMAT_VERSION = 2
 MAX_BYTES = 4 << 30
 
 _DAMAGE = (
@@ -73,6 +76,8 @@ def save(path: Path, model: object, kinds: Kinds) -> None:
             arrays[name] = value
             return {"array": name}
         if dataclasses.is_dataclass(value):
+            if type(value) not in names:
+                raise DetectError(f"A model file cannot hold a {type(value).__name__}.")
             fields = [field.name for field in dataclasses.fields(value) if field.init]
             return {"kind": names[type(value)]} | {f: encode(getattr(value, f)) for f in fields}
         if isinstance(value, Mapping):
@@ -86,24 +91,29 @@ def save(path: Path, model: object, kinds: Kinds) -> None:
         np.savez_compressed(file, settings=np.array(settings), **arrays)
 
 
-def load(path: Path, root: type[T], kinds: Kinds) -> T:
-    """The `root` object in the file at `path`."""
-    with _opened(path) as (tree, arrays):
+def load(
+    path: Path, root: type[T], kinds: Kinds, migrations: Mapping[int, Migration] | None = None
+) -> T:
+    """The `root` object in the file at `path`. `migrations` are by the format that they leave."""
+    with _opened(path) as (tree, arrays, version):
         wanted = next(name for name, kind in kinds.items() if kind is root)
         if tree["kind"] != wanted:
             raise DetectError(f"{path} holds a {tree['kind']}, not a {wanted}.")
+        for older, migrate in sorted((migrations or {}).items()):
+            if older >= version:
+                migrate(tree)
         model: T = _decode(tree, arrays, kinds)
         return model
 
 
 def kind_in(path: Path) -> str:
-    with _opened(path) as (tree, _):
+    with _opened(path) as (tree, _, _):
         return str(tree["kind"])
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[tuple[Any, Mapping[str, Array]]]:
-    """The model's tree and arrays. Whatever fails in the block is blamed on the file."""
+def _opened(path: Path) -> Iterator[tuple[Any, Mapping[str, Array], int]]:
+    """The model's tree, arrays and format. Whatever fails in the block is blamed on the file."""
     with path.open("rb") as file:
         try:
             with zipfile.ZipFile(file) as listing:
@@ -117,7 +127,7 @@ def _opened(path: Path) -> Iterator[tuple[Any, Mapping[str, Array]]]:
                         f"{path} has model format {settings['format']}, newer than the "
                         f"{FORMAT_VERSION} that this version reads. Upgrade detect."
                     )
-                yield settings["model"], arrays
+                yield settings["model"], arrays, settings["format"]
         except _DAMAGE as error:
             raise DetectError(
                 f"{path} is damaged or is not a model file ({error}). Copy or train it again."

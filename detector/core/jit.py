@@ -20,7 +20,7 @@ def kernel(function: F) -> F:
     return _compiled(function, nogil=True)
 
 
-def brief(function: F) -> F:
+def small_kernel(function: F) -> F:
     """A kernel that keeps the GIL, because handing it to another thread takes longer than it."""
     return _compiled(function, nogil=False)
 

@@ -66,12 +66,12 @@ def is_number(word: str) -> bool:
     return bool(_NUMBER.fullmatch(word))
 
 
-def number(value: Any, where: str) -> float:
+def number(value: Any, where: str, most: float = MAX_COORDINATE) -> float:
     try:
         result = float(value)
     except (TypeError, ValueError, OverflowError):
         result = math.nan
-    if not abs(result) <= MAX_COORDINATE or isinstance(value, bool):
+    if not abs(result) <= most or isinstance(value, bool):
         raise DetectError(f"{where}: expected a number such as 12.5, not {str(value)[:40]!r}.")
     return result
 

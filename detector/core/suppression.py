@@ -5,29 +5,31 @@ import math
 import numpy as np
 
 from detector.core.arrays import Array, Boxes
-from detector.core.jit import brief
+from detector.core.jit import small_kernel
 
 
-def suppress(boxes: Boxes, scores: Array, overlap: float, vote: float = 0.0) -> tuple[Array, Boxes]:
+def suppress(
+    boxes: Boxes, scores: Array, overlap: float, vote: float = 0.0, iou: float = 1.0
+) -> tuple[Array, Boxes]:
     """The rows that survive, best first, and their boxes.
 
     A box is dropped when it shares over `overlap` of the smaller area with a better box that was
-    kept. With `vote`, a kept box becomes the mean of itself and the boxes that it dropped at
-    IoU > 0.5, weighted by exp(vote * score). Scores never change.
+    kept, or has an IoU over `iou` with it. With `vote`, a kept box becomes the mean of itself and
+    the boxes that it dropped at IoU > 0.5, weighted by exp(vote * score). Scores never change.
     """
     order = np.lexsort((boxes[:, 2], boxes[:, 0], boxes[:, 1], -scores))
     if not len(order):
         return order, boxes
     boxes, scores = np.asarray(boxes[order], np.float64, "C"), scores[order].astype(np.float64)
-    owner, iou = np.arange(len(boxes)), np.ones(len(boxes))
-    _find_owners(boxes, float(overlap), owner, iou)
+    owner, closeness = np.arange(len(boxes)), np.ones(len(boxes))
+    _find_owners(boxes, float(overlap), float(iou), owner, closeness)
     kept = (owner == np.arange(len(owner))).nonzero()[0]
     if vote:
-        _average(boxes, scores * vote, owner, iou)
+        _average(boxes, scores * vote, owner, closeness)
     return order[kept], boxes[kept]
 
 
-@brief
+@small_kernel
 def _average(boxes: Boxes, log_weights: Array, owner: Array, iou: Array) -> None:
     """Moves each kept box to the running mean of itself and the close boxes that it dropped."""
     mass = np.empty(len(boxes))
@@ -40,7 +42,7 @@ def _average(boxes: Boxes, log_weights: Array, owner: Array, iou: Array) -> None
                 boxes[j, edge] += (boxes[i, edge] - boxes[j, edge]) * weight / mass[j]
 
 
-@brief
+@small_kernel
 def _squares(boxes: Boxes) -> tuple[Array, int, int, int]:
     """A grid of squares about a box wide: the first and last column and row that each box touches,
     the grid's rows and columns, and the touches in all."""
@@ -59,8 +61,8 @@ def _squares(boxes: Boxes) -> tuple[Array, int, int, int]:
     return spans, rows, cols, touches
 
 
-@brief
-def _find_owners(boxes: Boxes, overlap: float, owner: Array, iou: Array) -> None:
+@small_kernel
+def _find_owners(boxes: Boxes, overlap: float, most_iou: float, owner: Array, iou: Array) -> None:
     """For boxes in falling score: the best kept box that drops each, and their IoU.
 
     Each square of a coarse grid has a linked list of the kept boxes that touch it.
@@ -79,8 +81,9 @@ def _find_owners(boxes: Boxes, overlap: float, owner: Array, iou: Array) -> None
                     height = min(boxes[i, 3], boxes[j, 3]) - max(boxes[i, 1], boxes[j, 1])
                     shared = max(width, 0.0) * max(height, 0.0)
                     other = (boxes[j, 2] - boxes[j, 0]) * (boxes[j, 3] - boxes[j, 1])
-                    if j < owner[i] and shared > overlap * min(area, other):
-                        owner[i], iou[i] = j, shared / (area + other - shared)
+                    union = area + other - shared
+                    if j < owner[i] and shared > min(overlap * min(area, other), most_iou * union):
+                        owner[i], iou[i] = j, shared / union
         if owner[i] == i:
             for row in range(spans[i, 1], spans[i, 3] + 1):
                 for col in range(spans[i, 0], spans[i, 2] + 1):

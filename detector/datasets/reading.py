@@ -29,7 +29,7 @@ _YOLO = next(each for each in FORMATS if each.name == "YOLO")
 
 
 @dataclass(eq=False)
-class Source:
+class ParsedFile:
     """One label file, read."""
 
     path: Path
@@ -50,7 +50,7 @@ class Labelled:
     """An entry with its image, which may be missing."""
 
     entry: Entry
-    source: Source
+    source: ParsedFile
     image: Path
     match: Match
     split: str | None = None
@@ -60,7 +60,7 @@ class Reader:
     """Of one layout. `faults` are files that should have been labels, and could not be parsed."""
 
     def __init__(self, layout: Layout, images: Images, purpose: str | None) -> None:
-        self.layout, self.sources = layout, list[Source]()
+        self.layout, self.sources = layout, list[ParsedFile]()
         self.left_out, self.faults, self.unread = list(layout.left_out), list[str](), list[Path]()
         self._images = images
         self._project_of: Callable[[Path], Project] = cache(self._find_project)
@@ -108,7 +108,7 @@ class Reader:
             entries = kind.read(file)
             project = self._project_of(file.path.parent) if kind is _YOLO else None
             self.sources.append(
-                Source(file.path, kind, entries, None, file.categories, file.left_out, project)
+                ParsedFile(file.path, kind, entries, None, file.categories, file.left_out, project)
             )
         except NotLabelsError as reason:
             self.left_out.append((NOT_LABELS, f"{file.path}: {reason}"))
@@ -116,7 +116,7 @@ class Reader:
             self.faults.append(f"{file.path} is unreadable: {error.strerror}.")
         except DetectError as error:
             if kind:
-                self.sources.append(Source(file.path, kind, error=str(error)))
+                self.sources.append(ParsedFile(file.path, kind, error=str(error)))
             elif file.named or file.has_image or _JSON_LABELS.search(file.head):
                 self.faults.append(str(error))
             else:
@@ -152,7 +152,7 @@ class Reader:
         for image, name, entry in folders.labelled_by_folder(
             loose, layout.root, crops=not self.sources
         ):
-            source = Source(image, Format(name, (), bool, lambda _: [], per_image=True))
+            source = ParsedFile(image, Format(name, (), bool, lambda _: [], per_image=True))
             found.append(Labelled(entry, source, image, Match(image)))
         self._assign_splits(found)
         return found
@@ -222,7 +222,7 @@ def _what_else(file: LabelFile) -> str:
     return "no format that we know"
 
 
-def _paired(group: list[tuple[Entry, Source]], images: Images) -> Iterator[Labelled]:
+def _paired(group: list[tuple[Entry, ParsedFile]], images: Images) -> Iterator[Labelled]:
     """A file about one image goes with the image of its own name, before the one that it states."""
     own = group[0][1].format.per_image
     stated = [Name(entry.name, source.origin, source.path.parent) for entry, source in group]
@@ -252,7 +252,7 @@ def _paired(group: list[tuple[Entry, Source]], images: Images) -> Iterator[Label
         yield Labelled(entry, source, match.image or _expected(name, source), match)
 
 
-def _expected(name: Name, source: Source) -> Path:
+def _expected(name: Name, source: ParsedFile) -> Path:
     """A path for a missing image that no other file's image shares. It can still be scored."""
     path = name.path
     if source.format.per_image and path.stem != source.path.stem:

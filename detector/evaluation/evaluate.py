@@ -86,6 +86,8 @@ class Job:
         if out is not None:
             REPORT.require_replaceable(as_path(out, "out"))
         loaded = [load(model) for model in models]
+        for each in loaded:
+            each.scope(self.min_size, self.max_size)
         paths = [as_path(file, "detections") for file in files]
         dataset = self._read(data, [path for path in paths if path.exists()])
         if loaded or not dataset.samples:

@@ -29,7 +29,7 @@ DRAWN = 4  # pixels a cell, in the dictionary: HOG knows nothing finer
 BRIGHTNESS_PASSES = 6
 SEEN_CELLS = 200  # about as many as a window has
 KINDS: archive.Kinds = {"dictionary": PairedDictionary}
-EXTRACTORS: dict[str, Extractor] = {"hog": Hog(CELL), "dalal-triggs": DalalTriggs(CELL)}
+INVERTIBLE: dict[str, Extractor] = {"hog": Hog(CELL), "dalal-triggs": DalalTriggs(CELL)}
 
 Translate = Callable[[Array], Array]
 
@@ -81,7 +81,7 @@ def training_pairs(
 
 def invert(grid: Grid, translate: Translate | None = None) -> Array:
     """A grey picture of `CELL` pixels a cell. By default, from the bundled dictionary."""
-    kind = next(name for name, each in EXTRACTORS.items() if each.channels == grid.shape[2])
+    kind = next(name for name, each in INVERTIBLE.items() if each.channels == grid.shape[2])
     translate = translate or _bundled(kind).translate
     rows, cols = grid.shape[:2]
     padded = np.pad(grid, ((0, max(PATCH - rows, 0)), (0, max(PATCH - cols, 0)), (0, 0)), "edge")
@@ -122,4 +122,4 @@ def as_seen(crop: Pixels) -> Array:
     """The inversion of a crop at about a window's resolution."""
     scale = (SEEN_CELLS / (crop.shape[0] * crop.shape[1])) ** 0.5
     rows, cols = (int(np.clip(round(side * scale), 1, 40)) for side in crop.shape[:2])
-    return invert(cells_of(EXTRACTORS["hog"], resized(crop, cols * CELL, rows * CELL)))
+    return invert(cells_of(INVERTIBLE["hog"], resized(crop, cols * CELL, rows * CELL)))

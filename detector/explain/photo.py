@@ -7,9 +7,8 @@ import numpy as np
 
 from detector.core.arrays import Array, Pixels
 from detector.explain.evidence import Evidence, evidence_for, score_heat
-from detector.explain.hoggles import CELL, EXTRACTORS, as_seen, cells_of, invert
-from detector.features.dalal_triggs import DalalTriggs
-from detector.model.detector import Detector
+from detector.explain.hoggles import CELL, INVERTIBLE, as_seen, cells_of, invert
+from detector.model.detector import Detector, as_detections
 from detector.viz.cells import GLYPH, glyphs, with_heat, with_votes
 from detector.viz.draw import fitted, resized, sheet, with_boxes
 
@@ -28,8 +27,10 @@ def explain_photo(
 ) -> Iterator[tuple[str, Array | str]]:
     """File names, each with its picture or text."""
     yield "hog.png", _side_by_side(pixels, model, min_size)
-    levels = [pending.compute() for pending in model.levels(pixels, min_size, max_size)]
-    found = model.detect(pixels, threshold, min_size, max_size)[:MOST_DETECTIONS]
+    scope = model.scope(min_size, max_size)
+    levels = [pending.compute() for pending in model.levels(pixels, scope)]
+    candidates = model.find(pixels, scope)[:MOST_DETECTIONS]
+    found = as_detections(candidates, threshold)
     photo = fitted(pixels, min(HEAT_SIDE, max(pixels.shape[:2])))
     heat = with_heat(photo, score_heat(model, levels, pixels, (photo.shape[1], len(photo))))
     captions = [
@@ -41,7 +42,7 @@ def explain_photo(
         with_boxes(heat, found.boxes * len(photo) / len(pixels), captions, [0] * len(found)),
     )
     facts = []
-    for n, evidence in enumerate(evidence_for(model, levels, found)):
+    for n, evidence in enumerate(evidence_for(model, levels, candidates[: len(found)])):
         yield f"detection_{n + 1}.png", _for_and_against(pixels, evidence, captions[n])
         facts.append(
             {
@@ -57,9 +58,7 @@ def explain_photo(
 
 
 def _side_by_side(pixels: Pixels, model: Detector, min_size: float | None) -> Pixels:
-    extractor = EXTRACTORS[
-        "dalal-triggs" if isinstance(model.pyramid.extractor, DalalTriggs) else "hog"
-    ]
+    extractor = INVERTIBLE.get(model.pyramid.extractor.name, INVERTIBLE["hog"])
     step = max(model.first_step(min_size), max(pixels.shape[:2]) / MOST_CELLS)
     rows, cols = (max(round(side / step), 1) for side in pixels.shape[:2])
     grid = cells_of(extractor, resized(pixels, cols * CELL, rows * CELL))

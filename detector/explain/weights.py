@@ -7,16 +7,14 @@ import numpy as np
 
 from detector.core.arrays import Array, Pixels
 from detector.core.boxes import iou
+from detector.core.candidates import Candidates
 from detector.core.progress import progress
 from detector.core.sample import Sample
 from detector.explain.hoggles import invert
-from detector.features.channels import BRIGHTNESS, Channels
-from detector.learn.cascade import Cascade
-from detector.learn.linear import Linear
+from detector.features.extractor import Extractor
+from detector.learn.scanner import Portrait
 from detector.media.images import read_image
 from detector.model.detector import Detector
-from detector.model.template import Template
-from detector.training.mining import Candidates
 from detector.viz.cells import glyphs, heat
 from detector.viz.contact import outlined
 from detector.viz.draw import fitted, sheet
@@ -28,45 +26,33 @@ MOST_IMAGES = 300
 
 
 def explain_templates(model: Detector) -> Iterator[tuple[str, Array]]:
+    extractor = model.pyramid.extractor
     for number, template in enumerate(model.templates, 1):
-        first, shape = template.first, (*template.frame.window, model.pyramid.extractor.channels)
-        if isinstance(first, Linear):
-            picture = _linear(first.weights.reshape(shape), template.label)
-        else:
-            assert isinstance(first, Cascade)
-            picture = _cascade(first, shape, template.label)
-        yield f"template_{number}.png", picture
+        shape, panels = (*template.window.size, extractor.channels), dict[str, Pixels]()
+        for portrait in template.first.portraits(shape, template.label):
+            panels |= _features(portrait) if portrait.as_features else _use(portrait, extractor)
+        yield f"template_{number}.png", sheet(list(panels.values()), list(panels))
 
 
-def _linear(weights: Array, label: str) -> Pixels:
-    sides = [np.maximum(weights, 0), np.maximum(-weights, 0)]
-    sides = [side * TYPICAL_CELL / max(np.linalg.norm(side, axis=2).mean(), 1e-9) for side in sides]
-    panels = [
-        fitted(draw(side.astype(np.float32)), PANEL) for side in sides for draw in (glyphs, invert)
-    ]
-    return sheet(panels, [f"for {label}", "for, inverted", "against", "against, inverted"])
+def _features(portrait: Portrait) -> dict[str, Pixels]:
+    title, values, _ = portrait
+    length = max(np.linalg.norm(values, axis=2).mean(), 1e-9)
+    grid = (values * TYPICAL_CELL / length).astype(np.float32)
+    return {
+        title: fitted(glyphs(grid), PANEL),
+        f"{title.split()[0]}, inverted": fitted(invert(grid), PANEL),
+    }
 
 
-def _cascade(cascade: Cascade, shape: tuple[int, int, int], label: str) -> Pixels:
-    """Each test counts by the spread of its tree's leaves, and by how many windows reach it."""
-    reach = 0.5 ** np.floor(np.log2(np.arange(cascade.thresholds.shape[1]) + 1))
-    weights = np.broadcast_to(
-        (cascade.leaves.std(axis=1)[:, None] * reach)[:, :, None], cascade.features.shape
-    )
-    real = cascade.features >= 0
-    use = np.bincount(cascade.features[real], weights[real], int(np.prod(shape))).reshape(shape)
-    maps = {f"where the {label} trees look": use.sum(axis=2)}
-    if shape[2] == Channels.channels:
-        by_kind = use.reshape(*shape[:2], 2, -1).sum(axis=2)
-        maps["at gradients"] = by_kind[:, :, :BRIGHTNESS].sum(axis=2)
-        maps["at brightness"] = by_kind[:, :, BRIGHTNESS]
-        maps["at colour"] = by_kind[:, :, BRIGHTNESS + 1 :].sum(axis=2)
-    zoom = max(PANEL // max(shape[:2]), 1)
-    panels = [
-        heat(each / max(each.max(), 1e-9)).repeat(zoom, axis=0).repeat(zoom, axis=1)
-        for each in maps.values()
-    ]
-    return sheet(panels, list(maps))
+def _use(portrait: Portrait, extractor: Extractor) -> dict[str, Pixels]:
+    title, use, _ = portrait
+    kinds = {f"at {kind}": use[:, :, mask] for kind, mask in extractor.kinds_of_channel().items()}
+    sums = {name: each.sum(axis=2) for name, each in ({title: use} | kinds).items()}
+    zoom = max(PANEL // max(use.shape[:2]), 1)
+    return {
+        name: heat(each / max(each.max(), 1e-9)).repeat(zoom, axis=0).repeat(zoom, axis=1)
+        for name, each in sums.items()
+    }
 
 
 def margin_sheets(model: Detector, samples: Sequence[Sample]) -> Iterator[tuple[str, Array]]:
@@ -96,35 +82,21 @@ def _near_margin(
     model: Detector, sample: Sample, pixels: Pixels
 ) -> Iterator[tuple[str, int, float, float, Array]]:
     """Label, side, distance from that side's margin, raw score and box."""
-    levels = [pending.compute() for pending in model.levels(pixels)]
+    usable = ~sample.ignore
+    objects, fired = model.scan_boxes(pixels, sample.boxes[usable]), model.scan(pixels)
     for label in model.labels:
-        templates = [template for template in model.templates if template.label == label]
-        ours = sample.labels == label
-        for box in sample.boxes[ours & ~sample.ignore]:
-            scores = [
-                float(t.decision(model.patch(pixels, box, t).nearby()[0]).max()) for t in templates
-            ]
-            yield (
-                label,
-                1,
-                abs(max(scores) - _margin(templates[int(np.argmax(scores))], 1)),
-                max(scores),
-                box,
-            )
-        options = []
-        for template in templates if sample.exhaustive else ():
-            found = Candidates.on(
-                levels, template.frame, [template.scan(level) for level in levels]
-            )
-            rows = np.flatnonzero(~(iou(found.boxes, sample.boxes[ours]) > 0.1).any(axis=1))
-            options += [
-                (abs(found.scores[r] - _margin(template, -1)), found.scores[r], found.boxes[r])
-                for r in rows
-            ]
-        if options:
-            yield label, -1, *min(options, key=lambda option: option[0])
+        ours = objects[(objects.labels == label) & (sample.labels[usable][objects.levels] == label)]
+        for row in np.unique(ours.levels):
+            windows = ours[ours.levels == row]
+            yield label, 1, *_nearest(model, windows[[windows.scores.argmax()]], 1)
+        clear = ~(iou(fired.boxes, sample.boxes[sample.labels == label]) > 0.1).any(axis=1)
+        if sample.exhaustive and len(background := fired[clear & (fired.labels == label)]):
+            yield label, -1, *_nearest(model, background, -1)
 
 
-def _margin(template: Template, side: int) -> float:
-    by_svm = template.later or isinstance(template.first, Linear)
-    return side if by_svm else -template.calibration[1] / template.calibration[0]
+def _nearest(model: Detector, found: Candidates, side: int) -> tuple[float, float, Array]:
+    templates = [model.templates[number] for number in found.templates]
+    scores = np.array([t.raw_score(s) for t, s in zip(templates, found.scores, strict=True)])
+    margins = [side * t.scorer.margin if t.scorer.margin else t.raw_score(0) for t in templates]
+    gaps = np.abs(scores - margins)
+    return float(gaps.min()), float(scores[gaps.argmin()]), found.boxes[gaps.argmin()]

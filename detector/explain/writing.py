@@ -29,6 +29,7 @@ def explain(
 ) -> Iterator[Path]:
     """Explains the model on `image`, or with none the model itself; yields each file written."""
     detector = load(model)
+    detector.scope(min_size, max_size)
     require_writable(out / "picture")
     results: Iterator[tuple[str, Array | str]]
     if image:

@@ -49,6 +49,7 @@ _SCALING = np.array(
 
 @dataclass(frozen=True)
 class Channels(Extractor):
+    name, cells = "channels", (4,)
     channels = WIDE
     dtype = np.uint8
 
@@ -62,6 +63,14 @@ class Channels(Extractor):
     def grid(self, prepared: Array, lattice: Lattice) -> Grid:
         place = placing(lattice, self.pool, BLUR)
         return _planes(prepared, place, lattice.rows, lattice.cols, _SCALING).transpose(0, 2, 1)
+
+    def kinds_of_channel(self) -> dict[str, Array]:
+        lane = np.arange(WIDE) % LANES
+        return {
+            "gradients": lane < BRIGHTNESS,
+            "brightness": lane == BRIGHTNESS,
+            "colour": lane > BRIGHTNESS,
+        }
 
     def mirror_channels(self) -> Array:
         bins = [mirrored_bins(BINS, False), BINS + mirrored_bins(BINS, True)]

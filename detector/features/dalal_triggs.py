@@ -33,6 +33,7 @@ class DalalTriggs(Extractor):
     """Of the Gaussian over a block, as a share of the block's side."""
     clip: float = 0.2
 
+    name, cells = "dalal-triggs", (8, 6, 4)
     channels = 4 * BINS
     dtype = np.float32
     spill = 1

@@ -35,6 +35,11 @@ class Extractor(ABC):
     cell: int
     """Side of a cell in pixels, at the scale that the model was trained for."""
 
+    name: ClassVar[str]
+    cells: ClassVar[tuple[int, ...]]
+    """The values of `cell` that training chooses from, the best first."""
+    raw_light: ClassVar[bool] = False
+    """Its values change with the lighting, so a kernel stage equalises them."""
     channels: ClassVar[int]
     dtype: ClassVar[type[np.generic]]
     spill: ClassVar[int] = 0
@@ -60,6 +65,10 @@ class Extractor(ABC):
     def mirror_channels(self) -> Array:
         """For each channel of a mirrored image, the channel that it was in the original."""
 
+    def kinds_of_channel(self) -> dict[str, Array]:
+        """Groups of channels that measure different things, for pictures of a model."""
+        return {}
+
     def __call__(self, image: Pixels) -> Grid:
         """The features of every whole cell of `image`."""
         rows, cols = image.shape[0] // self.cell, image.shape[1] // self.cell
@@ -79,3 +88,9 @@ def pixels_under(image: Array, lattice: Lattice, cell: int) -> Array:
     size = (lattice.cols * cell, lattice.rows * cell)
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     return cv2.warpAffine(image, source, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
+
+
+def resize_to(image: Array, width: int, height: int) -> Array:
+    shrinks = width * height < image.shape[0] * image.shape[1]
+    method = cv2.INTER_AREA if shrinks else cv2.INTER_CUBIC
+    return cv2.resize(image, (max(width, 1), max(height, 1)), interpolation=method)

@@ -33,6 +33,7 @@ _SIGNED_LANES = (np.arange(LANES, WIDE) < SIGNED).astype(np.float32)
 
 @dataclass(frozen=True)
 class Hog(Extractor):
+    name, cells = "hog", (8, 6, 4)
     channels = WIDE
     dtype = np.float32
 

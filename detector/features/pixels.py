@@ -13,6 +13,7 @@ from detector.features.extractor import Extractor, Lattice, pixels_under
 class Grey(Extractor):
     """One byte a cell."""
 
+    name, cells, raw_light = "pixels", (1,), True
     channels = 1
     dtype = np.uint8
 

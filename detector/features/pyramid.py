@@ -14,7 +14,7 @@ import numpy as np
 
 from detector.core.archive import require
 from detector.core.arrays import Array, Boxes, Grid, Pixels
-from detector.core.jit import brief
+from detector.core.jit import small_kernel
 from detector.features.extractor import Extractor, Lattice
 from detector.features.regions import Region, merged
 
@@ -41,7 +41,7 @@ class Level:
         return _placed(np.ascontiguousarray(cells, np.intp), box, self.x, self.y, self.step)
 
 
-@brief
+@small_kernel
 def _placed(cells: Array, box: Box, x: float, y: float, step: float) -> Boxes:
     boxes = np.empty((len(cells), 4))
     for i in range(len(cells)):
@@ -88,7 +88,7 @@ class Pyramid:
     extractor: Extractor
     levels_per_octave: int = 8
     anchors_per_octave: int = 1
-    overhang: float = 0.15
+    overhang: float = 0.2
     """The share of an object's width or height that may lie outside the image."""
 
     def __post_init__(self) -> None:

@@ -14,6 +14,7 @@ import numpy as np
 from detector.core.arrays import Array
 from detector.core.jit import kernel
 from detector.core.progress import progress
+from detector.core.settings import between
 from detector.learn.cascade import LEAF_UNIT, Cascade
 
 BINS = 64
@@ -24,25 +25,25 @@ PAIR_SHIFT = 128  # differences are binned from -128 to 127
 
 @dataclass(frozen=True)
 class Boosting:
-    depth: int = 3
-    shrinkage: float = 0.3
-    candidates: int = 1024
+    depth: int = between(3, 1, 6)
+    shrinkage: float = between(0.3, 0.01, 1)
+    candidates: int = between(1024, 16, 16384)
     """Features offered to each tree."""
-    sample: int = 6000
+    sample: int = between(6000, 100, 100000)
     """Examples that choose each tree's splits."""
-    pairs: float = 0.6
+    pairs: float = between(0.6, 0, 1)
     """The share of candidates that are differences."""
-    lost: float = 0.002
+    lost: float = between(0.01, 0, 0.2)
     """The share of the positives that may lie under a tree's floor."""
-    deepest: float = np.inf
+    deepest: float = between(100.0, 0, 100)
     """The floors follow the positives no further under zero than this."""
-    slack: float = 1.0
+    slack: float = between(2.0, 0, 100)
     """How far the floors sink, under the positives and under zero, in `SLACK_TREES` trees.
 
     Early trees say the same of new objects as of the training ones; late trees flatter the latter.
     """
 
-    def fit(
+    def boost(
         self,
         X: Array,
         positive: Array,

@@ -5,6 +5,8 @@ Trees are full and stored as heaps: node n has children 2n + 1 and 2n + 2. A nod
 are whole numbers of `LEAF_UNIT`, so every order of summing gives the same score.
 """
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -13,7 +15,8 @@ import numpy as np
 from detector.core.archive import require
 from detector.core.arrays import Array, Grid
 from detector.core.jit import kernel
-from detector.learn.classifier import Scanner, Window
+from detector.core.stage import Shape
+from detector.learn.scanner import Portrait, Scanner, WindowSize
 from detector.learn.tree_scan import TreeScan
 
 LEAF_UNIT = 1 / 1024
@@ -48,23 +51,50 @@ class Cascade(Scanner):
         add_trees(X, self.features, self.thresholds, self.leaves, sums)
         return sums * LEAF_UNIT
 
-    def permuted(self, order: Array) -> Self:
+    def mirrored(self, order: Array) -> Self:
         moved = np.append(np.argsort(order), -1).astype(np.int32)
         return replace(self, features=moved[self.features])
 
-    def takes(self, features: int, dtype: type) -> bool:
-        return bool(self.features.max() < features) and dtype is np.uint8
+    def fits(self, shape: Shape, dtype: type) -> bool:
+        return bool(self.features.max() < math.prod(shape)) and dtype is np.uint8
+
+    @property
+    def depth(self) -> int:
+        return int(self.thresholds.shape[1]).bit_length()
+
+    def describe(self) -> str:
+        return f"{len(self.floors)} trees of depth {self.depth}"
+
+    def contributions(self, features: Array) -> tuple[Array, float]:
+        """A tree's leaf is shared evenly among the features that its path tested."""
+        trees, values = np.arange(len(self.floors)), np.append(features.astype(int), 0)
+        node, tested = np.zeros(len(trees), int), []
+        for _ in range(self.depth):
+            a, b = self.features[trees, node].T
+            tested += [a, np.where(b < 0, a, b)]
+            node = 2 * node + 1 + (values[a] - values[b] >= self.thresholds[trees, node])
+        shares = self.leaves[trees, node - self.thresholds.shape[1]] * LEAF_UNIT / len(tested)
+        return np.bincount(np.concatenate(tested), np.tile(shares, len(tested)), len(features)), 0.0
+
+    def portraits(self, shape: Shape, label: str) -> list[Portrait]:
+        """Each test counts by the spread of its tree's leaves, and by how many windows reach it."""
+        reach = 0.5 ** np.floor(np.log2(np.arange(self.thresholds.shape[1]) + 1))
+        weights = (self.leaves.std(axis=1)[:, None] * reach)[:, :, None].repeat(2, axis=2)
+        real = self.features >= 0
+        use = np.bincount(self.features[real], weights[real], math.prod(shape))
+        return [Portrait(f"where the {label} trees look", use.reshape(shape), False)]
 
     def without_rejection(self) -> Self:
         return replace(self, floors=np.full_like(self.floors, NO_FLOOR))
 
-    def first_trees(self, count: int) -> "Cascade":
-        arrays = (self.features, self.thresholds, self.leaves, self.floors)
-        return Cascade(*(array[:count] for array in arrays))
+    def steps(self) -> Iterator[tuple[str, Self]]:
+        trees, arrays = len(self.floors), (self.features, self.thresholds, self.leaves, self.floors)
+        for count in (*(4**k for k in range(1, 7) if 4**k < trees), trees):
+            yield f"{count} trees", type(self)(*(array[:count] for array in arrays))
 
-    def scan(self, grid: Grid, window: Window) -> tuple[Array, Array]:
+    def scan(self, grid: Grid, size: WindowSize) -> tuple[Array, Array]:
         known = self.__dict__.setdefault("_scans", {})
-        if (shape := (*window, grid.shape[2])) not in known:
+        if (shape := (*size, grid.shape[2])) not in known:
             known[shape] = TreeScan(self.features, self.thresholds, self.leaves, self.floors, shape)
         cells, sums = known[shape](grid)
         return cells, sums * LEAF_UNIT

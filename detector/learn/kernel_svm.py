@@ -37,6 +37,9 @@ class KernelSvm:
     def features(self) -> int:
         return len(self.centre)
 
+    def describe(self) -> str:
+        return f"{self.kernel.name} SVM of {len(self.support)} vectors"
+
     def decision(self, X: Array) -> Array:
         parts = np.split(X, range(_ROWS_AT_ONCE, len(X), _ROWS_AT_ONCE))
         sums = [self.kernel(part - self.centre, self.support) @ self.coefficients for part in parts]
@@ -62,6 +65,9 @@ class IntersectionSvm:
     @property
     def features(self) -> int:
         return len(self.tables)
+
+    def describe(self) -> str:
+        return "intersection SVM"
 
     def decision(self, X: Array) -> Array:
         entries = to_levels(X, self.step) + LEVELS * np.arange(self.features, dtype=np.int32)

@@ -1,5 +1,7 @@
 """A linear classifier, and its dense scan of a grid."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -9,9 +11,10 @@ import numpy as np
 from detector.core import simd
 from detector.core.archive import require
 from detector.core.arrays import Array, Grid
-from detector.core.jit import brief, kernel
+from detector.core.jit import kernel, small_kernel
 from detector.core.simd import LANES
-from detector.learn.classifier import Scanner, Window
+from detector.core.stage import Shape
+from detector.learn.scanner import Portrait, Scanner, WindowSize
 
 BLOCK = 6  # windows scored together: their sums and one weight fill AVX2's 16 registers
 
@@ -23,6 +26,8 @@ class Linear(Scanner):
     floor: float = -1.0
     """A scan keeps the windows that score above this."""
 
+    margin = 1.0
+
     def __post_init__(self) -> None:
         require(self.weights.ndim == 1 and self.weights.dtype == np.float32, "weights: float32")
         require(np.isfinite(self.weights).all() and np.isfinite(self.bias), "weights: finite")
@@ -31,25 +36,42 @@ class Linear(Scanner):
     def decision(self, X: Array) -> Array:
         return np.asarray(X @ self.weights + self.bias, np.float64)
 
-    def permuted(self, order: Array) -> Self:
+    def mirrored(self, order: Array) -> Self:
         return replace(self, weights=self.weights[order])
 
     def without_rejection(self) -> Self:
         return replace(self, floor=-np.inf)
 
-    def takes(self, features: int, dtype: type) -> bool:
-        return len(self.weights) == features and dtype is np.float32
+    def fits(self, shape: Shape, dtype: type) -> bool:
+        return len(self.weights) == math.prod(shape) and dtype is np.float32
 
-    def scan(self, grid: Grid, window: Window) -> tuple[Array, Array]:
-        found = _over(self.score_map(grid, window), float(self.floor))
+    def describe(self) -> str:
+        return "linear SVM"
+
+    def steps(self) -> Iterator[tuple[str, Self]]:
+        yield self.describe(), self
+
+    def contributions(self, features: Array) -> tuple[Array, float]:
+        return self.weights.astype(np.float64) * features, self.bias
+
+    def portraits(self, shape: Shape, label: str) -> list[Portrait]:
+        weights = self.weights.reshape(shape)
+        sides = {f"for {label}": weights, "against": -weights}
+        return [Portrait(title, np.maximum(side, 0), True) for title, side in sides.items()]
+
+    def hyperplane(self) -> tuple[Array, float]:
+        return self.weights, self.bias
+
+    def scan(self, grid: Grid, size: WindowSize) -> tuple[Array, Array]:
+        found = _over(self.score_map(grid, size), float(self.floor))
         return found[:, :2].astype(np.intp), found[:, 2]
 
-    def score_map(self, grid: Grid, window: Window) -> Array:
+    def score_map(self, grid: Grid, size: WindowSize) -> Array:
         """The score of the window at every cell where one fits."""
-        rows, cols = max(grid.shape[0] - window[0] + 1, 0), max(grid.shape[1] - window[1] + 1, 0)
+        rows, cols = max(grid.shape[0] - size[0] + 1, 0), max(grid.shape[1] - size[1] + 1, 0)
         scores = np.empty((rows, cols), np.float32)
         if scores.size:
-            weights = self._aligned_weights.reshape(window[0], -1)
+            weights = self._aligned_weights.reshape(size[0], -1)
             _correlate(np.ascontiguousarray(grid), weights, float(self.bias), scores)
         return scores
 
@@ -60,7 +82,7 @@ class Linear(Scanner):
         return weights
 
 
-@brief
+@small_kernel
 def _over(scores: Array, floor: float) -> Array:
     """The x, y and value of each score over `floor`, row by row."""
     flat, count = scores.reshape(-1), 0

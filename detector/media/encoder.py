@@ -14,7 +14,7 @@ from av.video.reformatter import ColorRange, VideoReformatter
 from detector.core.arrays import Pixels
 from detector.media.containers import Splicer, open_container, reason_of
 from detector.media.frames import Frame
-from detector.media.marks import Mark
+from detector.media.stamps import Stamp
 
 _TICK = Fraction(1, 90000)
 _SOUND_RATE = 48000
@@ -45,18 +45,18 @@ class Encoder:
         path: Path,
         rate: Fraction,
         start: float,
-        mark: Mark,
+        stamp: Stamp,
         colours: Colours,
         sound: Iterator[av.AudioFrame],
     ) -> None:
-        self._path, self._start, self._mark, self._colours = path, start, mark, colours
+        self._path, self._start, self._stamp, self._colours = path, start, stamp, colours
         self._frame_ticks, self._last_tick = round(1 / rate / _TICK), -1
         self._converter = VideoReformatter()
         self._output = av.open(f"file:{path}", "w", format="mp4", options={"movflags": "faststart"})
         # No B-frames: with them, MP4 loses the lengths of a variable rate's last frames.
         options = {"preset": "veryfast", "crf": "20", "bf": "0"}
         self._video = self._output.add_stream("libx264", rate, options)
-        self._video.pix_fmt = "yuv420p"
+        self._video.codec_context.pix_fmt = "yuv420p"
         self._video.time_base = self._video.codec_context.time_base = _TICK
         self._sound, self._next_sound = sound, next(sound, None)
         if self._next_sound:
@@ -89,7 +89,7 @@ class Encoder:
             self._mux(None, self._last_tick + self._frame_ticks)
             if self._output.streams.audio:
                 self._output.mux(self._audio.encode(None))
-        self._mark.append_to(self._path)
+        self._stamp.append_to(self._path)
 
     def _state_colours(self, yuv: av.VideoFrame) -> None:
         codec, colours = self._video.codec_context, self._colours

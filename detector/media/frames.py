@@ -9,7 +9,7 @@ from typing import Protocol
 
 from detector.core.arrays import Pixels
 from detector.media.images import Picture
-from detector.media.marks import Mark
+from detector.media.stamps import Stamp
 
 
 @dataclass(eq=False)
@@ -61,7 +61,7 @@ class Clip(ABC):
         """Every frame that can be read; then an `ItemError` if some could not."""
 
     @abstractmethod
-    def writer(self, path: Path, start: float, mark: Mark) -> Writer:
+    def writer(self, path: Path, start: float, stamp: Stamp) -> Writer:
         """For the copy from `start` seconds on."""
 
     @abstractmethod

@@ -16,7 +16,7 @@ from detector.core.arrays import Pixels
 from detector.core.errors import DetectError, ItemError
 from detector.media.encoder import Colours, Encoder
 from detector.media.frames import Clip, Frame
-from detector.media.marks import Mark
+from detector.media.stamps import Stamp
 from detector.media.video import Display, VideoFrame
 
 _ESCAPE = 27
@@ -43,8 +43,8 @@ class Camera(Clip):
             raw = av.VideoFrame.from_ndarray(bgr.astype("uint8", copy=False), format="bgr24")
             yield VideoFrame(index, round(now - started, 6), raw, display)
 
-    def writer(self, path: Path, start: float, mark: Mark) -> Encoder:
-        return Encoder(path, self.rate, start, mark, Colours(), iter(()))
+    def writer(self, path: Path, start: float, stamp: Stamp) -> Encoder:
+        return Encoder(path, self.rate, start, stamp, Colours(), iter(()))
 
     def close(self) -> None:
         self._capture.release()
@@ -88,7 +88,7 @@ def newest(frames: Iterator[Frame]) -> Generator[Frame]:
         reader.join()
 
 
-class Window:
+class Viewer:
     """OpenCV's window. Use it from the main thread."""
 
     TITLE = "detect (q to quit)"

@@ -23,7 +23,7 @@ from detector.media.encoder import Colours, Encoder, sound_of
 from detector.media.frames import Clip, Frame
 from detector.media.image_files import blaming, require_within_limit
 from detector.media.images import reoriented
-from detector.media.marks import Mark
+from detector.media.stamps import Stamp
 
 _ENDS_EARLY_BY = 0.5  # seconds short of the stated length
 _LEAST_STEP = 1e-3  # seconds between frames
@@ -101,9 +101,8 @@ class Video(Clip):
             raise ItemError(f"{self.name} holds no video that we can read.")
         self._stream, self._clockless = stream, containers.has_no_clock(container)
         self._aspect = Fraction(stream.sample_aspect_ratio or 1)
-        require_within_limit(
-            stream.width, stream.height * max(self._aspect, 1 / self._aspect), self.name
-        )
+        codec, stretch = stream.codec_context, max(self._aspect, 1 / self._aspect)
+        require_within_limit(codec.width, codec.height * float(stretch), self.name)
         rates = (stream.average_rate, stream.guessed_rate)[:: -1 if self._clockless else 1]
         self.rate = Fraction(next((rate for rate in rates if rate and rate < 1000), 25))
         self.length = stream.frames or None
@@ -140,10 +139,10 @@ class Video(Clip):
                 + (f" ({self._fault})." if self._fault else ".")
             )
 
-    def writer(self, path: Path, start: float, mark: Mark) -> Encoder:
+    def writer(self, path: Path, start: float, stamp: Stamp) -> Encoder:
         has_sound = self._container.streams.audio and not self.live
         sound = sound_of(self._source, self._origin + start) if has_sound else iter(())
-        return Encoder(path, self.rate, start, mark, self._colours, sound)
+        return Encoder(path, self.rate, start, stamp, self._colours, sound)
 
     def close(self) -> None:
         self._container.close()

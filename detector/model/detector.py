@@ -1,37 +1,39 @@
-"""Templates on a shared pyramid: from an image to its final boxes."""
+"""Templates on a shared pyramid, then image stages: from an image to its final boxes."""
 
 import math
 import os
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from detector.core import archive
 from detector.core import boxes as geometry
 from detector.core.archive import require
 from detector.core.arrays import Array, Boxes, Pixels
+from detector.core.candidates import Candidates
 from detector.core.detections import Detections
 from detector.core.errors import DetectError, require_chance, require_height
 from detector.core.files import as_path
 from detector.core.parallel import Workers, thread_count
 from detector.core.suppression import suppress
-from detector.features.pyramid import Footprint, PendingLevel, Pyramid
+from detector.features.pyramid import Footprint, Level, PendingLevel, Pyramid
 from detector.features.regions import Region
 from detector.learn.calibration import sigmoid
 from detector.media.image_files import require_within_limit
 from detector.media.images import ImageLike, to_pixels
+from detector.model.kinds import PARTS
 from detector.model.patch import Patch
 from detector.model.scope import EVERYWHERE, Scope, as_regions
+from detector.model.stages import ImageStage
 from detector.model.template import Template, footprint_of
 
 DEFAULT_THRESHOLD = 0.5
-
-Hits = tuple[Boxes, Array, int]
-"""Boxes, log odds, and the number of the template that found them."""
+SHORTLIST_IOU = 0.5  # of the light suppression before image stages
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +45,11 @@ class Detector:
     min_size: float
     """The height in pixels from which it looks for objects, unless told otherwise."""
     overlap: float = 0.65
-    vote: float = 1.0
+    vote: float = 0.5
     """See `suppress` for this and `overlap`."""
     card: Mapping[str, Any] = field(default_factory=dict)
     """What it was trained on, and how it scores."""
+    stages: tuple[ImageStage, ...] = ()
 
     def __post_init__(self) -> None:
         require(self.templates, "a detector needs a template")
@@ -56,7 +59,10 @@ class Detector:
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(template.label for template in self.templates))
+        labels = tuple(dict.fromkeys(template.label for template in self.templates))
+        for stage in self.stages:
+            labels = stage.labels_from(labels)
+        return labels
 
     def detect(
         self,
@@ -74,19 +80,84 @@ class Detector:
         each may go on with the least and the greatest height to look for there.
         """
         require_chance(threshold, "threshold")
-        scope, count = self.scope(min_size, max_size, regions), thread_count(threads)
+        scope = self.scope(min_size, max_size, regions)
         pixels = to_pixels(image, self.upsampling(min_size))
-        levels, scan = (
-            self.levels(pixels, min_size, max_size, regions),
-            partial(self.hits, scope=scope),
+        found = self.find(pixels, scope, thread_count(threads))
+        return as_detections(found, threshold)
+
+    def score_boxes(self, image: ImageLike, boxes: ArrayLike) -> Detections:
+        """These boxes, in order, each with the score and label of the best window close to it."""
+        pixels, given = to_pixels(image), geometry.as_boxes(boxes)
+        if np.isnan(given).any():
+            raise DetectError("A box holds NaN.")
+        given = geometry.clip(given, *pixels.shape[1::-1])
+        found = _best_of_each_level(self.scan_boxes(pixels, given))
+        for stage in self.stages:
+            found = stage.without_rejection().refine(pixels, found)
+        found = _best_of_each_level(found)
+        odds, labels = np.full(len(given), -np.inf), np.full(len(given), self.labels[0], object)
+        odds[found.levels], labels[found.levels] = found.scores, found.labels
+        return Detections(given, sigmoid(odds), labels)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        archive.save(as_path(path, "The model's file"), self, KINDS)
+
+    def mirrored(self) -> "Detector":
+        """The detector that finds in a mirror image what this one finds in the image."""
+        return replace(
+            self,
+            templates=tuple(each.mirrored(self.pyramid.extractor) for each in self.templates),
+            stages=tuple(stage.mirrored() for stage in self.stages),
         )
-        if count <= 1:
-            hits = list(map(scan, levels))
+
+    def find(self, pixels: Pixels, scope: Scope = EVERYWHERE, threads: int = 1) -> Candidates:
+        """The final candidates, best first, each with the window that it came from."""
+        found = self.refine(pixels, self.scan(pixels, scope, threads))
+        found = self.suppress(found, *pixels.shape[1::-1])
+        return found if scope.regions is None else found[scope.holds(found.boxes)]
+
+    def scan(self, pixels: Pixels, scope: Scope = EVERYWHERE, threads: int = 1) -> Candidates:
+        """What passes the templates' stages on all levels, with log odds."""
+        levels, scan = enumerate(self.levels(pixels, scope)), partial(self._scan_level, scope)
+        if threads <= 1:
+            parts = list(map(scan, levels))
         else:
-            with ThreadPoolExecutor(count) as executor:
-                hits = list(Workers(executor, count).map(scan, levels))
-        found = self.finish([hit for level in hits for hit in level], *pixels.shape[1::-1])
-        return found[(found.scores >= threshold) & scope.holds(found.boxes)]
+            with ThreadPoolExecutor(threads) as executor:
+                parts = list(Workers(executor, threads).map(scan, levels))
+        return self._calibrated([part for level in parts for part in level])
+
+    def scan_boxes(self, pixels: Pixels, boxes: Boxes, nearby: bool = True) -> Candidates:
+        """As `scan`, with no window rejected, on each box's own window and those `nearby`. The
+        candidates keep these boxes, and a box's row stands in for their level."""
+        parts = []
+        for row in np.flatnonzero((geometry.sizes(boxes) >= 1).all(axis=1)).tolist():
+            for number, template in enumerate(self._lenient):
+                patch = self.patch(pixels, boxes[row], template)
+                levels = patch.levels_nearby() if nearby else [patch.level()]
+                parts += [template.scan(level, row, number) for level in levels]
+        found = self._calibrated(parts)
+        return found.changed(boxes=boxes[found.levels])
+
+    def refine(self, pixels: Pixels, found: Candidates) -> Candidates:
+        """Through the image stages, which see each place only once."""
+        if self.stages:
+            found = _visible(found, *pixels.shape[1::-1])
+            found = found[suppress(found.boxes, found.scores, 1.0, iou=SHORTLIST_IOU)[0]]
+        for stage in self.stages:
+            found = stage.refine(pixels, found)
+        return found
+
+    def suppress(self, found: Candidates, width: int, height: int) -> Candidates:
+        """Non-max suppression within each label. The boxes are clipped, and the best come first."""
+        found, parts = _visible(found, width, height), []
+        for label in self.labels:
+            ours = found if len(self.labels) == 1 else found[found.labels == label]
+            if len(ours):
+                kept, boxes = suppress(ours.boxes, ours.scores, self.overlap, self.vote)
+                # A mean can round past the edge.
+                parts.append(ours[kept].changed(boxes=geometry.clip(boxes, width, height)))
+        found = Candidates.joined(parts)
+        return found[np.argsort(-found.scores, kind="stable")] if len(parts) > 1 else found
 
     def scope(
         self, min_size: float | None, max_size: float | None, regions: ArrayLike | None = None
@@ -100,98 +171,81 @@ class Detector:
             )
         level = 2 ** (0.999 / self.pyramid.levels_per_octave)  # each starts at or just under it
         most = math.inf if max_size is None else max_size * (1 + 1e-9)
-        return Scope(
-            (min_size or 0) / level, most, None if regions is None else as_regions(regions)
-        )
+        places = None if regions is None else as_regions(regions)
+        return Scope(min_size, (min_size or 0) / level, most, places)
 
-    def score_boxes(self, image: ImageLike, boxes: ArrayLike) -> Detections:
-        """These boxes, in order, each with the score and label of the best window close to it."""
-        pixels, given = to_pixels(image), geometry.as_boxes(boxes)
-        if np.isnan(given).any():
-            raise DetectError("A box holds NaN.")
-        given = geometry.clip(given, *pixels.shape[1::-1])
-        odds = np.full((len(given), len(self.templates)), -np.inf)
-        for i in np.flatnonzero((geometry.sizes(given) >= 1).all(axis=1)):
-            for number, template in enumerate(self.templates):
-                windows, _ = self.patch(pixels, given[i], template).nearby()
-                odds[i, number] = template.log_odds(template.decision(windows)).max()
-        labels = [self.templates[number].label for number in odds.argmax(axis=1)]
-        return Detections(given, sigmoid(odds.max(axis=1)), labels)
+    def levels(self, pixels: Pixels, scope: Scope = EVERYWHERE) -> Iterator[PendingLevel]:
+        """The pyramid that `scan` covers."""
+        first, scale = self.first_step(scope.min_size), self.upsampling(scope.min_size)
+        height, width = pixels.shape[:2]
+        require_within_limit(width * scale, height * scale, "Upsampled for this --min-size, it")
+        windows = [template.window for template in self.templates]
+        if not any(w.cols * first <= width and w.rows * first <= height for w in windows):
+            return iter(())
+        parts, shortest = [Region()], self._footprint.height
+        if scope.regions is not None:
+            steps = scope.regions[:, 4:] / (max(w.height for w in windows), shortest)
+            parts = [Region(*row) for row in np.hstack([scope.regions[:, :4], steps]).tolist()]
+        return self.pyramid.levels(pixels, self._footprint, first, scope.most / shortest, parts)
 
     def patch(self, pixels: Pixels, box: Array, template: Template) -> Patch:
         """The features around `box`, framed for `template`."""
-        frame, centre = template.frame, (box[:2] + box[2:]) / 2
-        return Patch(self.pyramid, frame, pixels, centre, frame.step_for(box), self.first_step())
+        window, centre = template.window, (box[:2] + box[2:]) / 2
+        return Patch(self.pyramid, window, pixels, centre, window.step_for(box), self.first_step())
 
     def first_step(self, min_size: float | None = None) -> float:
         """The pixels a cell at which every template finds objects of `min_size`. By default, at
         which each finds the smallest that it was trained for."""
-        require_height(min_size, "min_size", 1e9)
         if min_size is None:
             return self.min_size / self._footprint.height
-        return min_size / max(template.frame.height for template in self.templates)
+        return min_size / max(template.window.height for template in self.templates)
 
     def upsampling(self, min_size: float | None = None) -> float:
         """How much the image is enlarged to find objects of `min_size`."""
         return self.pyramid.extractor.cell / self.first_step(min_size)
 
-    def levels(
-        self,
-        pixels: Pixels,
-        min_size: float | None = None,
-        max_size: float | None = None,
-        regions: ArrayLike | None = None,
-    ) -> Iterator[PendingLevel]:
-        """The pyramid that `detect` scans."""
-        first, scale = self.first_step(min_size), self.upsampling(min_size)
-        last = self.scope(min_size, max_size).most / self._footprint.height
-        height, width = pixels.shape[:2]
-        require_within_limit(width * scale, height * scale, "Upsampled for this --min-size, it")
-        frames = (template.frame for template in self.templates)
-        if not any(f.cols * first <= width and f.rows * first <= height for f in frames):
-            return iter(())
-        parts = [Region()] if regions is None else self._regions(regions)
-        return self.pyramid.levels(pixels, self._footprint, first, last, parts)
+    def _scan_level(self, scope: Scope, job: tuple[int, PendingLevel]) -> list[Candidates]:
+        level: Level = job[1].compute()
+        return [
+            found
+            for number, template in enumerate(self.templates)
+            if len(found := template.scan(level, job[0], number, scope))
+        ]
 
-    def finish(self, hits: list[Hits], width: int, height: int) -> Detections:
-        """Suppress within each label, clip, and turn log odds into scores."""
-        parts = []
-        for label in self.labels:
-            ours = [hit for hit in hits if self.templates[hit[2]].label == label]
-            if ours:
-                boxes = geometry.clip(np.concatenate([hit[0] for hit in ours]), width, height)
-                odds = np.concatenate([hit[1] for hit in ours])
-                visible = (geometry.sizes(boxes) >= 1).all(axis=1)
-                boxes, odds = boxes[visible], odds[visible]
-                kept, boxes = suppress(boxes, odds, self.overlap, self.vote)
-                boxes = geometry.clip(boxes, width, height)  # a mean can round past the edge
-                parts.append(Detections(boxes, sigmoid(odds[kept]), [label] * len(kept)))
-        return parts[0] if len(parts) == 1 else Detections.concatenate(parts).best_first()
+    def _calibrated(self, parts: list[Candidates]) -> Candidates:
+        found = Candidates.joined(parts)
+        slopes, offsets = self._calibrations.take(found.templates, axis=1)
+        return found.changed(scores=found.scores * slopes + offsets)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        from detector.model.store import save
+    @cached_property
+    def _calibrations(self) -> Array:
+        return np.transpose([template.calibration for template in self.templates])
 
-        save(as_path(path, "The model's file"), self)
-
-    def hits(self, pending: PendingLevel, scope: Scope = EVERYWHERE) -> list[Hits]:
-        """What each template finds on one level, before suppression."""
-        level, hits = pending.compute(), []
-        for number, template in enumerate(self.templates):
-            if not scope.covers(height := template.frame.height * level.step):
-                continue
-            cells, scores = template.scan(level)
-            if len(cells) and scope.regions is not None:
-                held = scope.holds(template.frame.boxes(level, cells), height)
-                cells, scores = cells[held], scores[held]
-            if len(cells):
-                hits.append((template.boxes(level, cells), template.log_odds(scores), number))
-        return hits
-
-    def _regions(self, regions: ArrayLike) -> list[Region]:
-        rows, heights = as_regions(regions), [template.frame.height for template in self.templates]
-        rows[:, 4:] /= max(heights), min(heights)
-        return [Region(*row) for row in rows.tolist()]
+    @cached_property
+    def _lenient(self) -> list[Template]:
+        return [template.without_rejection() for template in self.templates]
 
     @cached_property
     def _footprint(self) -> Footprint:
-        return footprint_of(template.frame for template in self.templates)
+        return footprint_of(template.window for template in self.templates)
+
+
+KINDS: archive.Kinds = {**PARTS, "detector": Detector}
+
+
+def as_detections(found: Candidates, threshold: float = 0.0) -> Detections:
+    """Those whose chance of being right is at least `threshold`."""
+    chances = sigmoid(found.scores)
+    rows = chances >= threshold
+    return Detections(found.boxes[rows], chances[rows], found.labels[rows])
+
+
+def _visible(found: Candidates, width: int, height: int) -> Candidates:
+    found = found.changed(boxes=geometry.clip(found.boxes, width, height))
+    sides = geometry.sizes(found.boxes)
+    return found if sides.min(initial=1) >= 1 else found[(sides >= 1).all(axis=1)]
+
+
+def _best_of_each_level(found: Candidates) -> Candidates:
+    found = found[np.argsort(-found.scores, kind="stable")]
+    return found[np.unique(found.levels, return_index=True)[1]]

@@ -8,7 +8,7 @@ import numpy as np
 from detector.core.arrays import Array, Pixels
 from detector.features.extractor import Lattice
 from detector.features.pyramid import CONTEXT_CELLS, Level, Pyramid, rescale
-from detector.model.template import Frame
+from detector.model.template import Window
 from detector.model.windows import whole_windows
 
 _ANYWHERE = (-math.inf, -math.inf, math.inf, math.inf)
@@ -24,17 +24,22 @@ class Patch:
     def __init__(
         self,
         pyramid: Pyramid,
-        frame: Frame,
+        window: Window,
         image: Pixels,
         centre: Array,
         step: float,
         first_step: float,
         alter: Callable[[Pixels, Array, float], Pixels] | None = None,
     ) -> None:
-        self.extractor, self.frame, self.centre, self.step = pyramid.extractor, frame, centre, step
+        self.extractor, self.window, self.centre, self.step = (
+            pyramid.extractor,
+            window,
+            centre,
+            step,
+        )
         anchor = math.floor(math.log2(step / first_step) * pyramid.anchors_per_octave + 0.1)
         self.scale = self.extractor.cell / first_step * 2 ** (-anchor / pyramid.anchors_per_octave)
-        reach = (np.array([frame.cols, frame.rows]) * 0.6 + CONTEXT_CELLS) * step
+        reach = (np.array([window.cols, window.rows]) * 0.6 + CONTEXT_CELLS) * step
         size = np.array(image.shape[1::-1])
         self.corner = np.clip(centre - reach, 0, size - 1).astype(int)
         (left, top), (right, bottom) = self.corner, np.clip(centre + reach, self.corner + 1, size)
@@ -47,20 +52,23 @@ class Patch:
         """The window moved by `shift` cells and scaled by `zoom`, with `spare` cells around it."""
         step, rows, cols = (
             self.step * zoom,
-            self.frame.rows + 2 * spare,
-            self.frame.cols + 2 * spare,
+            self.window.rows + 2 * spare,
+            self.window.cols + 2 * spare,
         )
         origin = self.centre + (shift - np.array([cols, rows]) / 2) * step
         x, y = (origin - self.corner) * self.scale
         grid = self.extractor.grid(self.prepared, Lattice(x, y, step * self.scale, rows, cols))
         return Level(grid, origin[0], origin[1], step, _ANYWHERE)
 
+    def levels_nearby(self, shift: Array | float = 0.0, zoom: float = 1.0) -> list[Level]:
+        """They hold the 27 windows within a cell and a scale of that one."""
+        return [self.level(shift, zoom * nudge, spare=1) for nudge in (1, 2**-0.125, 2**0.125)]
+
     def nearby(self, shift: Array | float = 0.0, zoom: float = 1.0) -> tuple[Array, Array]:
-        """The features and boxes of the 27 windows within a cell and a scale of that one."""
+        """Those windows' features and boxes."""
         windows, boxes = [], []
-        for nudge in (1, 2**-0.125, 2**0.125):
-            level = self.level(shift, zoom * nudge, spare=1)
-            cells = self.frame.every_cell(level)
-            windows.append(whole_windows(level.grid, cells, self.frame.window))
-            boxes.append(self.frame.boxes(level, cells))
+        for level in self.levels_nearby(shift, zoom):
+            cells = self.window.every_cell(level)
+            windows.append(whole_windows(level.grid, cells, self.window.size))
+            boxes.append(self.window.boxes(level, cells))
         return np.concatenate(windows), np.concatenate(boxes)

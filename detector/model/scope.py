@@ -13,6 +13,8 @@ from detector.core.errors import DetectError
 
 @dataclass(frozen=True, eq=False)
 class Scope:
+    min_size: float | None = None
+    """As it was asked for."""
     least: float = 0.0
     most: float = math.inf
     """Heights in pixels, for every template."""

@@ -1,13 +1,19 @@
 """What happens to the windows that pass a template's first stage."""
 
+from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from detector.core.archive import require
-from detector.core.arrays import Array, Boxes, Grid
-from detector.core.jit import brief
+from detector.core.arrays import Array, Boxes, Pixels
+from detector.core.candidates import Candidates
+from detector.core.jit import small_kernel
+from detector.core.stage import Shape, Stage, TemplateStage
 from detector.features.pixels import equalise, without_shading
+from detector.features.pyramid import Level
 from detector.learn.kernel_svm import IntersectionSvm, KernelSvm
 from detector.model.windows import Picks
 
@@ -20,8 +26,31 @@ def kernel_input(values: Array, picks: Picks, equalised: bool) -> Array:
     return equalise(without_shading(values.reshape(-1, *picks.shape[:2]))) if equalised else values
 
 
+class WindowStage(TemplateStage):
+    """It follows a template's first stage, on one level at a time."""
+
+    @abstractmethod
+    def refine(self, level: Level, found: Candidates) -> Candidates: ...
+
+
+class ImageStage(Stage):
+    """It sees all of an image's candidates at once, so that it can batch them. They come best
+    first, after a light suppression, and their scores are log odds."""
+
+    @abstractmethod
+    def refine(self, pixels: Pixels, found: Candidates) -> Candidates: ...
+
+    @abstractmethod
+    def mirrored(self) -> Self:
+        """The stage for mirror images."""
+
+    def labels_from(self, labels: tuple[str, ...]) -> tuple[str, ...]:
+        """The labels that it gives to candidates that have these."""
+        return labels
+
+
 @dataclass(frozen=True, eq=False)
-class Rescorer:
+class Rescorer(WindowStage):
     """A kernel SVM whose score replaces that of the stages before it."""
 
     picks: Picks
@@ -29,26 +58,40 @@ class Rescorer:
     equalised: bool = False
     floor: float = -1.5
 
+    margin = 1.0
+
     def __post_init__(self) -> None:
         require(self.svm.features == len(self.picks.index), "the kernel stage's size")
 
     def decision(self, X: Array) -> Array:
-        """Scores of whole windows."""
         return self._score(X[:, self.picks.index].astype(np.float32))
 
-    def rescore(self, grid: Grid, cells: Array) -> Array:
-        parts = np.split(cells, range(_WINDOWS_AT_ONCE, len(cells), _WINDOWS_AT_ONCE))
-        return np.concatenate([self._score(self.picks.read(grid, part)) for part in parts])
+    def refine(self, level: Level, found: Candidates) -> Candidates:
+        parts = np.split(found.places, range(_WINDOWS_AT_ONCE, len(found), _WINDOWS_AT_ONCE))
+        scores = np.concatenate([self._score(self.picks.read(level.grid, part)) for part in parts])
+        return found.changed(scores=scores)[scores > self.floor]
 
-    def permuted(self, order: Array) -> "Rescorer":
+    def fits(self, shape: Shape, dtype: type) -> bool:
+        return self.picks.shape == shape
+
+    def mirrored(self, order: Array) -> Self:
         return replace(self, picks=self.picks.permuted(order))
+
+    def without_rejection(self) -> Self:
+        return replace(self, floor=-np.inf)
+
+    def describe(self) -> str:
+        return self.svm.describe()
+
+    def steps(self) -> Iterator[tuple[str, Self]]:
+        yield "kernel SVM", self
 
     def _score(self, values: Array) -> Array:
         return self.svm.decision(kernel_input(values, self.picks, self.equalised))
 
 
 @dataclass(frozen=True, eq=False)
-class BoxRegressor:
+class BoxRegressor(WindowStage):
     """A linear map from a window's features to the shift and stretch that fit its object."""
 
     picks: Picks
@@ -56,24 +99,33 @@ class BoxRegressor:
     """(4, picks): x and y in box sides, then the logarithms of width and height."""
     bias: Array
 
+    scores = False
+
     def __post_init__(self) -> None:
         require(self.weights.shape == (4, len(self.picks.index)), "the regressor's size")
         require(self.bias.shape == (4,), "the regressor's bias")
         require(np.isfinite(self.weights).all() and np.isfinite(self.bias).all(), "finite weights")
 
-    def correct(self, grid: Grid, cells: Array, boxes: Boxes) -> None:
-        """Move `boxes`, in place."""
-        for first in range(0, len(cells), _WINDOWS_AT_ONCE):
+    def refine(self, level: Level, found: Candidates) -> Candidates:
+        boxes, cells = found.boxes.copy(), found.places
+        for first in range(0, len(boxes), _WINDOWS_AT_ONCE):
             part = slice(first, first + _WINDOWS_AT_ONCE)
-            _correct(self.picks.read(grid, cells[part]), self.weights, self.bias, boxes[part])
+            _correct(self.picks.read(level.grid, cells[part]), self.weights, self.bias, boxes[part])
+        return found.changed(boxes=boxes)
 
-    def mirrored(self, order: Array) -> "BoxRegressor":
+    def fits(self, shape: Shape, dtype: type) -> bool:
+        return self.picks.shape == shape
+
+    def mirrored(self, order: Array) -> Self:
         sign = np.array([-1, 1, 1, 1], np.float32)
         weights, bias = self.weights * sign[:, None], self.bias * sign
-        return BoxRegressor(self.picks.permuted(order), weights, bias)
+        return replace(self, picks=self.picks.permuted(order), weights=weights, bias=bias)
+
+    def describe(self) -> str:
+        return "box regression"
 
 
-@brief
+@small_kernel
 def _correct(values: Array, weights: Array, bias: Array, boxes: Boxes) -> None:
     for i in range(len(boxes)):
         for axis in range(2):

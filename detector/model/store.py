@@ -2,51 +2,17 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from detector.core import archive
 from detector.core.errors import DetectError, suggestion
 from detector.core.files import as_path
-from detector.features.channels import Channels
-from detector.features.dalal_triggs import DalalTriggs
-from detector.features.extractor import Extractor
-from detector.features.hog import Hog
-from detector.features.pixels import Grey
-from detector.features.pyramid import Pyramid
-from detector.learn.cascade import Cascade
-from detector.learn.kernel_svm import IntersectionSvm, KernelSvm
-from detector.learn.kernels import Kernel
-from detector.learn.linear import Linear
-from detector.model.detector import Detector
-from detector.model.stages import BoxRegressor, Rescorer
-from detector.model.template import Frame, Template
-from detector.model.windows import Picks
+from detector.model.detector import KINDS, Detector
 
 BUNDLED = Path(__file__).parent.parent / "bundled"
 NAMES = ("person", "person-hog", "person-opencv", "face", "face-hog")
 
 ModelLike = Detector | str | os.PathLike[str]
-
-EXTRACTORS: dict[str, type[Extractor]] = {
-    "hog": Hog,
-    "dalal-triggs": DalalTriggs,
-    "channels": Channels,
-    "pixels": Grey,
-}
-KINDS: archive.Kinds = {
-    **EXTRACTORS,
-    "detector": Detector,
-    "pyramid": Pyramid,
-    "template": Template,
-    "frame": Frame,
-    "linear": Linear,
-    "cascade": Cascade,
-    "picks": Picks,
-    "rescorer": Rescorer,
-    "kernel": Kernel,
-    "kernel-svm": KernelSvm,
-    "intersection-svm": IntersectionSvm,
-    "box-regressor": BoxRegressor,
-}
 
 
 def locate(model: str | os.PathLike[str]) -> Path:
@@ -61,8 +27,13 @@ def locate(model: str | os.PathLike[str]) -> Path:
 
 def load(model: ModelLike = "person") -> Detector:
     """A bundled model by name, or the model in a file."""
-    return model if isinstance(model, Detector) else archive.load(locate(model), Detector, KINDS)
+    if isinstance(model, Detector):
+        return model
+    return archive.load(locate(model), Detector, KINDS, {1: _from_format_1})
 
 
-def save(path: Path, model: Detector) -> None:
-    archive.save(path, model, KINDS)
+def _from_format_1(detector: dict[str, Any]) -> None:
+    """A template had a `frame`, and its `later` stages apart from its `regressor`."""
+    for template in detector["templates"]:
+        template["window"] = template.pop("frame") | {"kind": "window"}
+        template["stages"] = [*template.pop("later"), *filter(None, [template.pop("regressor")])]

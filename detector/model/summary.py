@@ -1,24 +1,18 @@
 """A detector in words."""
 
-from detector.features.extractor import Extractor
-from detector.learn.cascade import Cascade
-from detector.learn.kernel_svm import KernelSvm
 from detector.model.detector import Detector
-from detector.model.store import EXTRACTORS
-from detector.model.template import Template
 
 
 def summary(model: Detector) -> list[str]:
     pyramid, card = model.pyramid, model.card
-    cell = pyramid.extractor.cell
-    features = next(
-        name for name, kind in EXTRACTORS.items() if isinstance(pyramid.extractor, kind)
-    )
+    extractor = pyramid.extractor
     lines = [
         f"Finds: {', '.join(model.labels)}, from {model.min_size:.0f} px high",
-        f"Features: {features}, {cell} px cells, {pyramid.levels_per_octave} scales an octave",
+        f"Features: {extractor.name}, {extractor.cell} px cells, "
+        f"{pyramid.levels_per_octave} scales an octave",
         f"Templates: {len(model.templates)}",
-        *(f"  {_template(template, pyramid.extractor)}" for template in model.templates),
+        *(f"  {template.describe(extractor)}" for template in model.templates),
+        *(f"Then: {stage.describe()}" for stage in model.stages),
     ]
     if "trained_on" in card:
         counts = (
@@ -47,18 +41,3 @@ def summary(model: Detector) -> list[str]:
             for stage, count in survivors.items()
         ]
     return lines
-
-
-def _template(template: Template, extractor: Extractor) -> str:
-    first, frame = template.first, template.frame
-    if isinstance(first, Cascade):
-        stages = [f"{len(first.floors)} trees of depth {first.thresholds.shape[1].bit_length()}"]
-    else:
-        stages = ["linear SVM"]
-    for svm in (stage.svm for stage in template.later):
-        if isinstance(svm, KernelSvm):
-            stages.append(f"{svm.kernel.name} SVM of {len(svm.support)} vectors")
-        else:
-            stages.append("intersection SVM")
-    stages += ["box regression"] if template.regressor else []
-    return f"{template.label}: {frame.describe(extractor)}; {', '.join(stages)}"

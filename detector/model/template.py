@@ -1,6 +1,6 @@
 """One view of one class: a window, the object's box in it, and the stages that score it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,16 +8,19 @@ import numpy as np
 
 from detector.core.archive import require
 from detector.core.arrays import Array, Boxes
+from detector.core.candidates import NO_CANDIDATES, Candidates
+from detector.core.stage import TemplateStage
 from detector.features.extractor import Extractor
 from detector.features.pyramid import Box, Footprint, Level
-from detector.learn.classifier import Scanner, Window
-from detector.model.stages import BoxRegressor, Rescorer
+from detector.learn.scanner import Scanner, WindowSize
+from detector.model.scope import EVERYWHERE, Scope
+from detector.model.stages import WindowStage
 
 MAX_WINDOW = 256  # cells a side
 
 
 @dataclass(frozen=True)
-class Frame:
+class Window:
     """A window of `rows` x `cols` cells, with an object of `width` x `height` at its centre."""
 
     rows: int
@@ -26,20 +29,20 @@ class Frame:
     height: float
 
     def __post_init__(self) -> None:
-        require(all(isinstance(n, int) and 0 < n <= MAX_WINDOW for n in self.window), "window")
+        require(all(isinstance(n, int) and 0 < n <= MAX_WINDOW for n in self.size), "window")
         require(0.5 < self.width <= MAX_WINDOW and 0.5 < self.height <= MAX_WINDOW, "object size")
 
     @property
-    def window(self) -> Window:
+    def size(self) -> WindowSize:
         return self.rows, self.cols
 
-    def window_size(self, extractor: Extractor) -> tuple[int, int]:
+    def in_pixels(self, extractor: Extractor) -> tuple[int, int]:
         """Width and height in pixels."""
         cell, spill = extractor.cell, extractor.spill
         return (self.cols + spill) * cell, (self.rows + spill) * cell
 
     def describe(self, extractor: Extractor) -> str:
-        (width, height), cell = self.window_size(extractor), extractor.cell
+        (width, height), cell = self.in_pixels(extractor), extractor.cell
         inner = f"{self.width * cell:.0f}x{self.height * cell:.0f}"
         return f"{width}x{height} px window around a {inner} px object"
 
@@ -75,9 +78,9 @@ class Frame:
         return x, y, x + self.width, y + self.height
 
 
-def footprint_of(frames: Iterable[Frame]) -> Footprint:
+def footprint_of(windows: Iterable[Window]) -> Footprint:
     cols, rows, widths, heights = zip(
-        *((f.cols, f.rows, f.width, f.height) for f in frames), strict=True
+        *((f.cols, f.rows, f.width, f.height) for f in windows), strict=True
     )
     return Footprint(max(cols) / 2, max(rows) / 2, min(widths), min(heights))
 
@@ -85,10 +88,9 @@ def footprint_of(frames: Iterable[Frame]) -> Footprint:
 @dataclass(frozen=True, eq=False)
 class Template:
     label: str
-    frame: Frame
+    window: Window
     first: Scanner
-    later: tuple[Rescorer, ...] = ()
-    regressor: BoxRegressor | None = None
+    stages: tuple[WindowStage, ...] = ()
     calibration: tuple[float, float] = (1.0, 0.0)
     """Slope and offset from the last stage's score to log odds."""
 
@@ -99,42 +101,60 @@ class Template:
 
     def fits(self, extractor: Extractor) -> bool:
         """Whether every stage reads inside this extractor's windows."""
-        shape = (*self.frame.window, extractor.channels)
-        readers: list[Rescorer | BoxRegressor] = [*self.later, *filter(None, [self.regressor])]
-        return self.first.takes(int(np.prod(shape)), extractor.dtype) and all(
-            reader.picks.shape == shape for reader in readers
-        )
+        shape = (*self.window.size, extractor.channels)
+        return all(stage.fits(shape, extractor.dtype) for stage in (self.first, *self.stages))
 
-    def scan(self, level: Level) -> tuple[Array, Array]:
-        """The first cells and raw scores of the windows that pass every stage."""
-        cells, scores = self.first.scan(level.grid, self.frame.window)
-        if len(cells) and not self.frame.owns_all(level):
-            owned = self.frame.owned(level, cells)
+    def scan(
+        self, level: Level, number: int = 0, own_number: int = 0, scope: Scope = EVERYWHERE
+    ) -> Candidates:
+        """The windows of level `number` that pass every stage, with their raw scores."""
+        window, height = self.window, self.window.height * level.step
+        if not scope.covers(height):
+            return NO_CANDIDATES
+        cells, scores = self.first.scan(level.grid, window.size)
+        if not len(cells):
+            return NO_CANDIDATES
+        if not window.owns_all(level):
+            owned = window.owned(level, cells)
             cells, scores = cells[owned], scores[owned]
-        for stage in self.later:
-            if len(cells):
-                scores = stage.rescore(level.grid, cells)
-                cells, scores = cells[scores > stage.floor], scores[scores > stage.floor]
-        return cells, scores
+        boxes = window.boxes(level, cells)
+        found = Candidates.at(cells, boxes, scores, self.label, number, own_number)
+        if scope.regions is not None:
+            found = found[scope.holds(boxes, height)]
+        for stage in self.stages:
+            found = stage.refine(level, found) if len(found) else found
+        return found
+
+    @property
+    def scorer(self) -> TemplateStage:
+        """The stage whose score a window ends with."""
+        return [stage for stage in (self.first, *self.stages) if stage.scores][-1]
 
     def decision(self, X: Array) -> Array:
         """Raw scores of whole windows, with none rejected."""
-        return (self.later[-1] if self.later else self.first).decision(X)
+        return self.scorer.decision(X)
 
-    def boxes(self, level: Level, cells: Array) -> Boxes:
-        boxes = self.frame.boxes(level, cells)
-        if self.regressor:
-            self.regressor.correct(level.grid, cells, boxes)
-        return boxes
-
-    def log_odds(self, scores: Array) -> Array:
-        return scores * self.calibration[0] + self.calibration[1]
+    def raw_score(self, log_odds: Array | float) -> Array:
+        """The inverse of its calibration."""
+        return np.asarray((log_odds - self.calibration[1]) / self.calibration[0])
 
     def mirrored(self, extractor: Extractor) -> "Template":
-        order = extractor.mirror(*self.frame.window)
-        return replace(
-            self,
-            first=self.first.permuted(order),
-            later=tuple(stage.permuted(order) for stage in self.later),
-            regressor=self.regressor.mirrored(order) if self.regressor else None,
-        )
+        order = extractor.mirror(*self.window.size)
+        stages = tuple(stage.mirrored(order) for stage in self.stages)
+        return replace(self, first=self.first.mirrored(order), stages=stages)
+
+    def without_rejection(self) -> "Template":
+        stages = tuple(stage.without_rejection() for stage in self.stages)
+        return replace(self, first=self.first.without_rejection(), stages=stages)
+
+    def steps(self) -> Iterator[tuple[str, "Template"]]:
+        """Each point at which it drops windows: a name, and the template up to there."""
+        for name, first in self.first.steps():
+            yield name, replace(self, first=first, stages=())
+        for n, stage in enumerate(self.stages):
+            for name, part in stage.steps():
+                yield name, replace(self, stages=(*self.stages[:n], part))
+
+    def describe(self, extractor: Extractor) -> str:
+        stages = ", ".join(stage.describe() for stage in (self.first, *self.stages))
+        return f"{self.label}: {self.window.describe(extractor)}; {stages}"

@@ -1,5 +1,6 @@
 """Reading windows' features out of a grid."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,17 +8,29 @@ import numpy as np
 
 from detector.core.archive import require
 from detector.core.arrays import Array, Grid
-from detector.core.jit import brief
-from detector.learn.classifier import Window
+from detector.core.candidates import Candidates
+from detector.core.jit import small_kernel
+from detector.features.pyramid import Level
+from detector.learn.scanner import WindowSize
 
 
-def whole_windows(grid: Grid, cells: Array, window: Window) -> Array:
+def whole_windows(grid: Grid, cells: Array, size: WindowSize) -> Array:
     """(n, features) for the windows whose first cells, as x and y, are `cells`."""
-    rows, cols = window
+    rows, cols = size
     windows = np.empty((len(cells), rows, cols, grid.shape[2]), grid.dtype)
     for target, (x, y) in zip(windows, cells.tolist(), strict=True):
         target[:] = grid[y : y + rows, x : x + cols]
     return windows.reshape(len(cells), rows * cols * grid.shape[2])
+
+
+def windows_of(found: Candidates, levels: Sequence[Level], size: WindowSize) -> Array:
+    """(n, features) for some candidates, which must be in the order of their levels."""
+    return np.concatenate(
+        [
+            whole_windows(levels[n].grid, found.cells[found.levels == n], size)
+            for n in np.unique(found.levels)
+        ]
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +50,7 @@ class Picks:
         return Picks(np.argsort(order)[self.index].astype(np.int32), self.shape)
 
     def read(self, grid: Grid, cells: Array) -> Array:
-        """(n, picks) float32."""
+        """(n, picks) float32. The rows of `cells` start with x and y."""
         values = np.empty((len(cells), len(self.index)), np.float32)
         _read(grid.ravel("K"), grid.strides, np.ascontiguousarray(cells), self._places, values)
         return values
@@ -47,7 +60,7 @@ class Picks:
         return np.array(np.unravel_index(self.index, self.shape), np.uint32)
 
 
-@brief
+@small_kernel
 def _read(
     memory: Array, strides: tuple[int, ...], cells: Array, places: Array, values: Array
 ) -> None:

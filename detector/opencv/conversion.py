@@ -9,10 +9,9 @@ from detector.core.errors import DetectError
 from detector.core.guard import Kind, require_replaceable
 from detector.features.dalal_triggs import DalalTriggs
 from detector.features.pyramid import Pyramid
-from detector.learn.linear import Linear
 from detector.model.detector import Detector
 from detector.model.store import load
-from detector.model.template import Frame, Template
+from detector.model.template import Template, Window
 from detector.opencv.settings import (
     SUFFIXES,
     HogSettings,
@@ -23,6 +22,7 @@ from detector.opencv.settings import (
 
 PEOPLE_WINDOWS = ((64, 128), (48, 96))
 PERSON_IN_WINDOW = 0.55, 100 / 128  # shares of its width and height
+OVERHANG, VOTE = 0.15, 1.0  # such a model has seen no cut objects, and has no box regression
 UNCALIBRATED = 3.0, 0.0  # OpenCV's threshold of 0 becomes a score of 0.5
 
 
@@ -61,34 +61,36 @@ def from_opencv(
         raise DetectError(
             f"An object of {width:g}x{height:g} px does not suit a window of {settings.winSize}."
         )
-    frame = Frame(*settings.window, width / extractor.cell, height / extractor.cell)
+    window = Window(*settings.window, width / extractor.cell, height / extractor.cell)
     template = Template(
         label or ("person" if people else "object"),
-        frame,
+        window,
         settings.linear(),
         calibration=UNCALIBRATED,
     )
     card = {"trained_on": f"unknown data; converted from {name}, so its scores are not calibrated"}
-    return Detector(Pyramid(extractor), (template,), height, card=card)
+    return Detector(
+        Pyramid(extractor, overhang=OVERHANG), (template,), height, vote=VOTE, card=card
+    )
 
 
 def to_opencv(model: Detector) -> HogSettings:
     extractor, template = model.pyramid.extractor, model.templates[0]
-    alone = len(model.templates) == 1 and not template.later
-    if not (isinstance(extractor, DalalTriggs) and isinstance(template.first, Linear) and alone):
+    alone = len(model.templates) == 1 and template.scorer is template.first
+    if not (isinstance(extractor, DalalTriggs) and alone):
         raise DetectError(
             "OpenCV can load only one linear template on Dalal-Triggs features. "
             "Train with `--config dalal-triggs`, on one class."
         )
     cell, block = (extractor.cell,) * 2, (2 * extractor.cell,) * 2
-    weights = by_columns(template.first.weights, template.frame.window)
+    weights, bias = template.first.hyperplane()
     return HogSettings(
-        template.frame.window_size(extractor),
+        template.window.in_pixels(extractor),
         block,
         cell,
         cell,
         winSigma=extractor.sigma * block[0],
         L2HysThreshold=extractor.clip,
         gammaCorrection=extractor.gamma,
-        svmDetector=np.append(weights, template.first.bias).astype(np.float32),
+        svmDetector=np.append(by_columns(weights, template.window.size), bias).astype(np.float32),
     )

@@ -13,8 +13,8 @@ from detector.core.errors import DetectError
 from detector.core.files import write_whole
 from detector.core.parsing import read_text
 from detector.features.dalal_triggs import BINS, DalalTriggs
-from detector.learn.classifier import Window
 from detector.learn.linear import Linear
+from detector.learn.scanner import WindowSize
 
 Size = tuple[int, int]
 SUFFIXES = (".xml", ".yml", ".yaml")
@@ -51,7 +51,7 @@ class HogSettings:
         return len(self.svmDetector) in (0, self.getDescriptorSize(), self.getDescriptorSize() + 1)
 
     @property
-    def window(self) -> Window:
+    def window(self) -> WindowSize:
         """In blocks."""
         return self.winSize[1] // self.cellSize[1] - 1, self.winSize[0] // self.cellSize[0] - 1
 
@@ -89,7 +89,7 @@ class HogSettings:
         return Linear(weights, float(self.svmDetector[size:].sum()))
 
 
-def by_columns(weights: Array, window: Window) -> Array:
+def by_columns(weights: Array, window: WindowSize) -> Array:
     """A window's features or weights, from our order to OpenCV's."""
     return weights.reshape(*window, -1).transpose(1, 0, 2).ravel()
 

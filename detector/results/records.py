@@ -1,15 +1,16 @@
 """Our records: one JSON line for each image or frame."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from detector.core.detections import Detections
+from detector.core.detections import ABSENT, Detections
 from detector.core.errors import DetectError
 from detector.core.labels import as_label
 from detector.core.parsing import (
+    flag,
     four_numbers,
     lines_of,
     member,
@@ -17,6 +18,14 @@ from detector.core.parsing import (
     numbered,
     parse_json,
 )
+
+_KEYS = {
+    "detected_as": "detected_as",
+    "class_scores": "class_score",
+    "ids": "id",
+    "bridged": "bridged",
+}
+"""A detection's key for each optional column."""
 
 
 @dataclass(frozen=True)
@@ -29,14 +38,17 @@ class Record:
     found: Detections
     frame: int | None = None
     time: float | None = None
-    notes: tuple[Mapping[str, Any], ...] = ()
-    """More keys for each detection, such as a track's id; or empty."""
 
-    def rows(self) -> Iterator[tuple[list[float], float, str, Mapping[str, Any]]]:
-        """Each detection's box, to a hundredth of a pixel, score, label and notes."""
-        found, notes = self.found, self.notes or ({},) * len(self.found)
+    def rows(self) -> Iterator[tuple[list[float], float, str, dict[str, Any]]]:
+        """Each detection's box, to a hundredth of a pixel, score, label, and other values."""
+        found, more = self.found, [dict[str, Any]() for _ in range(len(self.found))]
+        for name, key in _KEYS.items():
+            if (column := getattr(found, name)) is not None:
+                for values, value in zip(more, column.tolist(), strict=True):
+                    if value == value and value != ABSENT[name]:
+                        values[key] = value
         columns = found.boxes.round(2).tolist(), found.scores.tolist(), found.labels.tolist()
-        return zip(*columns, notes, strict=True)
+        return zip(*columns, more, strict=True)
 
     def to_json(self) -> str:
         found = [
@@ -51,13 +63,26 @@ class Record:
         source, listed = str(member(item, "source", where)), numbered(item, "detections", where)
         boxes = [four_numbers(one, "box", place) for place, one in listed]
         labels = [as_label(one.get("label")) for _, one in listed]
-        notes = [
-            {k: one[k] for k in one if k not in ("box", "score", "label")} for _, one in listed
-        ]
+        more = {
+            name: [_value(one.get(key), name, place) for place, one in listed]
+            for name, key in _KEYS.items()
+            if any(key in one for _, one in listed)
+        }
         width, height = (int(number(item.get(key) or 0, where)) for key in ("width", "height"))
         frame = None if item.get("frame") is None else int(number(item["frame"], where))
         found = checked(boxes, listed, labels)
-        return Record(source, width, height, found, frame, item.get("time"), tuple(notes))
+        time = None if item.get("time") is None else number(item["time"], where, most=1e12)
+        return Record(
+            source, width, height, found.with_columns(**more) if more else found, frame, time
+        )
+
+
+def _value(written: Any, column: str, where: str) -> Any:
+    if written is None:
+        return ABSENT[column]
+    if column == "detected_as":
+        return as_label(written)
+    return flag(written, where) if column == "bridged" else number(written, where)
 
 
 def checked(boxes: list[Any], listed: list[tuple[str, Any]], labels: list[str]) -> Detections:

@@ -21,12 +21,12 @@ from detector.core.progress import progress
 from detector.media.animation import Animation
 from detector.media.frames import Clip, Frame, Writer
 from detector.media.live import Camera, newest
+from detector.media.sources import Source
 from detector.media.video import Video
 from detector.results.records import Record
 from detector.running import motion
 from detector.running.outputs import Outcome, Outputs, encode_crops
 from detector.running.search import Query, Search
-from detector.running.sources import Source
 from detector.running.tracking import GAP_SECONDS, Tracker
 from detector.viz.draw import with_blur
 

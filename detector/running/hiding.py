@@ -6,7 +6,7 @@ from pathlib import Path
 from detector.core.errors import DetectError, counted
 from detector.core.progress import log
 from detector.media.folders import is_hidden, is_picture, walk
-from detector.media.marks import Mark
+from detector.media.stamps import Stamp
 from detector.running.options import RunOptions
 
 _ADVICE = "Hidden and sharp pictures are never put in one folder: choose a new one."
@@ -24,7 +24,7 @@ def require_unmixed(options: RunOptions) -> None:
         if crops.is_relative_to(out) or out.parent == crops:
             raise DetectError(f"--crops would put sharp faces in {options.out}. {_ADVICE}")
     for path in filter(is_picture, walk(options.out)):
-        if not ((mark := Mark.of(path)) and mark.hidden):
+        if not ((stamp := Stamp.of(path)) and stamp.hidden):
             raise DetectError(f"{path} is not a copy that --blur made. {_ADVICE}")
 
 
@@ -35,7 +35,7 @@ def require_no_hidden(folder: Path) -> None:
     with os.scandir(folder) as entries:
         paths = (Path(entry.path) for entry in entries if not is_hidden(entry.name))
         first = next(filter(is_picture, paths), None)
-    if first and (mark := Mark.of(first)) and mark.hidden:
+    if first and (stamp := Stamp.of(first)) and stamp.hidden:
         raise DetectError(f"{folder} holds copies that --blur made. {_ADVICE}")
 
 

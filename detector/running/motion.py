@@ -8,7 +8,7 @@ import numpy as np
 from detector.core.arrays import Array, Boxes, Pixels
 from detector.core.boxes import as_boxes, covered, scaled, sizes
 from detector.core.detections import Detections
-from detector.core.jit import brief, kernel
+from detector.core.jit import kernel, small_kernel
 from detector.running.search import Query
 
 FULL_SCAN_EVERY = 50  # frames
@@ -105,7 +105,7 @@ def _block_means(grey: Pixels, block: int) -> Array:
     return means
 
 
-@brief
+@small_kernel
 def _note_changes(means: Array, reference: Array, age: Array) -> int:
     """Updates each block's `reference`, and the frames since it changed. Counts the recent ones.
 

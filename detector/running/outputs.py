@@ -15,16 +15,16 @@ from detector.core.files import free_name, require_writable, write_whole
 from detector.core.guard import require_replaceable
 from detector.media.folders import is_picture
 from detector.media.images import Picture, encode_image
-from detector.media.marks import Mark
+from detector.media.sources import Source, Sources
+from detector.media.stamps import Stamp
 from detector.results.journal import RECORDS_FILE, Journal, is_stream
 from detector.results.records import Record
 from detector.running.hiding import require_no_hidden, require_unmixed
 from detector.running.options import RunOptions
-from detector.running.sources import Source, Sources
 from detector.viz.draw import region
 
 if TYPE_CHECKING:
-    from detector.media.live import Window
+    from detector.media.live import Viewer
     from detector.results.export import Export
 
 
@@ -76,11 +76,11 @@ class Outputs:
         self, options: RunOptions, labels: Sequence[str], sources: Sources, stack: ExitStack
     ) -> None:
         self.options, self.finished = options, False
-        self.window: Window | None = None
+        self.window: Viewer | None = None
         if options.show:
             from detector.media import live
 
-            self.window = live.Window()
+            self.window = live.Viewer()
             stack.callback(self.window.close)
         self.journal = Journal(
             options.json, options.resume, options.settings() if options.json else {}
@@ -113,17 +113,17 @@ class Outputs:
         outcome.counts.update(record.found.labels.tolist())
         outcome.last = record
 
-    def place(self, source: Source, path: Path, hidden: bool) -> tuple[Path, Mark]:
-        """A free name at `path` for a picture made from `source`, and the mark that it gets."""
+    def place(self, source: Source, path: Path, hidden: bool) -> tuple[Path, Stamp]:
+        """A free name at `path` for a picture made from `source`, and the stamp that it gets."""
         if not hidden:
             self._require_no_hidden(path.parent)
-        return free_name(path), Mark.between(source.target, path.parent, hidden)
+        return free_name(path), Stamp.between(source.target, path.parent, hidden)
 
     def save_picture(
         self, source: Source, path: Path, content: bytes, hidden: bool = False
     ) -> Path:
-        path, mark = self.place(source, path, hidden)
-        write_whole(path, mark.put_in(content))
+        path, stamp = self.place(source, path, hidden)
+        write_whole(path, stamp.put_in(content))
         return path
 
     def _close(self, output: "Journal | Export") -> None:

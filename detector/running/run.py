@@ -10,6 +10,7 @@ from pathlib import Path
 from detector.core.boxes import as_boxes
 from detector.core.errors import DetectError, UsageError
 from detector.core.parallel import Workers, open_workers
+from detector.media.sources import Source, Sources, shown
 from detector.model.store import load
 from detector.results.records import Record
 from detector.running.hiding import say_nothing_hidden
@@ -17,7 +18,6 @@ from detector.running.options import RunOptions
 from detector.running.outputs import Outcome, Outputs, require_safe
 from detector.running.resuming import resume
 from detector.running.search import Query, Search
-from detector.running.sources import Source, Sources, shown
 from detector.running.stills import Moving, scan_stills
 
 

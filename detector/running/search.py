@@ -1,7 +1,7 @@
 """From pixels to a record: every model of a run, then its classifier."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from detector.core.arrays import Array, Boxes, Pixels
 from detector.core.detections import Detections
@@ -53,19 +53,18 @@ class Search:
 
     def record(self, source: str, pixels: Pixels, candidates: Detections) -> Record:
         found = candidates[candidates.scores >= self.threshold]
-        notes: tuple[dict[str, Any], ...] = ()
         if self.classifier and len(found):
             crops = [region(pixels, box) for box in found.boxes]
             guesses = self.classifier.predict([c if c.size else pixels[:1, :1] for c in crops])
-            pairs = zip(found.labels.tolist(), guesses.scores.tolist(), strict=True)
-            notes = tuple({"detected_as": label, "class_score": score} for label, score in pairs)
-            found = Detections(found.boxes, found.scores, guesses.labels)
-        return Record(source, pixels.shape[1], pixels.shape[0], found, notes=notes)
+            found = found.with_columns(
+                labels=guesses.labels, detected_as=found.labels, class_scores=guesses.scores
+            )
+        return Record(source, pixels.shape[1], pixels.shape[0], found)
 
     def annotated(self, pixels: Pixels, record: Record) -> Pixels:
         captions, colours = [], []
-        for _, score, label, notes in record.rows():
-            track = f" #{notes['id']}" if "id" in notes else ""
+        for _, score, label, more in record.rows():
+            track = f" #{more['id']}" if "id" in more else ""
             captions.append(f"{label}{track} {score:.2f}")
-            colours.append(notes.get("id", self.labels.index(label)))
+            colours.append(more.get("id", self.labels.index(label)))
         return with_boxes(pixels, record.found.boxes, captions, colours)

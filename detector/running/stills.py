@@ -10,11 +10,11 @@ from detector.core.parallel import Workers
 from detector.media.folders import is_image
 from detector.media.image_files import NotAnImageError, open_image, pages_of
 from detector.media.images import Picture, decode, encode_image
+from detector.media.sources import Source
 from detector.results.records import Record
 from detector.running.options import RunOptions
 from detector.running.outputs import Outcome, Outputs, encode_crops
 from detector.running.search import Query, Search
-from detector.running.sources import Source
 from detector.viz.draw import with_blur
 
 SHOW_SECONDS = 3600  # in effect, until a key is pressed

@@ -1,9 +1,7 @@
 """Stable ids, smoothed boxes and bridged gaps, from one frame's detections to the next's."""
 
 from collections import deque
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
@@ -45,21 +43,20 @@ class Tracker:
         """Takes the next record; returns those that are now final."""
         self._step += 1
         self._tracks = [t for t in self._tracks if self._step - t.step <= self._gap + 1]
-        rows = list(record.rows())
-        kinds = [str(notes.get("detected_as", label)) for _, _, label, notes in rows]
-        matches, boxes, all_notes = self._match(record.found.boxes, kinds), [], []
-        for row, (box, score, label, notes) in enumerate(rows):
+        found = record.found
+        kinds = (found.labels if found.detected_as is None else found.detected_as).tolist()
+        matches, tracks = self._match(found.boxes, kinds), []
+        for row, box in enumerate(found.boxes.round(2)):
             if track := matches.get(row):
-                self._advance(track, np.array(box), score, label, notes)
+                self._advance(track, box, found[row])
             else:
                 self.count += 1
-                track = _Track(self.count, kinds[row], np.array(box), score, self._step)
+                track = _Track(self.count, kinds[row], box, found.scores[row], self._step)
                 self._tracks.append(track)
-            boxes.append(track.box)
-            all_notes.append({**notes, "id": track.id})
-        smooth = clip(as_boxes(boxes), record.width, record.height)
-        found = Detections(smooth, record.found.scores, record.found.labels)
-        self._held.append(replace(record, found=found, notes=tuple(all_notes)))
+            tracks.append(track)
+        smooth = clip(as_boxes([track.box for track in tracks]), record.width, record.height)
+        found = found.with_columns(boxes=smooth, ids=[track.id for track in tracks])
+        self._held.append(replace(record, found=found))
         return [self._held.popleft()] if len(self._held) > self._delay else []
 
     def flush(self) -> list[Record]:
@@ -81,9 +78,7 @@ class Tracker:
                 taken.add(track.id)
         return matches
 
-    def _advance(
-        self, track: _Track, box: Array, score: float, label: str, notes: Mapping[str, Any]
-    ) -> None:
+    def _advance(self, track: _Track, box: Array, seen: Detections) -> None:
         steps, before, expected = self._step - track.step, track.box, track.expected(self._step)
         gain = POSITION_GAIN if steps == 1 else 1.0  # after a gap, the forecast is stale
         surprise = box - expected
@@ -96,7 +91,11 @@ class Tracker:
             between = clip(
                 (track.box + (before - track.box) * back / steps)[None], held.width, held.height
             )
-            found = held.found + Detections(between, [min(score, track.score)], [label])
-            note = {**notes, "id": track.id, "bridged": True}
-            self._held[-back] = replace(held, found=found, notes=(*held.notes, note))
-        track.step, track.score = self._step, score
+            bridge = seen.with_columns(
+                boxes=between,
+                scores=[min(seen.scores[0], track.score)],
+                ids=[track.id],
+                bridged=[True],
+            )
+            self._held[-back] = replace(held, found=held.found + bridge)
+        track.step, track.score = self._step, seen.scores[0]

@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from detector.core.boxes import sizes
-from detector.core.errors import DetectError, ItemError, listing
-from detector.core.parallel import Workers
+from detector.core.errors import DetectError, ItemError, counted, listing
+from detector.core.parallel import Workers, open_workers
 from detector.core.sample import Sample
 from detector.datasets.dataset import Dataset, under_headings
 from detector.datasets.inspection import inspect_images
+from detector.datasets.loading import PathsLike, read_dataset
 from detector.media.image_files import require_within_limit
 from detector.training.config import Config
 from detector.training.geometry import Geometry, choose_geometry
@@ -36,6 +37,18 @@ class Check:
         if self.errors or self.geometry is None:
             raise DetectError(listing(self.errors, most))
         return self.geometry
+
+    def twins(self) -> list[tuple[int, int]]:
+        """The duplicates, as rows of `samples`."""
+        row = {sample.path: n for n, sample in enumerate(self.samples)}
+        return [(row[a], row[b]) for a, b in self.duplicates if a in row and b in row]
+
+    def require_readable(self) -> None:
+        if self.unreadable:
+            raise DetectError(
+                f"Training would leave out {counted(len(self.unreadable), 'image')}. "
+                f"The first: {next(iter(self.unreadable.values()))}"
+            )
 
     def summary(self) -> list[str]:
         samples = self.dataset.samples
@@ -83,6 +96,15 @@ class Check:
             ],
         }
         return self.dataset.account(most) + under_headings(kinds, most)
+
+
+def check_data(data: PathsLike, config: Config, label: str | None, threads: int | None) -> Check:
+    """Every split, and the faults in the labels too, as long as there is an image to report on."""
+    dataset = read_dataset(data)
+    if not dataset.samples:
+        dataset.require_sound().require_images()
+    with open_workers(threads) as workers:
+        return check(dataset.only(label), config, workers)
 
 
 def check(dataset: Dataset, config: Config, workers: Workers) -> Check:

@@ -2,37 +2,40 @@
 
 import hashlib
 import zipfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from detector.core.arrays import Array
 from detector.core.errors import DetectError
 from detector.core.files import replacing
 from detector.core.guard import Kind
-from detector.training.pool import STATE
-from detector.training.trainer import Trainer
+from detector.core.progress import log
+from detector.training.job import Job
 
 CHECKPOINT_FILE = Kind.starting("a checkpoint", rb"PK.{28}rounds_done\.npy")
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    path: Path
-    trainer: Trainer
+    path: Path | None
+    job: Job
+    resume: bool
 
-    def save(self, rounds_done: int) -> None:
-        arrays: dict[str, Any] = {
-            f"{name}{n}": getattr(pool, name)
-            for n, pool in enumerate(self.trainer.pools)
-            for name in STATE
-        }
-        with replacing(self.path) as scratch, scratch.open("wb") as file:
-            np.savez(file, rounds_done=rounds_done, fingerprint=self._fingerprint(), **arrays)
+    def save(self, rounds_done: int, state: Mapping[str, Any]) -> None:
+        if self.path:
+            with replacing(self.path) as scratch, scratch.open("wb") as file:
+                np.savez(file, rounds_done=rounds_done, fingerprint=self._fingerprint(), **state)
 
-    def restore(self) -> int:
-        """Refill the trainer's pools; returns the number of rounds that were done."""
+    def restore(self, state: Mapping[str, Array]) -> int:
+        """Refills these arrays; returns the number of rounds that were done."""
+        if not (self.resume and self.path and self.path.exists()):
+            if self.resume:
+                log.info("There is no checkpoint to resume from. Starting at the first round.")
+            return 0
         try:
             with np.load(self.path, allow_pickle=False) as saved:
                 if saved["fingerprint"] != self._fingerprint():
@@ -40,16 +43,20 @@ class Checkpoint:
                         f"{self.path} is from other data, settings or seed. "
                         "Repeat the first command, or train without --resume."
                     )
-                for n, pool in enumerate(self.trainer.pools):
-                    for name in STATE:
-                        setattr(pool, name, saved[f"{name}{n}"])
+                for name, array in state.items():
+                    array[...] = saved[name]
+                log.info("Resuming after round %d.", saved["rounds_done"])
                 return int(saved["rounds_done"])
         except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
             raise DetectError(f"{self.path} is damaged. Train without --resume.") from error
 
+    def remove(self) -> None:
+        if self.path:
+            self.path.unlink(missing_ok=True)
+
     def _fingerprint(self) -> str:
-        digest = hashlib.sha256(repr((self.trainer.config, self.trainer.seed)).encode())
-        for sample in self.trainer.samples:
+        digest = hashlib.sha256(repr((self.job.config, self.job.seed)).encode())
+        for sample in self.job.samples:
             digest.update(repr((sample.path.name, sample.labels.tolist())).encode())
             digest.update(sample.boxes.tobytes() + sample.ignore.tobytes())
         return digest.hexdigest()

@@ -1,91 +1,93 @@
 """Training settings, and the TOML files that hold them. `docs/configs.md` explains each key."""
 
-import dataclasses
 import os
 import tomllib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from detector.core.errors import DetectError, suggestion
 from detector.core.files import as_path
 from detector.core.parsing import read_text
-from detector.learn.svm import GAP
+from detector.core.settings import between, keys_of, one_of, taking_its_keys
+from detector.features.extractor import Extractor
+from detector.features.pyramid import Pyramid
+from detector.features.table import EXTRACTORS
+from detector.model.detector import Detector
+from detector.training.learners import LEARNERS, FirstLearner, KernelLearner, Learner, SvmLearner
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel holds the checkout's configs/ inside the package.
 NAMED = next(p for p in (_PACKAGE / "configs", _PACKAGE.parent / "configs") if p.is_dir())
 
 
-def _between(default: float, low: float, high: float) -> Any:
-    return field(default=default, metadata={"range": (low, high)})
-
-
-def _one_of(*choices: str) -> Any:
-    return field(default=choices[0], metadata={"choices": choices})
-
-
 @dataclass(frozen=True)
 class Config:
-    """A 0 for `cell`, `object_height`, `min_size`, `views`, `copies` or `C` is automatic."""
+    """A 0 for `cell`, `object_height`, `min_size`, `views` or `copies` is automatic."""
 
-    features: str = _one_of("hog", "dalal-triggs", "channels", "pixels")
-    cell: int = _between(0, 0, 32)
-    object_height: float = _between(0.0, 0, 512)
-    object_cells: float = _between(56.0, 4, 2000)
-    margin: float = _between(1.7, 0, 16)
-    min_size: float = _between(0.0, 0, 10000)
-    levels_per_octave: int = _between(8, 1, 32)
-    anchors_per_octave: int = _between(1, 1, 32)
-    overlap: float = _between(0.65, 0.05, 1)
-    vote: float = _between(0.5, 0, 10)
-    overhang: float = _between(0.2, 0, 0.5)
+    features: str = one_of(*EXTRACTORS)
+    cell: int = between(0, 0, 32)
+    object_height: float = between(0.0, 0, 512)
+    object_cells: float = between(56.0, 4, 2000)
+    margin: float = between(1.7, 0, 16)
+    min_size: float = between(0.0, 0, 10000)
+    levels_per_octave: int = between(Pyramid.levels_per_octave, 1, 32)
+    anchors_per_octave: int = between(Pyramid.anchors_per_octave, 1, 32)
+    overlap: float = between(Detector.overlap, 0.05, 1)
+    vote: float = between(Detector.vote, 0, 10)
+    overhang: float = between(Pyramid.overhang, 0, 0.5)
 
-    views: int = _between(0, 0, 12)
-    roll: float = _between(22.0, 0, 90)
+    views: int = between(0, 0, 12)
+    roll: float = between(22.0, 0, 90)
     mirror: bool = True
-    copies: int = _between(0, 0, 100)
-    jitter: float = _between(0.3, 0, 1)
-    tilt: float = _between(0.0, 0, 45)
-    stretch: float = _between(0.0, 0, 0.5)
-    overhead: float = _between(0.0, 0, 0.4)
-    cropped: float = _between(0.0, 0, 1)
-    grey: float = _between(0.0, 0, 1)
-    light: float = _between(0.0, 0, 2)
+    copies: int = between(0, 0, 100)
+    jitter: float = between(0.3, 0, 1)
+    tilt: float = between(0.0, 0, 45)
+    stretch: float = between(0.0, 0, 0.5)
+    overhead: float = between(0.0, 0, 0.4)
+    cropped: float = between(0.0, 0, 1)
+    grey: float = between(0.0, 0, 1)
+    light: float = between(0.0, 0, 2)
     realign: bool = True
 
-    rounds: int = _between(3, 1, 20)
-    negatives: int = _between(20000, 100, 1000000)
-    memory_mb: int = _between(900, 10, 1000000)
-    doubt: float = _between(0.5, 0, 100)
-    near_iou: float = _between(0.3, 0, 0.5)
+    rounds: int = between(3, 1, 20)
+    negatives: int = between(20000, 100, 1000000)
+    memory_mb: int = between(900, 10, 1000000)
+    doubt: float = between(0.5, 0, 100)
+    near_iou: float = between(0.3, 0, 0.5)
     parts: bool = False
 
-    learner: str = _one_of("svm", "boost")
-    C: float = _between(0.0, 0, 1e6)
-    gap: float = _between(GAP, 1e-6, 1)
-    trees: int = _between(2048, 1, 16384)
-    depth: int = _between(3, 1, 6)
-    shrinkage: float = _between(0.3, 0.01, 1)
-    candidates: int = _between(1024, 16, 16384)
-    sample: int = _between(6000, 100, 100000)
-    pairs: float = _between(0.6, 0, 1)
-    lost: float = _between(0.01, 0, 0.2)
-    deepest: float = _between(100.0, 0, 100)
-    slack: float = _between(2.0, 0, 100)
-
-    kernel: str = _one_of("none", "poly", "rbf", "intersection")
-    degree: int = _between(2, 1, 6)
-    gamma: float = _between(1.0, 1e-6, 1e6)
-    kernel_C: float = _between(1.0, 1e-6, 1e6)
-    kernel_examples: int = _between(6000, 100, 30000)
-    kernel_rounds: int = _between(1, 0, 20)
-
     regress: bool = True
-    ridge: float = _between(1.0, 1e-6, 1e6)
+    ridge: float = between(1.0, 1e-6, 1e6)
+
+    learner: str = one_of(*LEARNERS)
+    first: FirstLearner = SvmLearner()  # noqa: RUF009  (it is frozen)
+    """That learner, with its own keys."""
+    later: tuple[KernelLearner, ...] = ()
+
+    @property
+    def extractor(self) -> type[Extractor]:
+        return EXTRACTORS[self.features]
+
+    @property
+    def learners(self) -> tuple[Learner, ...]:
+        return self.first, *self.later
+
+    @property
+    def all_rounds(self) -> int:
+        return self.rounds + sum(learner.kernel_rounds for learner in self.later)
+
+    def values(self) -> dict[str, Any]:
+        """By key: its own, and those of its learners."""
+        return {key: getattr(each, key) for each in (self, *self.learners) for key in keys_of(each)}
 
 
+KEYS = {
+    key: field
+    for owner in (Config, *LEARNERS.values(), KernelLearner)
+    for key, field in keys_of(owner).items()
+}
 ConfigLike = Config | str | os.PathLike[str] | Mapping[str, Any] | None
 
 
@@ -95,8 +97,24 @@ def named_configs() -> list[str]:
 
 def load_config(config: ConfigLike = None, **changes: Any) -> Config:
     """A named config, a TOML file or a mapping, with `changes` on top."""
+    given, where = _values(config)
+    values = {key: field.default for key, field in KEYS.items()} | given
+    values |= _checked(changes, "Setting")
+    kernel = taking_its_keys(KernelLearner, values)
+    result = taking_its_keys(
+        Config,
+        values,
+        first=taking_its_keys(LEARNERS[str(values["learner"])], values),
+        later=() if kernel.kernel == "none" else (kernel,),
+    )
+    _require_consistent(result, where)
+    return result
+
+
+def _values(config: ConfigLike) -> tuple[dict[str, Any], str]:
+    """The keys that it and its base set, and its name for messages."""
     if isinstance(config, Config):
-        values, where = dataclasses.asdict(config), "The config"
+        values, where = config.values(), "The config"
     elif isinstance(config, Mapping):
         values, where = dict(config), "The config"
     else:
@@ -106,10 +124,7 @@ def load_config(config: ConfigLike = None, **changes: Any) -> Config:
         raise DetectError(
             f"{where}: no config is named '{base}'. {suggestion(str(base), named_configs())}"
         )
-    start = load_config(base) if base else Config()
-    result = dataclasses.replace(start, **_checked(values, where) | _checked(changes, "Setting"))
-    _require_consistent(result, where)
-    return result
+    return (_values(base)[0] if base else {}) | _checked(values, where), where
 
 
 def parse_toml(text: str, where: str) -> dict[str, Any]:
@@ -128,12 +143,12 @@ def _read(config: str | os.PathLike[str]) -> dict[str, Any]:
 
 
 def _checked(values: Mapping[str, Any], where: str) -> dict[str, Any]:
-    fields = {each.name: each for each in dataclasses.fields(Config)}
     checked = {}
     for key, value in values.items():
-        if key not in fields:
-            raise DetectError(f"{where}: unknown key '{key}'. {suggestion(key, fields)}")
-        kind, rules = type(getattr(Config(), key)), fields[key].metadata
+        if key not in KEYS:
+            raise DetectError(f"{where}: unknown key '{key}'. {suggestion(str(key), KEYS)}")
+        kind: Any
+        kind, rules = type(KEYS[key].default), KEYS[key].metadata
         if type(value) is not kind and (kind, type(value)) != (float, int):
             wanted = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
             raise DetectError(f"{where}: {key} must be {wanted[kind]}, not {value!r}.")
@@ -150,8 +165,8 @@ def _checked(values: Mapping[str, Any], where: str) -> dict[str, Any]:
 
 
 def _require_consistent(config: Config, where: str) -> None:
-    learner = "boost" if config.features in ("channels", "pixels") else "svm"
-    if config.learner != learner:
+    if config.first.dtype is not (dtype := config.extractor.dtype):
+        learner = next(name for name, kind in LEARNERS.items() if kind.dtype is dtype)
         raise DetectError(f'{where}: features = "{config.features}" needs learner = "{learner}".')
     if config.levels_per_octave % config.anchors_per_octave:
         raise DetectError(f"{where}: anchors_per_octave must divide levels_per_octave.")

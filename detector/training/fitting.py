@@ -1,108 +1,87 @@
-"""From a pool of examples to a template's stages."""
+"""From each view's pool of examples to its template, and from templates to a detector."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from threading import Event
-
-import numpy as np
+from itertools import islice, product
 
 from detector.core.arrays import Array
-from detector.learn.boosting import Boosting
-from detector.learn.classifier import Scanner
-from detector.learn.kernel_svm import fit_kernel_svm
-from detector.learn.svm import fit_linear
-from detector.model.stages import Rescorer, kernel_input
+from detector.model.detector import Detector
 from detector.model.template import Template
-from detector.model.windows import Picks
-from detector.training.config import Config
+from detector.training.job import Job
+from detector.training.learners import Round
 from detector.training.pool import ExamplePool
 from detector.training.views import View
 
-REFERENCE_C, REFERENCE_POSITIVES = 0.005, 7000
-MINING_LENIENCE = 0.25  # lower floors while mining let more varied negatives into the pool
+_ROWS_AT_ONCE = 2048
 
 
-def default_C(pool: ExamplePool, config: Config) -> float:
-    """Fewer examples each need more say against the margin."""
-    return config.C or REFERENCE_C * (REFERENCE_POSITIVES / pool.positives) ** 0.5
+def fit(
+    job: Job, views: Sequence[View], number: int, previous: Sequence[Template] = ()
+) -> list[Template]:
+    """The templates of round `number`. Later stages join from round `config.rounds`, and after
+    that only they are refitted."""
 
-
-def trees_in_round(number: int, config: Config) -> int:
-    """Four times more each round, from no fewer than 32. Round `config.rounds` is the final fit."""
-    return max(config.trees >> 2 * max(config.rounds - number, 0), min(32, config.trees))
-
-
-def fit_first(
-    view: View,
-    pool: ExamplePool,
-    rows: Array,
-    config: Config,
-    number: int,
-    seed: int,
-    alpha: Array,
-    stop: Event,
-) -> Template:
-    """The first stage of round `number`, on the pool's `rows` (a mask). `alpha` is overwritten."""
-    first: Scanner
-    if config.learner == "svm":
-        first = fit_linear(
-            pool.X,
-            np.where(pool.positive, 1, -1),
-            rows * default_C(pool, config),
-            alpha,
-            tolerance=config.gap,
-        )
-    else:
-        final = number >= config.rounds
-        boosting = Boosting(
-            config.depth,
-            config.shrinkage,
-            config.candidates,
-            config.sample,
-            config.pairs,
-            config.lost if final else config.lost * MINING_LENIENCE,
-            config.deepest if final else np.inf,
-            config.slack,
-        )
-        trees = trees_in_round(number, config)
-        first = boosting.fit(
-            pool.X,
-            pool.positive,
-            np.flatnonzero(rows),
-            _shape(view, pool),
-            trees,
-            seed + number,
-            stop,
-        )
-    return Template(view.label, view.frame, first)
-
-
-def with_kernel(
-    template: Template, view: View, pool: ExamplePool, rows: Array, config: Config
-) -> Template:
-    """`template` with a kernel stage fitted to some positives and the hardest negatives."""
-    if config.kernel == "none":
+    def fit_view(n: int) -> Template:
+        view, pool = views[n], views[n].pool
+        if previous and number > job.config.rounds:
+            template = previous[n]
+        else:
+            template = _first_stage(job, view, pool.used, pool.alpha, number)
+            _rescore(pool, template)
+        if number >= job.config.rounds and job.config.later:
+            template = _with_later_stages(job, template, pool, pool.used)
+            _rescore(pool, template)
         return template
-    positives, negatives = (
-        np.flatnonzero(rows & pool.positive),
-        np.flatnonzero(rows & ~pool.positive),
+
+    return list(job.workers.map(fit_view, range(len(views))))
+
+
+def fit_without(job: Job, views: Sequence[View], folds: list[Array]) -> list[list[Template]]:
+    """For each mask over the images, final templates fitted to none of their examples."""
+
+    def fit_view(task: tuple[Array, View]) -> Template:
+        held_out, view = task
+        pool = view.pool
+        rows = pool.used & ~held_out[pool.image]
+        for side in (pool.positive, ~pool.positive):
+            if not (rows & side).any():  # all of them come from one image
+                rows |= pool.used & side
+        template = _first_stage(job, view, rows, pool.alpha.copy(), job.config.rounds)
+        return _with_later_stages(job, template, pool, rows)
+
+    fitted = job.workers.map(fit_view, product(folds, views))
+    return [list(islice(fitted, len(views))) for _ in folds]
+
+
+def assemble(
+    job: Job, views: Sequence[View], templates: Sequence[Template]
+) -> tuple[Detector, list[list[int]]]:
+    """A detector with the mirrored twins added, and the numbers of each view's templates."""
+    every: list[Template] = []
+    groups = []
+    for view, template in zip(views, templates, strict=True):
+        twins = [template, template.mirrored(job.pyramid.extractor)] if view.paired else [template]
+        groups.append(list(range(len(every), len(every) + len(twins))))
+        every += twins
+    min_size = job.geometry.first_step * min(template.window.height for template in every)
+    return Detector(
+        job.pyramid, tuple(every), min_size, job.config.overlap, job.config.vote
+    ), groups
+
+
+def _first_stage(job: Job, view: View, rows: Array, alpha: Array, number: int) -> Template:
+    turn = Round(max(job.config.rounds - number, 0), job.seed + number, job.workers.closing)
+    return Template(view.label, view.window, job.config.first.fit(view.pool, rows, alpha, turn))
+
+
+def _with_later_stages(job: Job, template: Template, pool: ExamplePool, rows: Array) -> Template:
+    extractor = job.pyramid.extractor
+    return replace(
+        template, stages=tuple(each.fit(pool, rows, extractor) for each in job.config.later)
     )
-    positives = np.random.default_rng(0).permutation(positives)[: config.kernel_examples * 2 // 5]
-    negatives = negatives[np.argsort(-pool.score[negatives], kind="stable")]
-    chosen = np.concatenate([positives, negatives])[: config.kernel_examples]
-    picks = Picks(np.arange(pool.X.shape[1], dtype=np.int32), _shape(view, pool))
-    equalised = config.features == "pixels"
-    X = kernel_input(pool.X[chosen], picks, equalised)
-    svm = fit_kernel_svm(
-        X, pool.positive[chosen], config.kernel, config.kernel_C, config.degree, config.gamma
-    )
-    return replace(template, later=(Rescorer(picks, svm, equalised),))
 
 
-def rescore_pool(pool: ExamplePool, template: Template) -> None:
-    for first in range(0, len(pool.X), 2048):
-        pool.score[first : first + 2048] = template.decision(pool.X[first : first + 2048])
-
-
-def _shape(view: View, pool: ExamplePool) -> tuple[int, int, int]:
-    rows, cols = view.frame.window
-    return rows, cols, pool.X.shape[1] // (rows * cols)
+def _rescore(pool: ExamplePool, template: Template) -> None:
+    for first in range(0, len(pool.X), _ROWS_AT_ONCE):
+        rows = slice(first, first + _ROWS_AT_ONCE)
+        pool.score[rows] = template.decision(pool.X[rows])

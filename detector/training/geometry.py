@@ -11,15 +11,13 @@ from detector.core.boxes import sizes
 from detector.core.errors import DetectError
 from detector.core.sample import Sample
 from detector.features.pyramid import Pyramid
-from detector.model.store import EXTRACTORS
-from detector.model.template import MAX_WINDOW, Frame
+from detector.model.template import MAX_WINDOW, Window
 from detector.training.config import Config
 
 SMALL_PERCENTILE = 4  # the few boxes under this do not set the cost of every scan
 SMALLEST_SIDE = 4  # pixels
 ODD_SHAPE = 3.5  # times wider, or narrower, than its class's median
 SMALLEST_SHARE = 0.7  # of `min_size`: a box under this has too few pixels to teach anything
-_CELLS = {"hog": (8, 6, 4), "dalal-triggs": (8, 6, 4), "channels": (4,), "pixels": (1,)}
 
 
 @dataclass(frozen=True)
@@ -36,14 +34,14 @@ class Geometry:
     def first_step(self) -> float:
         return self.min_size / min(self.heights.values())
 
-    def frame(self, label: str, aspect: float | None = None) -> Frame:
+    def window(self, label: str, aspect: float | None = None) -> Window:
         height = self.heights[label]
         width = max(height * (aspect or self.aspects[label]), 1.0)
         spare = 2 * self.margins[label] - self.pyramid.extractor.spill
         rows, cols = (max(round(side + spare), 2) for side in (height, width))
         if max(rows, cols) > MAX_WINDOW:
             raise DetectError(f"A window of {cols}x{rows} cells is too large. Raise `cell`.")
-        return Frame(rows, cols, width, height)
+        return Window(rows, cols, width, height)
 
     def unfit(self, width: float, height: float, label: str) -> str | None:
         """Why a box cannot be trained on, or None."""
@@ -58,11 +56,11 @@ class Geometry:
         )
 
     def describe(self, label: str) -> str:
-        cell, frame = self.pyramid.extractor.cell, self.frame(label)
+        cell, window = self.pyramid.extractor.cell, self.window(label)
         scale = cell / self.first_step
         return (
-            f"{frame.describe(self.pyramid.extractor)}, {cell} px cells, "
-            f"from {self.first_step * frame.height:.0f} px high"
+            f"{window.describe(self.pyramid.extractor)}, {cell} px cells, "
+            f"from {self.first_step * window.height:.0f} px high"
             + (f" (upsampling {scale:.2g} times)" if scale > 1.005 else "")
         )
 
@@ -73,12 +71,11 @@ def choose_geometry(samples: Sequence[Sample], config: Config) -> Geometry:
     small = {label: _small_height(wh, aspects[label]) for label, wh in shapes.items()}
     ideal = {label: math.sqrt(config.object_cells / aspects[label]) for label in shapes}
     room = min(small[label] / ideal[label] for label in shapes)  # pixels a cell, if not upsampled
-    options = _CELLS[config.features]
+    options = config.extractor.cells
     cell = config.cell or next((c for c in options if room / c >= 0.85), options[-1])
-    squeeze = 0.85 if config.learner == "svm" else 0.55  # fewer cells, before any upsampling
     heights = {
         label: config.object_height / cell
-        or min(max(small[label] / cell, squeeze * ideal[label]), ideal[label])
+        or min(max(small[label] / cell, config.first.squeeze * ideal[label]), ideal[label])
         for label in shapes
     }
     step = min(small[label] / heights[label] for label in shapes)
@@ -88,7 +85,7 @@ def choose_geometry(samples: Sequence[Sample], config: Config) -> Geometry:
         label: 0.0 if _only_tight_crops(samples, label) else config.margin for label in shapes
     }
     pyramid = Pyramid(
-        EXTRACTORS[config.features](cell),
+        config.extractor(cell),
         config.levels_per_octave,
         config.anchors_per_octave,
         config.overhang,

@@ -1,74 +1,119 @@
-"""Negatives from one image: random windows at first, then the current templates' mistakes."""
+"""Negatives: random windows at first, then the current templates' mistakes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import cv2
 import numpy as np
 
 from detector.core import boxes as geometry
-from detector.core.arrays import Array, Boxes, Pixels
+from detector.core.arrays import Array, Pixels
+from detector.core.candidates import Candidates
+from detector.core.errors import DetectError
 from detector.core.sample import Sample
 from detector.features.pyramid import Level, Pyramid
 from detector.media.images import read_image
 from detector.model.patch import Patch
-from detector.model.template import Frame, Template, footprint_of
-from detector.model.windows import whole_windows
+from detector.model.template import Template, Window, footprint_of
+from detector.model.windows import windows_of
+from detector.training.augment import relit
 from detector.training.config import Config
-from detector.training.variation import relit
+from detector.training.job import Job
+from detector.training.learners import Learner
+from detector.training.pool import WINDOWS_AN_IMAGE
+from detector.training.views import View
 
+RANDOM_FROM = 400  # images that the first, random negatives come from
+FEWEST_NEGATIVES = 20
 IN_REGION = 0.3  # a window this far inside an ignored box is not mined
 PART = 0.7  # a window this far inside an object, or around one, shows that object and no other
 
 
 @dataclass(frozen=True)
-class Quarry:
+class Target:
     """What to mine for one view."""
 
     label: str
-    frame: Frame
+    window: Window
     count: int
     template: Template | None = None
+    learner: Learner | None = None
+    """Of its last stage."""
     doubt: float = np.inf
     """In a labelled image, a score above this is likely an unlabelled object."""
 
+    def priorities(self, scores: Array, rng: np.random.Generator) -> Array:
+        return self.learner.priorities(scores, rng) if self.learner else rng.random(len(scores))
 
-@dataclass(frozen=True)
-class Candidates:
-    """Windows on a list of levels, as parallel arrays."""
 
-    levels: list[Level]
-    frame: Frame
-    level: Array
-    cells: Array
-    scores: Array
-    boxes: Boxes
-
-    @staticmethod
-    def on(levels: list[Level], frame: Frame, hits: list[tuple[Array, Array]]) -> "Candidates":
-        boxes = [frame.boxes(level, cells) for level, (cells, _) in zip(levels, hits, strict=True)]
-        return Candidates(
-            levels,
-            frame,
-            np.repeat(np.arange(len(hits)), [len(cells) for cells, _ in hits]),
-            np.concatenate([np.zeros((0, 2), np.intp), *(cells for cells, _ in hits)]),
-            np.concatenate([np.zeros(0), *(scores for _, scores in hits)]),
-            np.concatenate([np.zeros((0, 4)), *boxes]),
+def mine(job: Job, views: Sequence[View], templates: Sequence[Template], number: int) -> int:
+    """Offer the pools the templates' mistakes, or with none random windows; returns how many."""
+    config, tasks = job.config, _images_to_mine(job, bool(templates))
+    scenes, targets = max(sum(not sample.crop for _, sample in tasks), 1), []
+    for n, view in enumerate(views):
+        pool = view.pool
+        count = int(np.clip((2 if templates else 1) * pool.intake // scenes + 1, *WINDOWS_AN_IMAGE))
+        target = Target(view.label, view.window, count)
+        if templates:
+            typical = max(float(np.median(pool.score[: pool.positives])), 0.0)
+            learner = config.learners[len(templates[n].stages)]
+            target = replace(
+                target, template=templates[n], learner=learner, doubt=config.doubt * typical
+            )
+        targets.append(target)
+        pool.open_round()
+    miner, seen = (
+        Miner(job.pyramid, job.geometry.first_step, config, targets, (job.seed, number)),
+        0,
+    )
+    for (image, _), finds in zip(tasks, job.over_images("Mining", miner, tasks), strict=True):
+        for view, find in zip(views, finds, strict=True):
+            if find:
+                view.pool.offer(*find, image)
+                seen += len(find[0])
+    if min(view.pool.negatives for view in views) < FEWEST_NEGATIVES:
+        raise DetectError(
+            f"Too few negatives: the images have under {FEWEST_NEGATIVES} windows of "
+            "background. Add photos without the object, in a folder named neg/."
         )
-
-    def windows(self, rows: Array) -> Array:
-        """The features of these rows, which must be sorted."""
-        return np.concatenate(
-            [
-                whole_windows(
-                    self.levels[n].grid, self.cells[rows[self.level[rows] == n]], self.frame.window
-                )
-                for n in np.unique(self.level[rows])
-            ]
-        )
+    return seen
 
 
-def scan_levels(pyramid: Pyramid, pixels: Pixels, frames: list[Frame], step: float) -> list[Level]:
-    return [pending.compute() for pending in pyramid.levels(pixels, footprint_of(frames), step)]
+def _images_to_mine(job: Job, by_score: bool) -> list[tuple[int, Sample]]:
+    tasks = [
+        (n, sample)
+        for n, sample in enumerate(job.samples)
+        if not len(sample.boxes)
+        or (not sample.crop and (sample.exhaustive or (by_score and job.config.parts)))
+    ]
+    if by_score:
+        return tasks
+    order = np.random.default_rng(job.seed).permutation(len(tasks))
+    scenes = [tasks[i] for i in order if not tasks[i][1].crop][:RANDOM_FROM]
+    return scenes + [task for task in tasks if task[1].crop]
+
+
+def safe_to_mine(found: Candidates, sample: Sample, target: Target, near_iou: float) -> Array:
+    """Which windows surely do not show the target's class."""
+    boxes, ours = found.boxes, sample.labels == target.label
+    if not len(sample.boxes):
+        return np.ones(len(boxes), bool)
+    safe = ~(geometry.iou(boxes, sample.boxes[ours]) > near_iou).any(axis=1)
+    safe &= ~(geometry.covered(boxes, sample.boxes[ours & sample.ignore]) > IN_REGION).any(axis=1)
+    explained = (geometry.covered(boxes, sample.boxes) > PART).any(axis=1)
+    explained |= (geometry.iou(boxes, sample.boxes[~ours]) > 0.5).any(axis=1)
+    if not sample.exhaustive:
+        return np.asarray(safe & explained)
+    doubted = np.flatnonzero(safe & ~explained & (found.scores > target.doubt))
+    worst = doubted[np.argsort(-found.scores[doubted], kind="stable")[:200]]
+    return np.asarray(safe & ~(geometry.iou(boxes, boxes[worst]) > near_iou).any(axis=1))
+
+
+def scan_levels(
+    pyramid: Pyramid, pixels: Pixels, windows: list[Window], step: float
+) -> list[Level]:
+    return [pending.compute() for pending in pyramid.levels(pixels, footprint_of(windows), step)]
 
 
 def flipped(pixels: Pixels, sample: Sample) -> tuple[Pixels, Sample]:
@@ -83,7 +128,7 @@ class Miner:
     pyramid: Pyramid
     first_step: float
     config: Config
-    quarries: list[Quarry]
+    targets: list[Target]
     seed: tuple[int, int]
 
     def __call__(self, job: tuple[int, Sample]) -> list[tuple[Array, Array, Array] | None]:
@@ -92,13 +137,13 @@ class Miner:
         rng = np.random.default_rng([*self.seed, number])
         pixels, sample = self._varied(read_image(sample.path), sample, rng)
         if sample.crop:
-            return [self._whole_crop(pixels, quarry, rng) for quarry in self.quarries]
+            return [self._whole_crop(pixels, target, rng) for target in self.targets]
         # A fresh scale each round gives fresh windows.
         step = self.first_step * 2 ** (
             rng.random() / self.pyramid.levels_per_octave * rng.integers(2)
         )
-        levels = scan_levels(self.pyramid, pixels, [q.frame for q in self.quarries], step)
-        return [self._mine(levels, sample, quarry, rng) for quarry in self.quarries]
+        levels = scan_levels(self.pyramid, pixels, [q.window for q in self.targets], step)
+        return [self._mine(levels, sample, target, rng) for target in self.targets]
 
     def _varied(
         self, pixels: Pixels, sample: Sample, rng: np.random.Generator
@@ -114,58 +159,37 @@ class Miner:
         )
 
     def _whole_crop(
-        self, pixels: Pixels, quarry: Quarry, rng: np.random.Generator
+        self, pixels: Pixels, target: Target, rng: np.random.Generator
     ) -> tuple[Array, Array, Array] | None:
-        size, frame = np.array(pixels.shape[1::-1]), quarry.frame
-        step = float(min(size / (frame.cols, frame.rows)))
-        window = (
-            Patch(self.pyramid, frame, pixels, size / 2, step, self.first_step)
-            .level()
-            .grid.reshape(1, -1)
-        )
-        score = quarry.template.decision(window) if quarry.template else np.zeros(1)
-        return (window, score, self._priorities(score, quarry, rng)) if score[0] > -1 else None
+        size, window = np.array(pixels.shape[1::-1]), target.window
+        step = float(min(size / (window.cols, window.rows)))
+        patch = Patch(self.pyramid, window, pixels, size / 2, step, self.first_step)
+        features = patch.level().grid.reshape(1, -1)
+        score = target.template.decision(features) if target.template else np.zeros(1)
+        return (features, score, target.priorities(score, rng)) if score[0] > -1 else None
 
     def _mine(
-        self, levels: list[Level], sample: Sample, quarry: Quarry, rng: np.random.Generator
+        self, levels: list[Level], sample: Sample, target: Target, rng: np.random.Generator
     ) -> tuple[Array, Array, Array] | None:
-        if quarry.template:
-            hits = [quarry.template.scan(level) for level in levels]
-        else:
-            hits = [_random_cells(level, quarry, rng) for level in levels]
-        found = Candidates.on(levels, quarry.frame, hits)
-        rows = np.flatnonzero(self._safe(found, sample, quarry))
-        priorities = self._priorities(found.scores[rows], quarry, rng)
-        best = np.sort(np.argsort(-priorities, kind="stable")[: quarry.count])
-        rows = rows[best]
-        return (found.windows(rows), found.scores[rows], priorities[best]) if len(rows) else None
-
-    def _priorities(self, scores: Array, quarry: Quarry, rng: np.random.Generator) -> Array:
-        """An SVM needs the worst mistakes; boosting needs a fair sample of them."""
-        by_score = quarry.template and (self.config.learner == "svm" or quarry.template.later)
-        return scores if by_score else rng.random(len(scores))
-
-    def _safe(self, found: Candidates, sample: Sample, quarry: Quarry) -> Array:
-        """Which windows surely do not show the view's class."""
-        boxes, ours = found.boxes, sample.labels == quarry.label
-        if not len(sample.boxes):
-            return np.ones(len(boxes), bool)
-        safe = ~(geometry.iou(boxes, sample.boxes[ours]) > self.config.near_iou).any(axis=1)
-        safe &= ~(geometry.covered(boxes, sample.boxes[ours & sample.ignore]) > IN_REGION).any(
-            axis=1
+        scan = target.template.scan if target.template else partial(_random_windows, target, rng)
+        found = Candidates.joined([scan(level, number) for number, level in enumerate(levels)])
+        found = found[safe_to_mine(found, sample, target, self.config.near_iou)]
+        priorities = target.priorities(found.scores, rng)
+        best = np.sort(np.argsort(-priorities, kind="stable")[: target.count])
+        if not len(best):
+            return None
+        return (
+            windows_of(found[best], levels, target.window.size),
+            found.scores[best],
+            priorities[best],
         )
-        explained = (geometry.covered(boxes, sample.boxes) > PART).any(axis=1)
-        explained |= (geometry.iou(boxes, sample.boxes[~ours]) > 0.5).any(axis=1)
-        if not sample.exhaustive:
-            return np.asarray(safe & explained)
-        doubted = np.flatnonzero(safe & ~explained & (found.scores > quarry.doubt))
-        worst = doubted[np.argsort(-found.scores[doubted], kind="stable")[:200]]
-        near_doubt = (geometry.iou(boxes, boxes[worst]) > self.config.near_iou).any(axis=1)
-        return np.asarray(safe & ~near_doubt)
 
 
-def _random_cells(level: Level, quarry: Quarry, rng: np.random.Generator) -> tuple[Array, Array]:
-    cells = quarry.frame.every_cell(level)
-    cells = cells[rng.choice(len(cells), min(len(cells), quarry.count // 4 + 1), replace=False)]
-    cells = cells[quarry.frame.owned(level, cells)]
-    return cells, np.zeros(len(cells))
+def _random_windows(
+    target: Target, rng: np.random.Generator, level: Level, number: int
+) -> Candidates:
+    cells = target.window.every_cell(level)
+    cells = cells[rng.choice(len(cells), min(len(cells), target.count // 4 + 1), replace=False)]
+    cells = cells[target.window.owned(level, cells)]
+    boxes = target.window.boxes(level, cells)
+    return Candidates.at(cells, boxes, np.zeros(len(cells)), target.label, number, 0)

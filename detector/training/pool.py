@@ -1,21 +1,24 @@
 """The examples that one template is fitted to, in memory that never grows."""
 
 import heapq
+import math
 
 import numpy as np
 
 from detector.core.arrays import Array
+from detector.core.stage import Shape
 
+WINDOWS_AN_IMAGE = 20, 150  # the range of those that one image may add in a round
 STATE = ("X", "image", "used", "alpha", "score")
 
 
 class ExamplePool:
     """Rows of `X`: first the positives, then slots for negatives."""
 
-    def __init__(self, positives: int, negatives: int, features: int, dtype: type) -> None:
+    def __init__(self, positives: int, negatives: int, shape: Shape, dtype: type) -> None:
         size = positives + negatives
-        self.positives = positives
-        self.X: Array = np.empty((size, features), dtype)
+        self.positives, self.shape = positives, shape
+        self.X: Array = np.empty((size, math.prod(shape)), dtype)
         self.X.fill(0)  # claims the memory now, and not hours into a large set
         self.image = np.zeros(size, np.intp)
         """The number of the image that each example is from."""

@@ -1,95 +1,27 @@
-"""Windows of the labelled objects: jittered, and re-aligned to a template."""
+"""Filling the pools with positives."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 
-from detector.core.arrays import Array, Pixels
-from detector.core.boxes import iou
-from detector.features.pyramid import Pyramid
-from detector.media.images import read_image
-from detector.model.patch import Patch
-from detector.model.template import Frame, Template
-from detector.training.config import Config
-from detector.training.variation import Viewpoint, cropped, relit
-from detector.training.views import Member
-
-REALIGN_IOU = 0.7
-ZOOM_JITTER = 0.2  # octaves, for each cell of shift
+from detector.model.template import Template
+from detector.training.cutting import Cut, Cutter, cut_members
+from detector.training.job import Job
+from detector.training.views import View
 
 
-def completed(box: Array, frame: Frame, pixels: Pixels) -> Array:
-    """A box that the image's edge cut short, grown past that edge to the frame's shape."""
-    box, (height, width) = box.copy(), pixels.shape[:2]
-    sides = box[2:] - box[:2]
-    missing = sides[::-1] * (frame.width / frame.height, frame.height / frame.width) - sides
-    for axis, limit in enumerate((width, height)):
-        at_start, at_end = box[axis] <= 0.5, box[axis + 2] >= limit - 0.5
-        if missing[axis] > 0 and at_start != at_end:
-            box[axis if at_start else axis + 2] += missing[axis] * (-1 if at_start else 1)
-    return box
-
-
-@dataclass(frozen=True)
-class Cut:
-    """What to cut for one view."""
-
-    frame: Frame
-    copies: int
-    roll: float = 0.0
-    aligner: Template | None = None
-
-
-@dataclass(frozen=True)
-class Cutter:
-    """Cuts the objects of one image. A task for any executor."""
-
-    pyramid: Pyramid
-    first_step: float
-    config: Config
-    cuts: list[Cut]
-    seed: int
-
-    def __call__(self, members: list[tuple[int, Member]]) -> list[Array]:
-        """For each (number of a cut, object), its (copies, features) windows."""
-        first = members[0][1]
-        pixels, rng = read_image(first.path), np.random.default_rng([self.seed, first.image])
-        return [self._windows(pixels, member, self.cuts[cut], rng) for cut, member in members]
-
-    def _windows(self, pixels: Pixels, member: Member, cut: Cut, rng: np.random.Generator) -> Array:
-        config, frame = self.config, cut.frame
-        order = self.pyramid.extractor.mirror(*frame.window) if member.flipped else slice(None)
-        windows, patch = [], None
-        varied = config.tilt or config.stretch or config.overhead or config.cropped
-        for copy in range(cut.copies):
-            if patch is None or varied or config.grey or config.light:
-                patch, box = self._patch(pixels, member, cut, rng, plain=copy == 0)
-            noise = rng.uniform(-1, 1, 3) * config.jitter * (copy > 0)
-            shift, zoom = noise[:2], 2 ** (ZOOM_JITTER * noise[2])
-            if cut.aligner is None:
-                windows.append(patch.level(shift, zoom).grid.ravel()[order])
-                continue
-            nearby, boxes = patch.nearby(shift, zoom)
-            overlaps, nearby = iou(boxes, box[None])[:, 0], nearby[:, order]
-            allowed = overlaps >= min(REALIGN_IOU, overlaps.max())
-            windows.append(nearby[allowed][cut.aligner.decision(nearby[allowed]).argmax()])
-        return np.array(windows)
-
-    def _patch(
-        self, pixels: Pixels, member: Member, cut: Cut, rng: np.random.Generator, plain: bool
-    ) -> tuple[Patch, Array]:
-        """One copy of the object, and its box in that copy."""
-        config, box = self.config, completed(member.box, cut.frame, pixels)
-        wobble = rng.uniform(-1, 1, 3) * (not plain)
-        angle = (-cut.roll if member.flipped else cut.roll) + config.tilt * wobble[0]
-        view = Viewpoint(
-            angle, np.exp(config.stretch * wobble[1]), config.overhead * max(wobble[2], 0)
-        )
-        if not plain and rng.random() < config.cropped:
-            pixels, box = cropped(pixels, box, config.overhang, rng)
-        centre, step = (box[:2] + box[2:]) / 2, cut.frame.step_for(box)
-
-        def alter(crop: Pixels, place: Array, scale: float) -> Pixels:
-            return relit(view.of(crop, place, (box[3] - box[1]) * scale), config, rng)
-
-        return Patch(self.pyramid, cut.frame, pixels, centre, step, self.first_step, alter), box
+def cut_positives(job: Job, views: Sequence[View], aligners: Sequence[Template] = ()) -> None:
+    """As labelled, or each at its aligner's best window."""
+    cuts = [
+        Cut(view.window, view.copies, view.roll, aligners[n] if aligners else None)
+        for n, view in enumerate(views)
+    ]
+    cutter = Cutter(job.pyramid, job.geometry.first_step, job.config, cuts, job.seed)
+    filled = [0] * len(views)
+    for n, member, windows in cut_members(job, cutter, [view.members for view in views]):
+        view = views[n]
+        if job.config.mirror and not view.paired:
+            order = job.pyramid.extractor.mirror(*view.window.size)
+            windows = np.concatenate([windows, windows[:, order]])
+        rows = slice(filled[n], filled[n] + len(windows))
+        view.pool.X[rows], view.pool.image[rows], filled[n] = windows, member.image, rows.stop

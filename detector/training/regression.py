@@ -1,19 +1,22 @@
 """Box regression: ridge from a firing window's features to its object's box."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from detector.core.arrays import Array
 from detector.core.boxes import as_boxes, centres, iou, sizes
+from detector.core.candidates import Candidates
 from detector.core.sample import Sample
-from detector.features.pyramid import Pyramid
+from detector.features.pyramid import Level, Pyramid
 from detector.media.images import read_image
 from detector.model.stages import BoxRegressor
-from detector.model.template import Frame, Template
-from detector.model.windows import Picks
-from detector.training.mining import Candidates, flipped, scan_levels
-from detector.training.positives import completed
+from detector.model.template import Template, Window
+from detector.model.windows import Picks, windows_of
+from detector.training.cutting import completed
+from detector.training.job import Job
+from detector.training.mining import flipped, scan_levels
 
 MOST_FEATURES = 4096
 SAMPLED_FEATURES = 2048
@@ -22,9 +25,48 @@ FEWEST_OBJECTS = 10
 LEAST_IOU = 0.4
 
 
-def choose_picks(frame: Frame, channels: int) -> Picks:
+Examples = list[list[tuple[int, Array, Array]]]
+"""For each template and object: its image's number, features and regression targets."""
+
+
+def regression_examples(job: Job, templates: Sequence[Template]) -> Examples:
+    examples: Examples = [[] for _ in templates]
+    if not job.config.regress:
+        return examples
+    tasks = [(n, s) for n, s in enumerate(job.samples) if not s.crop and not s.ignore.all()]
+    tasks = [tasks[i] for i in np.random.default_rng(job.seed).permutation(len(tasks))]
+    objects = np.cumsum([(1 + job.config.mirror) * (~sample.ignore).sum() for _, sample in tasks])
+    room = MOST_EXAMPLES // max(1, len(templates) // 2)
+    tasks = tasks[: np.searchsorted(objects, room) + 1]
+    per_object = int(np.clip(room // objects[len(tasks) - 1], 1, 8)) if tasks else 0
+    first_only = [replace(template, stages=()) for template in templates]
+    collector = Collector(
+        job.pyramid, job.geometry.first_step, first_only, per_object, job.config.mirror
+    )
+    for (image, _), found in zip(
+        tasks, job.over_images("Fitting boxes", collector, tasks), strict=True
+    ):
+        for ours, objects_found in zip(examples, found, strict=True):
+            ours += [(image, *example) for example in objects_found]
+    return examples
+
+
+def with_regressors(
+    job: Job, templates: Sequence[Template], examples: Examples, held_out: Array | None = None
+) -> list[Template]:
+    def fit_one(n: int) -> Template:
+        template = templates[n]
+        ours = [(X, y) for image, X, y in examples[n] if held_out is None or not held_out[image]]
+        picks = choose_picks(template.window, job.pyramid.extractor.channels)
+        regressor = fit_regressor(ours, picks, job.config.ridge)
+        return replace(template, stages=(*template.stages, regressor)) if regressor else template
+
+    return list(job.workers.map(fit_one, range(len(templates))))
+
+
+def choose_picks(window: Window, channels: int) -> Picks:
     """All of a small window's features; a fixed random part of a large one's."""
-    shape = (*frame.window, channels)
+    shape = (*window.size, channels)
     index = np.arange(np.prod(shape), dtype=np.int32)
     if len(index) > MOST_FEATURES:
         index = np.sort(np.random.default_rng(0).choice(index, SAMPLED_FEATURES, replace=False))
@@ -49,19 +91,24 @@ class Collector:
         sides = [(pixels, sample), flipped(pixels, sample)] if self.mirror else [(pixels, sample)]
         for pixels, sample in sides:
             levels = scan_levels(
-                self.pyramid, pixels, [t.frame for t in self.templates], self.first_step
+                self.pyramid, pixels, [t.window for t in self.templates], self.first_step
             )
             for template, ours in zip(self.templates, examples, strict=True):
                 boxes = sample.boxes[(sample.labels == template.label) & ~sample.ignore]
-                truth = as_boxes([completed(box, template.frame, pixels) for box in boxes])
-                found = Candidates.on(levels, template.frame, [template.scan(lv) for lv in levels])
-                ours += self._examples(found, truth, rng)
+                truth = as_boxes([completed(box, template.window, pixels) for box in boxes])
+                found = Candidates.joined([template.scan(lv, n) for n, lv in enumerate(levels)])
+                ours += self._examples(found, levels, template.window, truth, rng)
         return examples
 
     def _examples(
-        self, found: Candidates, truth: Array, rng: np.random.Generator
+        self,
+        found: Candidates,
+        levels: list[Level],
+        window: Window,
+        truth: Array,
+        rng: np.random.Generator,
     ) -> list[tuple[Array, Array]]:
-        picks, examples = choose_picks(found.frame, self.pyramid.extractor.channels), []
+        picks, examples = choose_picks(window, self.pyramid.extractor.channels), []
         overlaps = iou(found.boxes, truth)
         for column, box in enumerate(truth[:, None]):
             rows = np.flatnonzero(
@@ -74,7 +121,7 @@ class Collector:
                 shift = (centres(box) - centres(found.boxes[rows])) / side
                 examples.append(
                     (
-                        found.windows(rows)[:, picks.index],
+                        windows_of(found[rows], levels, window.size)[:, picks.index],
                         np.hstack([shift, np.log(sizes(box) / side)]),
                     )
                 )

@@ -1,13 +1,10 @@
 """`detector.train`: labelled images in, a calibrated detector out."""
 
-import dataclasses
 import os
-import time
-from collections import Counter
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -17,18 +14,17 @@ from detector.core.files import as_path
 from detector.core.guard import require_replaceable
 from detector.core.parallel import open_workers
 from detector.core.progress import log
+from detector.core.sample import Sample
 from detector.datasets.loading import PathsLike, as_paths, read_dataset
 from detector.model.detector import Detector
-from detector.model.template import Template
+from detector.training.bootstrap import train_templates
+from detector.training.calibration import figures_of
 from detector.training.check import check
 from detector.training.checkpoint import CHECKPOINT_FILE, Checkpoint
 from detector.training.config import ConfigLike, load_config
-from detector.training.finishing import choose_C, finish
-from detector.training.holdout import choose_folds
-from detector.training.survival import SurvivorCounter
-from detector.training.trainer import Trainer
-
-SURVIVAL_IMAGES = 40
+from detector.training.folds import choose_folds
+from detector.training.job import Job
+from detector.training.stage_counts import stage_counts
 
 
 def train(
@@ -49,85 +45,40 @@ def train(
     """
     settings = load_config(config)
     require_count(seed, "seed", least=0)
-    if output is not None:
-        require_replaceable(as_path(output, "output"), MODEL_FILE)
-        require_replaceable(Path(f"{output}.checkpoint"), CHECKPOINT_FILE)
+    state = None if output is None else Path(f"{as_path(output, 'output')}.checkpoint")
+    if output is not None and state:
+        require_replaceable(Path(output), MODEL_FILE)
+        require_replaceable(state, CHECKPOINT_FILE)
     dataset = read_dataset(data, "train").require_sound().require_images().only(label)
     with ExitStack() as stack:
         workers = stack.enter_context(open_workers(threads))
         scanners = stack.enter_context(open_workers(scheduler=scheduler)) if scheduler else workers
         found = check(dataset, settings, workers)
         log.info("%s", "\n".join(found.summary() + found.findings(most=5)))
-        geometry = found.require_sound()
-        samples = [replace(s, path=s.path.absolute()) for s in found.samples]
-        trainer = Trainer(samples, geometry, settings, seed, workers, scanners)
-        checkpoint = Checkpoint(Path(f"{output}.checkpoint"), trainer) if output else None
-        number = {sample.path: n for n, sample in enumerate(found.samples)}
-        twins = [(number[a], number[b]) for a, b in found.duplicates if a in number and b in number]
-        folds = choose_folds(samples, twins, np.random.default_rng(seed))
-
-        templates = _bootstrap(trainer, checkpoint, resume)
-        if (C := choose_C(trainer, folds)) != settings.C:
-            trainer.config = replace(settings, C=C)
-            templates = trainer.fit(settings.rounds)
-        detector, held_out = finish(trainer, templates, folds)
-        card = _card(trainer, detector, as_paths(data), held_out)
-    detector = replace(detector, card=card | {"unreadable_images": len(found.unreadable)})
-    if output and checkpoint:
+        job = Job(
+            _to_train_on(found.samples), found.require_sound(), settings, seed, workers, scanners
+        )
+        folds = choose_folds(job.samples, found.twins(), np.random.default_rng(seed))
+        checkpoint = Checkpoint(state, job, resume)
+        job, detector, scores = train_templates(job, folds, checkpoint)
+        card = {
+            "trained_on": ", ".join(path.resolve().name for path in as_paths(data)),
+            "images": len(job.samples),
+            "objects": job.objects,
+            "seed": seed,
+            "config": job.config.values(),
+            "held_out": figures_of(scores) if folds else {},
+            "survivors": stage_counts(job, detector),
+            "unreadable_images": len(found.unreadable),
+        }
+    detector = replace(detector, card=card)
+    if output is not None:
         detector.save(output)
-        checkpoint.path.unlink(missing_ok=True)
+        checkpoint.remove()
     return detector
 
 
-def _bootstrap(trainer: Trainer, checkpoint: Checkpoint | None, resume: bool) -> list[Template]:
-    """Fit, add the mistakes to the pools, and fit again."""
-    config = trainer.config
-    rounds = config.rounds + (config.kernel_rounds if config.kernel != "none" else 0)
-    if resume and checkpoint and checkpoint.path.exists():
-        done = checkpoint.restore()
-        log.info("Resuming after round %d.", done)
-    else:
-        done = 0
-        if resume:
-            log.info("There is no checkpoint to resume from. Starting at the first round.")
-        trainer.mine(None, 0)
-        trainer.cut_positives()
-    templates = None
-    for number in range(done, rounds):
-        started = time.perf_counter()
-        templates = trainer.fit(number, templates)
-        mined = trainer.mine(templates, number + 1)
-        if config.realign and number == min(1, config.rounds - 1):
-            trainer.cut_positives(templates)
-        if checkpoint and number < config.rounds:  # later rounds need the first stage, too
-            checkpoint.save(number + 1)
-        log.info(
-            "Round %d of %d: mined %d hard negatives; "
-            "%d positives and %d negatives in the pool (%.0f s)",
-            number + 1,
-            rounds,
-            mined,
-            sum(pool.positives for pool in trainer.pools),
-            sum(pool.negatives for pool in trainer.pools),
-            time.perf_counter() - started,
-        )
-    return trainer.fit(rounds, templates)
-
-
-def _card(
-    trainer: Trainer, detector: Detector, data: list[Path], held_out: dict[str, Any]
-) -> dict[str, Any]:
-    scenes = [sample for sample in trainer.samples if not sample.crop]
-    scenes = scenes[:: len(scenes) // SURVIVAL_IMAGES + 1]
-    survivors: Counter[str] = Counter()
-    for counts in trainer.scanners.map(SurvivorCounter(detector), scenes):
-        survivors.update(counts)
-    return {
-        "trained_on": ", ".join(path.resolve().name for path in data),
-        "images": len(trainer.samples),
-        "objects": sum(int((~sample.ignore).sum()) for sample in trainer.samples),
-        "seed": trainer.seed,
-        "config": dataclasses.asdict(trainer.config),
-        "held_out": held_out,
-        "survivors": {stage: count / len(scenes) for stage, count in survivors.items()},
-    }
+def _to_train_on(samples: Sequence[Sample]) -> list[Sample]:
+    """With few images of background alone, even doubtful background has to serve."""
+    scarce = sum(not len(sample.boxes) for sample in samples) < len(samples) / 10
+    return [replace(s, path=s.path.absolute(), exhaustive=s.exhaustive or scarce) for s in samples]

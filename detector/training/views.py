@@ -1,36 +1,121 @@
 """Sorting a class's objects into views, each of which gets a template."""
 
-from dataclasses import dataclass
-from pathlib import Path
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from detector.core.arrays import Array
-from detector.model.template import Frame
+from detector.core.errors import DetectError
+from detector.features.hog import Hog
+from detector.features.pyramid import Pyramid
+from detector.model.template import Window
+from detector.training.config import Config
+from detector.training.cutting import Cut, Cutter, Member, cut_members
+from detector.training.job import Job
+from detector.training.pool import WINDOWS_AN_IMAGE, ExamplePool
 
 OBJECTS_PER_VIEW = 900
 MOST_VIEWS = 3
+MOST_COPIES = 12
+MOST_OBJECTS = 20000  # of one label
 SHAPE_WEIGHT = 1.5  # one unit of log aspect, against appearance of unit spread
 
 
 @dataclass(frozen=True, eq=False)
-class Member:
-    """One object, as a view uses it."""
+class Group:
+    """Objects of one class that look alike."""
 
-    image: int
-    path: Path
-    box: Array
-    flipped: bool = False
-
-
-@dataclass(frozen=True, eq=False)
-class View:
     label: str
-    frame: Frame
+    window: Window
     members: list[Member]
     paired: bool = False
     """Its template is used in the mirror too. Otherwise it may be trained on both sides."""
     roll: float = 0.0
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class View(Group):
+    """A group with the examples that its template is fitted to."""
+
+    copies: int
+    pool: ExamplePool
+
+
+def choose_views(job: Job) -> list[View]:
+    groups = [group for label in job.geometry.heights for group in _groups_of(job, label)]
+    if not groups:
+        raise DetectError("There are no positives: every box was left out.")
+    return [_with_pool(job, group, job.config.memory_mb * 2**20 // len(groups)) for group in groups]
+
+
+def _with_pool(job: Job, group: Group, budget: int) -> View:
+    """At most half of the `budget`, in bytes, goes to positives."""
+    config, extractor = job.config, job.pyramid.extractor
+    shape, sides = (
+        (*group.window.size, extractor.channels),
+        1 + (config.mirror and not group.paired),
+    )
+    room = max(budget // (math.prod(shape) * np.dtype(extractor.dtype).itemsize), 200)
+    members = _some(group.members, room // 2 // sides, np.random.default_rng(job.seed))
+    wanted = round(config.first.positives_wanted / 2 / len(members))
+    copies = max(
+        1, min(config.copies or min(wanted, MOST_COPIES), room // 2 // (sides * len(members)))
+    )
+    positives = sides * copies * len(members)
+    supply = len(job.samples) * WINDOWS_AN_IMAGE[1] * (config.rounds + 1)
+    negatives = min(config.negatives, room - positives, supply)
+    pool = ExamplePool(positives, negatives, shape, extractor.dtype)
+    return View(
+        group.label, group.window, members, group.paired, group.roll, copies=copies, pool=pool
+    )
+
+
+def _groups_of(job: Job, label: str) -> list[Group]:
+    config, geometry, rng = job.config, job.geometry, np.random.default_rng(job.seed)
+    members = [
+        Member(n, sample.path, box)
+        for n, sample in enumerate(job.samples)
+        for box in sample.boxes[(sample.labels == label) & ~sample.ignore]
+    ]
+    members = _some(members, MOST_OBJECTS, rng)
+    count = view_count(len(members), config.views)
+    if count == 1:
+        return [Group(label, geometry.window(label), members)] if members else []
+    aspects = np.array([(m.box[2] - m.box[0]) / (m.box[3] - m.box[1]) for m in members])
+    clusters, flips = cluster(*_looks(job, label, members), aspects, count, rng)
+    groups = [
+        Group(
+            label,
+            geometry.window(label, float(np.median(aspects[clusters == k]))),
+            [replace(members[i], flipped=bool(flips[i])) for i in np.flatnonzero(clusters == k)],
+            config.mirror,
+        )
+        for k in np.unique(clusters)
+    ]
+    if config.roll:
+        upright = _some(members, 2 * len(members) // count, rng)
+        either_way = [replace(m, flipped=config.mirror and rng.random() < 0.5) for m in upright]
+        rolls = [config.roll] if config.mirror else [config.roll, -config.roll]
+        groups += [
+            Group(label, geometry.window(label), either_way, config.mirror, roll) for roll in rolls
+        ]
+    return groups
+
+
+def _looks(job: Job, label: str, members: list[Member]) -> tuple[Array, Array]:
+    """A coarse HOG of each member, and of its mirror image if mirroring is on."""
+    aspect, hog = job.geometry.aspects[label], Hog(8)
+    width, height = 6 * aspect**0.5, 6 / aspect**0.5
+    window = Window(round(height) + 1, round(width) + 1, max(width, 1), max(height, 1))
+    cutter = Cutter(Pyramid(hog), job.geometry.first_step, Config(), [Cut(window, 1)], job.seed)
+    looks = np.concatenate([windows for _, _, windows in cut_members(job, cutter, [members])])
+    return looks, looks[:, hog.mirror(*window.size)] if job.config.mirror else looks
+
+
+def _some(members: list[Member], most: int, rng: np.random.Generator) -> list[Member]:
+    """At most `most` of them, still in order."""
+    return [members[i] for i in np.sort(rng.permutation(len(members))[:most])]
 
 
 def view_count(objects: int, asked: int) -> int:

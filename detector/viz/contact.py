@@ -10,7 +10,7 @@ from detector.core.boxes import scaled, sizes
 from detector.core.files import free_name, write_whole
 from detector.core.sample import Sample
 from detector.media.images import encode_image, read_image
-from detector.media.marks import Mark
+from detector.media.stamps import Stamp
 from detector.viz.draw import fitted, sheet, with_boxes
 
 TILES, COLUMNS, SIDE = 80, 10, 128
@@ -54,6 +54,6 @@ def contact_sheet(samples: Sequence[Sample]) -> Pixels:
 def write_contact_sheet(folder: Path, samples: Sequence[Sample]) -> Path:
     """It replaces an earlier sheet, and no other picture."""
     path = folder / "contact_sheet.jpg"
-    path = path if Mark.of(path) else free_name(path)
-    write_whole(path, Mark().put_in(encode_image(contact_sheet(samples), ".jpg")))
+    path = path if Stamp.of(path) else free_name(path)
+    write_whole(path, Stamp().put_in(encode_image(contact_sheet(samples), ".jpg")))
     return path

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from detector.core.arrays import Array, Boxes, Pixels
 from detector.core.boxes import clip, scaled
-from detector.features.descriptors import resize_to
+from detector.features.extractor import resize_to
 
 Colour = tuple[int, int, int]
 PALETTE: tuple[Colour, ...] = (

@@ -226,6 +226,7 @@ def test_a_spreadsheets_csv_is_read(tmp_path):
             "image,x1,y1,x2,y2\na.jpg,1,2,3,9\nTotal,1,2,3,9",
             "line 3: 'Total' is not an image",
         ),
+        ("a.csv", "image,x1,y1,x2,y2\na.jpg,1,2,3,9\n```", "line 3: '```' is not an image"),
         ("a.json", '// note\n{"images": []}', "line 1: not JSON"),
         ("a.txt", "0 nan .5 .5 .5", "line 1: expected a number"),
         (

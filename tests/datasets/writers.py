@@ -164,7 +164,7 @@ def open_images(root, images):
         rows = [f"/m/0dzct,1,{a / w},{c / w},{b / h},{d / h},0" for a, b, c, d in boxes]
         lines += [f"{path.stem},xclick,{row}" for row in rows or [",,,,,,"]]
     put(root / "annotations-bbox.csv", "\n".join([*lines, "absent,xclick,/m/0dzct,1,0,1,0,1,0\n"]))
-    put(root / "class-descriptions-boxable.csv", "/m/0dzct,face\n")
+    put(root / "class-descriptions-boxable.csv", '/m/0dzct; "face"\n')
 
 
 WRITERS = [pascal, voc, coco, yolo, imglab, fddb, wider, csv]

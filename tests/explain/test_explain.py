@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import detector
-from detector.explain.hoggles import EXTRACTORS, cells_of, invert
+from detector.explain.hoggles import INVERTIBLE, cells_of, invert
 from detector.learn.calibration import sigmoid
 from detector.media.images import read_image
 
@@ -13,7 +13,7 @@ from detector.media.images import read_image
 @pytest.mark.parametrize(("kind", "floor"), [("hog", 0.6), ("dalal-triggs", 0.2)])
 def test_an_inversion_resembles_its_photo(astronaut, kind, floor):
     photo = cv2.resize(astronaut[:256, 100:356], (128, 128), interpolation=cv2.INTER_AREA)
-    picture = invert(cells_of(EXTRACTORS[kind], photo))
+    picture = invert(cells_of(INVERTIBLE[kind], photo))
     assert np.corrcoef(picture.ravel(), photo.mean(axis=2).ravel())[0, 1] > floor
 
 
@@ -23,7 +23,7 @@ def test_cells_and_bias_add_up_to_the_score_of_the_detection(example, tmp_path, 
     best = json.loads((tmp_path / "photo_detections.json").read_text())[0]
     total = np.sum(best["cells"]) + best["bias"]
     assert total == pytest.approx(best["raw_score"], abs=1e-4)
-    scores = [sigmoid(template.log_odds(total)) for template in detector.load(name).templates]
+    scores = [sigmoid(np.dot(t.calibration, (total, 1))) for t in detector.load(name).templates]
     assert np.abs(np.subtract(scores, best["score"])).min() < 1e-6
     heat = read_image(tmp_path / "photo_heat.png").mean(axis=2)
     assert heat[110:130, 215:235].mean() > 1.5 * heat.mean()

@@ -73,14 +73,14 @@ def test_the_scan_is_exact_at_the_ends_of_a_byte(seed, depth):
 def test_a_permuted_cascade_scores_permuted_windows_alike(rng):
     cascade, order = random_cascade(rng, 30, 3), rng.permutation(30)
     X = rng.integers(0, 256, (50, 30), np.uint8)
-    assert np.array_equal(cascade.permuted(order).decision(X[:, order]), cascade.decision(X))
+    assert np.array_equal(cascade.mirrored(order).decision(X[:, order]), cascade.decision(X))
 
 
 def test_boosting_ends_when_its_workers_close(rng):
     X = rng.integers(0, 256, (400, 16), np.uint8)
     with open_workers(1) as workers:
         task = workers.executor.submit(
-            Boosting().fit, X, X[:, 0] > 99, np.arange(400), (4, 4, 1), 16000, 0, workers.closing
+            Boosting().boost, X, X[:, 0] > 99, np.arange(400), (4, 4, 1), 16000, 0, workers.closing
         )
     assert isinstance(task.exception(), CancelledError)
 
@@ -88,8 +88,8 @@ def test_boosting_ends_when_its_workers_close(rng):
 def test_boosting_learns_a_rule_and_its_floors_spare_the_positives(rng):
     X = rng.integers(0, 256, (4000, 16), np.uint8)
     positive = (X[:, 5].astype(int) - X[:, 6] > 20) & (X[:, 9] > 100)
-    boosting = replace(Boosting(), candidates=64, sample=1000, lost=0)
-    cascade = boosting.fit(X, positive, np.arange(3000), (4, 4, 1), trees=40, seed=0)
+    boosting = replace(Boosting(), candidates=64, sample=1000, lost=0, slack=1)
+    cascade = boosting.boost(X, positive, np.arange(3000), (4, 4, 1), trees=40, seed=0)
     assert ((cascade.decision(X[3000:]) > 0) == positive[3000:]).mean() > 0.97
     passed = np.array([(running_sums(cascade, x) >= cascade.floors).all() for x in X[:400]])
     assert passed[positive[:400]].all() and passed[~positive[:400]].mean() < 0.1

@@ -8,10 +8,10 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC
 
+from detector.classify.multiclass import fit_multiclass
+from detector.classify.neighbours import Neighbours
 from detector.learn.kernel_svm import fit_kernel_svm, to_levels
 from detector.learn.kernels import KERNELS, Kernel, distances
-from detector.learn.multiclass import fit_multiclass
-from detector.learn.neighbours import Neighbours
 from detector.learn.pyramid_match import encode_sets, pyramid_match
 from detector.learn.sparse import learn_pairs
 from tests.helpers import seeds

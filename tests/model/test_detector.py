@@ -156,7 +156,9 @@ def test_bundled_models_score_what_their_cards_say(data, name, folder, floor):
 def test_sizes_hold_for_classes_of_any_shape(astronaut):
     face = detector.load("face-hog")
     (first, *_) = face.templates
-    squat = replace(first, label="squat", frame=replace(first.frame, height=first.frame.height / 3))
+    squat = replace(
+        first, label="squat", window=replace(first.window, height=first.window.height / 3)
+    )
     both = replace(face, templates=(*face.templates, squat), min_size=face.min_size / 3)
     for limits in ({"min_size": 100}, {"min_size": 100, "max_size": 140}):
         found = both.detect(astronaut, **limits)

@@ -40,7 +40,7 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
 @pytest.mark.parametrize("name", ["person", "person-hog"])
 def test_a_model_that_would_read_outside_its_window_is_refused(tmp_path, name):
     path = edited(
-        tmp_path, name, lambda settings: settings["model"]["templates"][0]["frame"].update(rows=3)
+        tmp_path, name, lambda settings: settings["model"]["templates"][0]["window"].update(rows=3)
     )
     with pytest.raises(DetectError, match="damaged"):
         detector.load(path)

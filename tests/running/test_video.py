@@ -41,7 +41,8 @@ def phone_clip(tmp_path_factory, astronaut):
             output.add_stream("libx264", 10, {"bf": "0"}),
             output.add_stream("aac", 44100, layout="mono"),
         )
-        video.height, video.width, video.pix_fmt = 301, 256, "yuv444p"
+        codec = video.codec_context
+        codec.height, codec.width, codec.pix_fmt = 301, 256, "yuv444p"
         video.codec_context.time_base = Fraction(1, 1000)
         for time_ in TIMES:
             frame = av.VideoFrame.from_ndarray(
@@ -208,7 +209,7 @@ def test_crossing_objects_keep_their_ids_and_boxes_are_smoothed(rng):
     for boxes in noisy:
         done += tracker.push(Record("", 300, 200, found(boxes, [0.9, 0.8])))
     done += tracker.flush()
-    assert [[note["id"] for note in record.notes] for record in done] == [[1, 2]] * 40
+    assert [record.found.ids.tolist() for record in done] == [[1, 2]] * 40
     assert np.std([r.found.boxes for r in done[10:]] - np.array(true[10:])) < 0.85 * np.std(
         noisy - true
     )
@@ -265,7 +266,7 @@ def test_frames_are_stretched_turned_and_mirrored_as_a_player_does(
     ((_, copy), _) = frames_of(tmp_path / "out" / "a.mp4")
     assert np.median(np.abs(copy.astype(int) - portrait)) < 6
     with av.open(str(tmp_path / "out" / "a.mp4")) as container:
-        assert container.streams.video[0].sample_aspect_ratio in (None, 1)
+        assert (container.streams.video[0].sample_aspect_ratio or 1) == 1
 
 
 def with_tone(path, frames, layout):
@@ -274,7 +275,7 @@ def with_tone(path, frames, layout):
         audio = output.add_stream("ac3", 48000, layout=layout)
         wave = np.sin(np.arange(4800 * len(frames), dtype=np.float32) / 16) / 4
         tone = av.AudioFrame.from_ndarray(
-            np.tile(wave, (audio.layout.nb_channels, 1)), "fltp", layout
+            np.tile(wave, (audio.codec_context.layout.nb_channels, 1)), "fltp", layout
         )
         tone.sample_rate, tone.pts = 48000, 0
         for pixels in frames:

@@ -1,5 +1,4 @@
 import shutil
-from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ from detector.core.boxes import iou
 from detector.datasets.loading import read_dataset
 from detector.media.images import read_image
 from detector.training.checkpoint import Checkpoint
-from detector.training.config import Config, load_config, named_configs
+from detector.training.config import KEYS, load_config, named_configs
 from detector.training.pool import ExamplePool
 from detector.training.views import cluster
 from scripts import example_data
@@ -70,8 +69,8 @@ def test_neither_threads_nor_an_interruption_change_the_model(
         )
         return model.detect(example / "test" / "000.jpg", 0)
 
-    def save_and_stop(self, rounds_done, save=Checkpoint.save):
-        save(self, rounds_done)
+    def save_and_stop(self, *state, save=Checkpoint.save):
+        save(self, *state)
         raise KeyboardInterrupt
 
     unbroken, earlier = train(threads=1), (tmp_path / "model.npz").read_bytes()
@@ -157,7 +156,7 @@ def test_check_finds_a_resized_copy_across_splits_and_draws_a_sheet(example, tmp
 
 
 def test_the_pool_keeps_the_hardest_negatives_in_fixed_memory():
-    pool = ExamplePool(positives=1, negatives=4, features=1, dtype=np.float32)
+    pool = ExamplePool(positives=1, negatives=4, shape=(1, 1, 1), dtype=np.float32)
     for scores in ([1, 5, 2], [9, 0, 3], [7]):
         pool.open_round()
         pool.offer(np.array(scores)[:, None], np.array(scores), np.array(scores), 0)
@@ -190,9 +189,7 @@ def test_a_bad_config_says_what_is_wrong(tmp_path, text, message):
 def test_every_named_config_loads_and_every_key_is_documented():
     manual = (Path(__file__).parents[2] / "docs" / "configs.md").read_text()
     assert len({load_config(name) for name in named_configs()}) == len(named_configs())
-    assert [
-        n for n in (*named_configs(), *(f.name for f in fields(Config))) if f"`{n}`" not in manual
-    ] == []
+    assert [n for n in (*named_configs(), *KEYS) if f"`{n}`" not in manual] == []
 
 
 def test_dlibs_faces_are_learned_with_no_options(data):

@@ -1,14 +1,15 @@
 """Open Images' CSV: a table of shares, whose classes are ids that another file names."""
 
-import csv
+import re
 from dataclasses import replace
 
-from detector.core.errors import DetectError
+from detector.core.labels import as_label
 from detector.core.parsing import lines
 from detector.datasets.entry import Entry
 from detector.datasets.formats import table
 from detector.datasets.label_file import LabelFile
 
+_ROW = re.compile(r'"?([^\s",;|]+)\s*"?\s*[,;\t|]\s*"?(.+?)"?')
 _NAMES = ("*class-descriptions*.csv", "classes.csv")
 
 
@@ -21,13 +22,11 @@ def read(file: LabelFile) -> list[Entry]:
     entries, names, folder = table.read(file), dict[str, str](), file.path.absolute().parent
     folders = folder, folder.parent / "metadata", folder.parent
     for path in (p for each in folders for pattern in _NAMES for p in sorted(each.glob(pattern))):
-        try:
-            rows = csv.reader(line for _, line in lines(path))
-            names = {row[0]: row[1] for row in rows if len(row) > 1} | names
-        except csv.Error as error:
-            raise DetectError(f"{path}: not CSV ({error}).") from error
+        rows = filter(None, (_ROW.fullmatch(line) for _, line in lines(path)))
+        names = {row[1].casefold(): as_label(row[2]) for row in rows} | names
     for entry in entries:
         entry.marks = [
-            replace(mark, label=names.get(mark.label, mark.label)) for mark in entry.marks
+            replace(mark, label=names.get(mark.label.casefold(), mark.label))
+            for mark in entry.marks
         ]
     return entries

@@ -36,7 +36,7 @@ _SPELLINGS = {  # the first of each that the header has
     "score": "score confidence conf",
 }
 _BOXES = (("x1", "y1", "x2", "y2"), ("x1", "y1", "width", "height"), ("x", "y", "width", "height"))
-_TOTALS = re.compile(r"(grand |sub)?(totals?|sum|mean|average|count):?", re.IGNORECASE)
+_NO_IMAGE = re.compile(r"(grand |sub)?(totals?|sum|mean|average|count):?|\W+", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def read(file: LabelFile) -> list[Entry]:
     entries: dict[str, Entry] = {}
     for where, cells in _rows(file, text, header):
         name, stated = cells["image"], cells.get("split")
-        if _TOTALS.fullmatch(name):
+        if _NO_IMAGE.fullmatch(name):
             raise DetectError(f"{where}: '{name}' is not an image's name. Remove the row.")
         entry = entries.setdefault(name, Entry(name, where))
         if stated and entry.split not in (None, split_named(stated)):

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from detector.classify.multiclass import Blocks, balanced
 from detector.core.archive import require
 from detector.core.arrays import Array
 from detector.learn.kernels import DISTANCES, distances
-from detector.learn.multiclass import Blocks, balanced
 
 _SCALED_ON = 300  # examples
 

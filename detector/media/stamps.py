@@ -1,4 +1,4 @@
-"""The mark in each copy and crop that we write, by which a later run knows it.
+"""The stamp in each copy and crop that we write, by which a later run knows it.
 
 It says whether people were hidden, and how many folders above the copy one finds its original
 too. It holds nothing about the picture.
@@ -20,20 +20,20 @@ FAR = 9999
 
 
 @dataclass(frozen=True)
-class Mark:
+class Stamp:
     hidden: bool = False
     up: int = FAR
 
     @staticmethod
-    def between(original: object, folder: Path, hidden: bool = False) -> "Mark":
+    def between(original: object, folder: Path, hidden: bool = False) -> "Stamp":
         """For a copy, in `folder`, of a file or of a live source."""
         if not isinstance(original, Path):
-            return Mark(hidden)
+            return Stamp(hidden)
         ours, theirs = (Path(os.path.realpath(each)) for each in (folder, original.parent))
-        return Mark(hidden, len(ours.parts) - shared_depth([ours, theirs]))
+        return Stamp(hidden, len(ours.parts) - shared_depth([ours, theirs]))
 
     @staticmethod
-    def of(path: Path) -> "Mark | None":
+    def of(path: Path) -> "Stamp | None":
         try:
             with path.open("rb", buffering=0) as file:
                 head = file.read(_WITHIN)
@@ -42,10 +42,10 @@ class Mark:
                     found = _PATTERN.search(file.read())
         except OSError:
             return None
-        return Mark(found[1] == b"hidden", int(found[2])) if found else None
+        return Stamp(found[1] == b"hidden", int(found[2])) if found else None
 
     def put_in(self, file: bytes) -> bytes:
-        """A JPEG or PNG with the mark as a private part, which editors drop."""
+        """A JPEG or PNG with the stamp as a private part, which editors drop."""
         text = self._text()
         if file.startswith(b"\xff\xd8"):
             at = 4 + int.from_bytes(file[4:6])  # after JFIF's segment, which must be the first

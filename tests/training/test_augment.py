@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 
-from detector.training.variation import Viewpoint, cropped
+from detector.training.augment import Viewpoint, cropped
 from tests.helpers import seeds
 
 BOX = np.array([80.0, 50, 120, 150])

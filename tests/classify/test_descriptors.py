@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from detector.classify.describing import FEATURES
-from detector.features.descriptors import Gist, LabHistogram, LineHistogram
-from detector.features.vocabularies import spatial_pyramid
+from detector.classify.descriptors import Gist, LabHistogram, LineHistogram
+from detector.classify.vocabularies import spatial_pyramid
 
 
 @pytest.mark.parametrize("name", FEATURES)

@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 
 from detector.core.arrays import Array, Pixels
+from detector.features.extractor import resize_to
 from detector.features.hog import Hog
 from detector.features.pixels import equalise
 
@@ -26,12 +27,6 @@ class Descriptor(ABC):
 
     @abstractmethod
     def __call__(self, pixels: Pixels) -> Array: ...
-
-
-def resize_to(image: Array, width: int, height: int) -> Array:
-    shrinks = width * height < image.shape[0] * image.shape[1]
-    method = cv2.INTER_AREA if shrinks else cv2.INTER_CUBIC
-    return cv2.resize(image, (max(width, 1), max(height, 1)), interpolation=method)
 
 
 def grey_within(pixels: Pixels, side: int) -> Array:

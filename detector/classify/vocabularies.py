@@ -8,8 +8,9 @@ from typing import Self
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from detector.classify.descriptors import Descriptor, grey_within, root_shares
 from detector.core.arrays import Array, Pixels
-from detector.features.descriptors import Descriptor, grey_within, resize_to, root_shares
+from detector.features.extractor import resize_to
 from detector.features.hog import Hog
 
 TEXTONS = 512

@@ -13,7 +13,7 @@ from detector.core.progress import log
 from detector.media.addresses import without_secrets
 from detector.media.folders import fault_of, is_picture, is_video, walk
 from detector.media.image_files import reader_for
-from detector.media.marks import Mark
+from detector.media.stamps import Stamp
 
 Target = Path | str | int
 """A file, a URL, or a camera's index."""
@@ -118,8 +118,8 @@ class Sources:
                 yield Source(file, prefix.joinpath(*parts), fault)
             elif not (is_picture(file) or _looks_like_an_image(file)):
                 self._others[file.suffix.lower() or "with no suffix"] += 1
-            elif (mark := Mark.of(file)) and (
-                mark.up < len(parts) or any(parts[: len(out)] == out for out in outputs)
+            elif (stamp := Stamp.of(file)) and (
+                stamp.up < len(parts) or any(parts[: len(out)] == out for out in outputs)
             ):
                 self._copies += 1
             else:

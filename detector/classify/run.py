@@ -1,50 +1,66 @@
 """`detect classify run`: one answer for each image."""
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from detector.classify.describing import in_batches
-from detector.classify.model import Classifier, Neighbour
+from detector.classify.model import Classifier, Neighbour, load
 from detector.core.arrays import Pixels
 from detector.core.errors import ItemError
-from detector.core.files import free_name, write_whole
+from detector.core.files import free_name, require_writable, write_whole
+from detector.core.guard import require_replaceable
 from detector.core.parallel import open_workers
 from detector.media.images import encode_image, read_image, read_preview
-from detector.media.marks import Mark
-from detector.running.sources import Source, Sources
+from detector.media.sources import Source, Sources
+from detector.media.stamps import Stamp
+from detector.results.journal import RECORDS_FILE, Journal, is_stream
 from detector.viz.draw import fitted, sheet
 
 TILE = 180
 DRAWN_NEIGHBOURS = 5
 
 
-def sort_images(
+def run(
     words: Sequence[str],
-    model: Classifier,
-    neighbours: int | None,
-    out: Path | None,
-    threads: int | None,
-) -> Iterator[dict[str, Any] | ItemError]:
+    model: str,
+    json_file: str | None = None,
+    neighbours: int | None = None,
+    out: Path | None = None,
+    threads: int | None = None,
+) -> Generator[dict[str, Any] | ItemError]:
     """A record, or an error, for each image. With `out`, each is drawn beside its neighbours."""
-    sorter = _Sorter(model, neighbours or (DRAWN_NEIGHBOURS if out else 0), bool(out))
-    sources = Sources(words, [out])
-    with open_workers(threads) as workers:
-        for results in workers.map(sorter, in_batches(sources, 16)):
-            for source, record, picture in results:
+    if json_file and not is_stream(json_file):
+        require_replaceable(Path(json_file), RECORDS_FILE)
+    if out:
+        require_writable(out / "picture")
+    task = _Classify(load(model), neighbours or (DRAWN_NEIGHBOURS if out else 0), bool(out))
+    sources, journal, finished = Sources(words, [out]), Journal(json_file), False
+    try:
+        with open_workers(threads) as workers:
+            for source, record, picture in chain.from_iterable(
+                workers.map(task, in_batches(sources, 16))
+            ):
                 if out and picture is not None:
                     path = free_name(out / source.name.with_suffix(".jpg"))
-                    mark = Mark.between(source.target, path.parent)
-                    write_whole(path, mark.put_in(encode_image(picture, ".jpg")))
+                    stamp = Stamp.between(source.target, path.parent)
+                    write_whole(path, stamp.put_in(encode_image(picture, ".jpg")))
+                if isinstance(record, dict):
+                    journal.write(json.dumps(record))
                 yield record
-    sources.say_left_out()
+        sources.say_left_out()
+        finished = not sources.missing
+    finally:
+        journal.close(finished)
 
 
 @dataclass(frozen=True)
-class _Sorter:
+class _Classify:
     model: Classifier
     neighbours: int
     draw: bool

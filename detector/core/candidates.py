@@ -1,0 +1,75 @@
+"""What flows from a scan, through every stage, to suppression."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from detector.core.arrays import Array, Boxes
+
+
+@dataclass(eq=False, slots=True)  # not frozen: a scan makes many, and that is slower
+class Candidates:
+    """Parallel arrays. A stage returns some of the rows, with new scores, boxes or labels."""
+
+    boxes: Boxes
+    scores: Array
+    """Raw among a template's stages; log odds from there on."""
+    labels: Array
+    places: Array
+    """(n, 4) integers: the x and y of the window's first cell, its level, and its template."""
+
+    @staticmethod
+    def at(
+        cells: Array, boxes: Boxes, scores: Array, label: str, level: int, template: int
+    ) -> "Candidates":
+        """Those of one template on one level."""
+        places = np.empty((len(cells), 4), np.intp)
+        places[:, :2], places[:, 2:] = cells, (level, template)
+        return Candidates(boxes, scores, np.array([label]).repeat(len(cells)), places)
+
+    @staticmethod
+    def joined(parts: Sequence["Candidates"]) -> "Candidates":
+        if len(parts) < 2:
+            return parts[0] if parts else NO_CANDIDATES
+        return Candidates(
+            np.concatenate([part.boxes for part in parts]),
+            np.concatenate([part.scores for part in parts]),
+            np.concatenate([part.labels for part in parts]),
+            np.concatenate([part.places for part in parts]),
+        )
+
+    @property
+    def cells(self) -> Array:
+        return self.places[:, :2]
+
+    @property
+    def levels(self) -> Array:
+        return self.places[:, 2]
+
+    @property
+    def templates(self) -> Array:
+        return self.places[:, 3]
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, rows: Any) -> "Candidates":
+        """Those that a mask, slice or index array selects."""
+        return Candidates(self.boxes[rows], self.scores[rows], self.labels[rows], self.places[rows])
+
+    def changed(
+        self, boxes: Boxes | None = None, scores: Array | None = None, labels: Array | None = None
+    ) -> "Candidates":
+        return Candidates(
+            self.boxes if boxes is None else boxes,
+            self.scores if scores is None else scores,
+            self.labels if labels is None else labels,
+            self.places,
+        )
+
+
+NO_CANDIDATES = Candidates(
+    np.zeros((0, 4)), np.zeros(0), np.zeros(0, np.str_), np.zeros((0, 4), np.intp)
+)

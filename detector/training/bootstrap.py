@@ -1,0 +1,60 @@
+"""The method: fit templates, add their mistakes to the examples, and fit again."""
+
+import time
+from collections.abc import Sequence
+
+from detector.core.arrays import Array
+from detector.core.progress import log
+from detector.metrics.protocols import LabelScore
+from detector.model.detector import Detector
+from detector.model.template import Template
+from detector.training.calibration import calibrate, hold_out, tuned
+from detector.training.checkpoint import Checkpoint
+from detector.training.fitting import fit
+from detector.training.job import Job
+from detector.training.mining import mine
+from detector.training.pool import STATE
+from detector.training.positives import cut_positives
+from detector.training.regression import regression_examples, with_regressors
+from detector.training.views import View, choose_views
+
+
+def train_templates(
+    job: Job, folds: list[Array], checkpoint: Checkpoint
+) -> tuple[Job, Detector, list[LabelScore]]:
+    """The job with the settings that it chose, the detector, and its held-out scores."""
+    views = choose_views(job)
+    templates = _bootstrap(job, views, checkpoint)
+    if (chosen := tuned(job, views, folds)) is not job:
+        job, templates = chosen, fit(chosen, views, job.config.rounds)
+    examples = regression_examples(job, templates)
+    held = hold_out(job, views, folds, examples)
+    return job, *calibrate(job, views, with_regressors(job, templates, examples), held)
+
+
+def _bootstrap(job: Job, views: Sequence[View], checkpoint: Checkpoint) -> list[Template]:
+    config, pools = job.config, [view.pool for view in views]
+    state = {f"{key}{n}": getattr(pool, key) for n, pool in enumerate(pools) for key in STATE}
+    if not (done := checkpoint.restore(state)):
+        mine(job, views, (), 0)
+        cut_positives(job, views)
+    templates: list[Template] = []
+    for number in range(done, config.all_rounds):
+        started = time.perf_counter()
+        templates = fit(job, views, number, templates)
+        mined = mine(job, views, templates, number + 1)
+        if config.realign and number == min(1, config.rounds - 1):
+            cut_positives(job, views, templates)
+        if number < config.rounds:  # later rounds need the first stage, too
+            checkpoint.save(number + 1, state)
+        log.info(
+            "Round %d of %d: mined %d hard negatives; "
+            "%d positives and %d negatives in the pool (%.0f s)",
+            number + 1,
+            config.all_rounds,
+            mined,
+            sum(pool.positives for pool in pools),
+            sum(pool.negatives for pool in pools),
+            time.perf_counter() - started,
+        )
+    return fit(job, views, config.all_rounds, templates)

@@ -1,0 +1,98 @@
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pytest
+
+import detector
+from detector import DetectError
+from detector.core.boxes import centres, iou, mirrored
+from detector.core.candidates import Candidates
+from detector.features.pyramid import Level
+from detector.model.stages import BoxRegressor, ImageStage
+from detector.model.summary import summary
+from detector.model.windows import Picks, whole_windows
+from tests.helpers import HEAD
+
+
+@dataclass(frozen=True)
+class Side(ImageStage):
+    """Keeps what lies on one half of the picture, and says whether it is bright."""
+
+    left: bool
+    least: float = 0.0
+
+    def refine(self, pixels, found):
+        x, y = centres(found.boxes).astype(int).T
+        labels = np.where(pixels[y, x].mean(axis=1) > 128, "bright", "dark")
+        return found.changed(labels=labels)[(x < pixels.shape[1] / 2) == self.left]
+
+    def labels_from(self, labels):
+        return "bright", "dark"
+
+    def mirrored(self):
+        return replace(self, left=not self.left)
+
+    def describe(self):
+        return f"only on the {'left' if self.left else 'right'}"
+
+
+def test_an_image_stage_of_ones_own_detects_mirrors_and_describes(portrait, tmp_path):
+    pair, plain = np.hstack([portrait, portrait // 2]), detector.load("face")
+    model = replace(plain, stages=(Side(left=True),))
+    found = model.detect(pair)
+    assert len(plain.detect(pair)) == 2 and found.labels.tolist() == ["bright"]
+    assert iou(found.boxes, HEAD) > 0.55 and model.labels == ("bright", "dark")
+    in_mirror = model.mirrored().detect(pair[:, ::-1])
+    assert iou(mirrored(in_mirror.boxes, 400), found.boxes) > 0.85
+    assert "Then: only on the left" in summary(model)
+    scored = model.score_boxes(pair, np.vstack([HEAD + np.array([200, 0, 200, 0]), HEAD]))
+    assert scored.scores[0] == 0 < 0.5 < scored.scores[1] and scored.labels[1] == "bright"
+    with pytest.raises(DetectError, match="cannot hold a Side"):
+        model.save(tmp_path / "a.npz")
+
+
+def corrected(regressor, grid, box):
+    found = Candidates.at(np.zeros((1, 2)), np.array([box], float), np.zeros(1), "a", 0, 0)
+    return regressor.refine(Level(grid, 0, 0, 1, (0, 0, 9, 9)), found).boxes
+
+
+def test_box_regression_shifts_and_stretches_within_its_limit():
+    picks, grid = Picks(np.array([1], np.int32), (1, 2, 1)), np.float32([[[9], [2]]])
+    weights, bias = np.float32([[0.05], [0], [0], [9]]), np.float32([0, -0.2, np.log(1.5), 0])
+    tall = 20 * np.exp(0.5)
+    np.testing.assert_allclose(
+        corrected(BoxRegressor(picks, weights, bias), grid, [0, 0, 10, 40]),
+        [[6 - 7.5, 12 - tall, 6 + 7.5, 12 + tall]],
+        atol=1e-5,
+    )
+
+
+def test_a_mirrored_regressor_moves_the_mirrored_box_the_other_way(rng):
+    order = np.arange(24).reshape(2, 4, 3)[:, ::-1, [1, 0, 2]].ravel()
+    picks = Picks(rng.permutation(24)[:9].astype(np.int32), (2, 4, 3))
+    regressor = BoxRegressor(
+        picks, *(rng.normal(0, 0.05, s).astype(np.float32) for s in ((4, 9), 4))
+    )
+    grid = rng.random((2, 4, 3), np.float32)
+    there = corrected(
+        regressor.mirrored(order), grid.ravel()[order].reshape(2, 4, 3), [70, 0, 90, 30]
+    )
+    here = corrected(regressor, grid, [10, 0, 30, 30])
+    assert abs(centres(here)[0, 0] - 20) > 0.1
+    np.testing.assert_allclose(mirrored(there, 100), here, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["face", "face-hog", "person-opencv"])
+def test_a_patch_has_the_features_that_the_scan_has_there(astronaut, name):
+    model = detector.load(name)
+    template, levels = model.templates[0], [each.compute() for each in model.levels(astronaut)]
+    for level in levels[1], levels[model.pyramid.levels_per_octave + 2]:
+        cells = template.window.every_cell(level)
+        cell = cells[
+            [np.argmin(np.abs(centres(template.window.boxes(level, cells)) - 240).sum(axis=1))]
+        ]
+        scanned = whole_windows(level.grid, cell, template.window.size)[0]
+        patch = model.patch(astronaut, template.window.boxes(level, cell)[0], template)
+        beside = whole_windows(level.grid, cell + 1, template.window.size)[0]
+        same, other = (np.corrcoef(patch.level().grid.ravel(), x)[0, 1] for x in (scanned, beside))
+        assert same > 0.95 and 1 - same < (1 - other) / 4
