@@ -22,6 +22,7 @@ from detector.media.images import ImageLike, to_pixels
 T = TypeVar("T")
 
 FEATURES: dict[str, type[Descriptor]] = {
+    "network": descriptors.NetworkMeans,
     "hog": descriptors.HogCells,
     "pixels": descriptors.EqualisedPixels,
     "gist": descriptors.Gist,

@@ -4,8 +4,8 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
-from typing import Self
+from functools import cache, cached_property
+from typing import ClassVar, Self
 
 import cv2
 import numpy as np
@@ -14,6 +14,8 @@ from detector.core.arrays import Array, Pixels
 from detector.features.extractor import resize_to
 from detector.features.hog import Hog
 from detector.features.pixels import equalise
+from detector.network.graph import Compiled, Graph, Program
+from detector.network.layers import Network
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +41,26 @@ def grey_within(pixels: Pixels, side: int) -> Array:
 def root_shares(counts: Array) -> Array:
     """A histogram in the form in which Euclidean distance is Hellinger's."""
     return np.asarray(np.sqrt(counts.ravel() / max(counts.sum(), 1e-9)), np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkMeans(Compiled, Descriptor):
+    """The mean of each channel of a pretrained network's last map, at unit length."""
+
+    network: Network
+
+    SIDES: ClassVar = 96, 256  # pixels: the least for the shorter, and the most for the longer
+
+    def __call__(self, pixels: Pixels) -> Array:
+        size = np.array(pixels.shape[1::-1])
+        size = (size * max(self.SIDES[0] / size.min(), 1)).round().clip(0, self.SIDES[1])
+        means = self._program(resize_to(pixels, *size.astype(int).tolist())[None])[0].ravel()
+        return np.asarray(means / max(np.linalg.norm(means), 1e-9), np.float32)
+
+    @cached_property
+    def _program(self) -> Program:
+        graph = Graph()
+        return graph.compile([graph.add("GlobalAveragePool", graph.maps(self.network)[-1])])
 
 
 class HogCells(Descriptor):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from detector.classify.describing import FEATURES, Describer
+from detector.classify.descriptors import Descriptor, NetworkMeans
 from detector.classify.model import Classifier, TrainingPhotos
 from detector.classify.multiclass import (
     EXACT_UP_TO,
@@ -27,6 +28,7 @@ from detector.core.files import as_path
 from detector.core.guard import require_replaceable
 from detector.core.parallel import open_workers
 from detector.core.progress import log
+from detector.network.pretrained import NoWeightsError, mobilenet
 
 SELECTION_SIZE = 1500  # images that cross-validation sees
 VOCABULARY_IMAGES = 200
@@ -47,11 +49,13 @@ def train(
     gps: bool = False,
     seed: int = 0,
     threads: int | None = None,
+    weights: str | os.PathLike[str] | None = None,
 ) -> Classifier:
     """Train on one sub-folder a class, and save to `output` if given.
 
     What is not given is chosen by cross-validation; `card["table"]` has the trials. `features`
     joins names with "+". With `gps`, train on a plain folder and store the photos' positions.
+    `weights` is a folder that holds the pretrained network, which is otherwise downloaded.
     """
     named, classifiers = _choices(features, classifier or ("knn" if gps or k else None), multiclass)
     by_neighbours = classifiers[0] in NEIGHBOURS
@@ -65,7 +69,7 @@ def train(
         )
         classes, targets = np.unique(photos.labels, return_inverse=True)
         _require_classes(photos, gps)
-        describer = _describer(photos, named or (PLACE_FEATURES if gps else ()), seed)
+        describer = _describer(photos, named or (PLACE_FEATURES if gps else ()), seed, weights)
         card: dict[str, Any] = {"trained_on": photos.folder.resolve().name, "images": len(targets)}
         if gps:
             best = Trial(tuple(describer.names), classifiers[0], k or PLACE_NEIGHBOURS, 0, 0, 1)
@@ -151,19 +155,33 @@ def _require_classes(photos: Photos, gps: bool) -> None:
         raise DetectError(f"{what}. Training needs at least two.")
 
 
-def _describer(photos: Photos, names: tuple[str, ...], seed: int) -> Describer:
-    """With the named features, or with all that suit the photos."""
+def _describer(
+    photos: Photos, names: tuple[str, ...], seed: int, weights: str | os.PathLike[str] | None
+) -> Describer:
+    """With the named features, or with all that suit the photos and can be had."""
     sized = Describer.for_sizes(photos.sizes)
     rows = np.random.default_rng(seed).permutation(len(photos.paths))[:VOCABULARY_IMAGES]
     images = [sized.pixels(photos.paths[row]) for row in rows]
-    names = names or _suitable(images)
-    return replace(sized, descriptors=tuple(FEATURES[name].learn(images, seed) for name in names))
+    made: list[Descriptor] = []
+    for name in names or _suitable(images):
+        try:
+            pretrained = name == "network"
+            made.append(
+                NetworkMeans(mobilenet(weights))
+                if pretrained
+                else FEATURES[name].learn(images, seed)
+            )
+        except NoWeightsError as error:
+            if names:
+                raise
+            log.warning("Going on without the `network` features, often the best. %s", error)
+    return replace(sized, descriptors=tuple(made))
 
 
 def _suitable(images: list[Pixels]) -> tuple[str, ...]:
     coloured = any(np.ptp(image, axis=2).max() > 8 for image in images)
     textured = max(images[0].shape[:2]) >= TEXTURE_FROM
-    names = ["hog", "pixels", "gist", *(["colour"] if coloured else [])]
+    names = ["network", "hog", "pixels", "gist", *(["colour"] if coloured else [])]
     return (*names, "textons", "lines", "words") if textured else tuple(names)
 
 

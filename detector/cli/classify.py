@@ -32,7 +32,7 @@ def command() -> None:
 @click.option(
     "--features",
     metavar="NAME",
-    help="hog, pixels, gist, colour, textons, lines, words or local; join with +.",
+    help="network, hog, pixels, gist, colour, textons, lines, words or local; join with +.",
 )
 @click.option(
     "--classifier",
@@ -59,6 +59,7 @@ def command() -> None:
 )
 @options.seed
 @options.threads
+@options.weights
 def train(folder: Path, output: Path, **given: Any) -> None:
     """Train on one sub-folder a class. Cross-validation chooses what you leave out.
 

@@ -37,7 +37,8 @@ threshold = click.option(
     "--threshold",
     type=Number(0, 1),
     metavar="P",
-    help="Keep detections that score at least P; 0 keeps every candidate.  [default: 0.5]",
+    help="Keep detections that score at least P; 0 keeps every candidate.  [default: the "
+    "model's own]",
 )
 min_size = click.option(
     "--min-size",
@@ -52,7 +53,13 @@ json = click.option("--json", metavar="FILE|-", help="Write one JSON line for ea
 config = click.option(
     "--config",
     metavar="NAME|FILE",
-    help="hog (the default), cascade, another name, or a TOML file.",
+    help="hog (the default), best, cascade, another name, or a TOML file.",
+)
+weights = click.option(
+    "--weights",
+    type=PATH,
+    metavar="DIR",
+    help="Take the pretrained network from here, and do not download it.",
 )
 settings = click.option(
     "--set", "settings", multiple=True, metavar="KEY=VALUE", help="Change one key of the config."

@@ -25,6 +25,7 @@ from detector.cli import options, printing, startup
     "--resume", is_flag=True, help="Continue an interrupted training from its last round."
 )
 @options.scheduler
+@options.weights
 def command(
     data: tuple[Path, ...],
     output: Path,
@@ -38,11 +39,13 @@ def command(
     \b
     Examples:
       detect train my_photos -o thing.npz
+      detect train my_photos --config best -o thing.npz
       detect train labels.json --label cat --config cascade -o cat.npz
     """
     startup.prepare()
     from detector.training.config import load_config, parse_settings
     from detector.training.train import train
+    from detector.training.verdict import verdict
 
     started = time.perf_counter()
     changes = parse_settings(settings) | ({"mirror": False} if no_mirror else {})
@@ -51,12 +54,30 @@ def command(
     if held := model.card["held_out"]:
         printing.say(
             f"Held-out AP {held['ap']:.3f} "
-            f"(voc; {held['images']} images, {held['objects']} objects)"
+            f"(voc; {held['images']} images, {held['objects']} objects). "
+            f"It reports scores from {model.threshold:g}."
         )
+        words = [
+            "detect",
+            "train",
+            *map(_as_word, data),
+            "-o",
+            _as_word(output),
+            "--config",
+            "best",
+        ]
+        words += ["--label", given["label"]] if given["label"] else []
+        words += [] if model.card["config"]["mirror"] else ["--no-mirror"]
+        if said := verdict(model, shlex.join(words)):
+            printing.say(said)
     else:
         printing.say(
             "No held-out AP: that needs objects in two images. Its scores will be too sure."
         )
-    named = shlex.quote(str(output) if output.suffix else f"./{output}")
+    named = shlex.quote(_as_word(output) if output.suffix else f"./{output}")
     printing.say(f"Try next: detect run YOUR_PHOTO -m {named} --out found")
     printing.fail_if_unreadable(model.card["unreadable_images"])
+
+
+def _as_word(path: Path) -> str:
+    return f"./{path}" if str(path).startswith("-") else str(path)

@@ -70,3 +70,14 @@ def scaled(boxes: Boxes, factor: float) -> Boxes:
 def mirrored(boxes: Boxes, width: float) -> Boxes:
     """The boxes in the mirror image of a picture this wide."""
     return np.asarray(boxes[:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (width, 0, width, 0))
+
+
+def moves(boxes: Boxes, targets: Boxes) -> Array:
+    """(n, 4): the shift in each box's sides, and the logarithm of the stretch, to its target."""
+    sides = sizes(boxes)
+    return np.hstack([(centres(targets) - centres(boxes)) / sides, np.log(sizes(targets) / sides)])
+
+
+def moved(boxes: Boxes, by: Array) -> Boxes:
+    """The inverse of `moves`."""
+    return around(centres(boxes) + by[:, :2] * sizes(boxes), sizes(boxes) * np.exp(by[:, 2:]))

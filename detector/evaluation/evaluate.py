@@ -158,5 +158,5 @@ class Job:
         lowest = min((sizes(each.boxes)[:, 1].min() for each in found if len(each)), default=0)
         min_size = (self.min_size or model.min_size) if model else float(lowest)
         return Evaluation(
-            name, self.protocol, list(dataset.samples), found, scores, min_size, unreadable
+            name, self.protocol, list(dataset.samples), found, scores, min_size, unreadable, model
         )

@@ -15,6 +15,7 @@ from detector.core.arrays import Array
 from detector.core.errors import ItemError
 from detector.core.files import write_whole
 from detector.core.sample import Sample
+from detector.evaluation.advice import CONFIDENT, advice_for
 from detector.evaluation.result import Evaluation
 from detector.explain.hoggles import as_seen
 from detector.media.images import encode_image, read_image
@@ -29,17 +30,8 @@ MOST_CURVES = 200
 TILES = 12
 TILE_SIDE = 160
 MOST_LETTERS = 200
-CONFIDENT = 0.8
 
 _PAGE = Path(__file__).with_name("report.html")
-_ADVICE = {
-    kinds.LOCALISATION: "Near an object, but not on it. Check that the labels are drawn alike.",
-    kinds.DUPLICATE: "A second box on a found object. Train with a lower 'overlap' setting.",
-    kinds.OTHER_CLASS: "An object of another class. Train the classes together.",
-    kinds.BACKGROUND: "Nothing is labelled there. Add such scenes to neg/, or the missing labels.",
-    kinds.TOO_SMALL: "Smaller than the scan looked for. Lower --min-size.",
-    kinds.MISSED: "Label more objects like these, or train with --config cascade.",
-}
 
 
 def write_report(path: Path, results: Sequence[Evaluation]) -> None:
@@ -69,7 +61,7 @@ def write_report(path: Path, results: Sequence[Evaluation]) -> None:
                 "gain": np.mean([w[kind] for w in won]),
                 "advice": advice,
             }
-            for kind, advice in _ADVICE.items()
+            for kind, advice in advice_for(first, mistakes).items()
         ],
         "false": [_tile(first.samples, mistake) for mistake in false[:TILES]],
         "misses": [_tile(first.samples, mistake) for mistake in misses[:TILES]],

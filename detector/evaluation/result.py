@@ -10,7 +10,7 @@ from detector.core.detections import Detections
 from detector.core.sample import Sample
 from detector.metrics.confusion import detection_confusion
 from detector.metrics.protocols import LabelScore
-from detector.model.detector import DEFAULT_THRESHOLD
+from detector.model.detector import Detector
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +24,12 @@ class Evaluation:
     """The height under which objects were not looked for, or for a file, never found."""
     unreadable: list[str]
     """Why each image that was left out could not be read."""
+    model: Detector | None = None
+    """None for a detections file."""
+
+    @property
+    def threshold(self) -> float:
+        return (self.model or Detector).threshold
 
     @property
     def images(self) -> int:
@@ -42,7 +48,7 @@ class Evaluation:
     def confusion(self) -> tuple[list[str], Array]:
         """The classes and "background", and counts of true (rows) against predicted."""
         labels = [score.label for score in self.by_label]
-        counts = detection_confusion(self.samples, self.detections, labels, DEFAULT_THRESHOLD)
+        counts = detection_confusion(self.samples, self.detections, labels, self.threshold)
         return [*labels, "background"], counts
 
     def metrics(self) -> dict[str, Any]:
@@ -72,7 +78,7 @@ class Evaluation:
         if len(labels) > 1:
             names, counts = self.confusion()
             metrics["confusion"] = {
-                "threshold": DEFAULT_THRESHOLD,
+                "threshold": self.threshold,
                 "labels": names,
                 "counts": counts.tolist(),
             }

@@ -1,7 +1,6 @@
 """Which cells of a window spoke for and against a detection."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -11,22 +10,19 @@ from detector.core.boxes import centres
 from detector.core.candidates import Candidates
 from detector.features.pyramid import Level
 from detector.model.detector import Detector
+from detector.model.stages import Evidence
 from detector.model.windows import whole_windows
 
 
-@dataclass(frozen=True, eq=False)
-class Evidence:
-    window: Array
-    """Its box in the image."""
-    cells: Array
-    """(rows, cols). With `bias`, they add up to `raw_score`."""
-    bias: float
-    raw_score: float
-    """Of the template's first stage."""
-
-
-def evidence_for(model: Detector, levels: list[Level], found: Candidates) -> Iterator[Evidence]:
-    for x, y, number, own_number in found.places.tolist():
+def evidence_for(
+    model: Detector, pixels: Pixels, levels: list[Level], found: Candidates
+) -> Iterator[Evidence]:
+    """That of the last image stage that has any, or else of the first stage."""
+    for box, (x, y, number, own_number) in zip(found.boxes, found.places.tolist(), strict=True):
+        later = (stage.evidence(pixels, box) for stage in reversed(model.stages))
+        if evidence := next(filter(None, later), None):
+            yield evidence
+            continue
         level, template, cell = levels[number], model.templates[own_number], np.array([[x, y]])
         rows, cols = template.window.size
         features = whole_windows(level.grid, cell, (rows, cols))

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from detector.core.arrays import Array, Pixels
-from detector.explain.evidence import Evidence, evidence_for, score_heat
+from detector.explain.evidence import evidence_for, score_heat
 from detector.explain.hoggles import CELL, INVERTIBLE, as_seen, cells_of, invert
 from detector.model.detector import Detector, as_detections
+from detector.model.stages import Evidence
 from detector.viz.cells import GLYPH, glyphs, with_heat, with_votes
 from detector.viz.draw import fitted, resized, sheet, with_boxes
 
@@ -42,7 +43,7 @@ def explain_photo(
         with_boxes(heat, found.boxes * len(photo) / len(pixels), captions, [0] * len(found)),
     )
     facts = []
-    for n, evidence in enumerate(evidence_for(model, levels, candidates[: len(found)])):
+    for n, evidence in enumerate(evidence_for(model, pixels, levels, candidates[: len(found)])):
         yield f"detection_{n + 1}.png", _for_and_against(pixels, evidence, captions[n])
         facts.append(
             {

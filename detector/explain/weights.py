@@ -27,11 +27,14 @@ MOST_IMAGES = 300
 
 def explain_templates(model: Detector) -> Iterator[tuple[str, Array]]:
     extractor = model.pyramid.extractor
-    for number, template in enumerate(model.templates, 1):
+    for number, template in enumerate(model.templates if extractor.legible else (), 1):
         shape, panels = (*template.window.size, extractor.channels), dict[str, Pixels]()
         for portrait in template.first.portraits(shape, template.label):
             panels |= _features(portrait) if portrait.as_features else _use(portrait, extractor)
         yield f"template_{number}.png", sheet(list(panels.values()), list(panels))
+    for number, stage in enumerate(model.stages, 1):
+        if shown := {each.title: _heat(each.values.sum(axis=2)) for each in stage.portraits()}:
+            yield f"stage_{number}.png", sheet(list(shown.values()), list(shown))
 
 
 def _features(portrait: Portrait) -> dict[str, Pixels]:
@@ -47,18 +50,18 @@ def _features(portrait: Portrait) -> dict[str, Pixels]:
 def _use(portrait: Portrait, extractor: Extractor) -> dict[str, Pixels]:
     title, use, _ = portrait
     kinds = {f"at {kind}": use[:, :, mask] for kind, mask in extractor.kinds_of_channel().items()}
-    sums = {name: each.sum(axis=2) for name, each in ({title: use} | kinds).items()}
-    zoom = max(PANEL // max(use.shape[:2]), 1)
-    return {
-        name: heat(each / max(each.max(), 1e-9)).repeat(zoom, axis=0).repeat(zoom, axis=1)
-        for name, each in sums.items()
-    }
+    return {name: _heat(each.sum(axis=2)) for name, each in ({title: use} | kinds).items()}
+
+
+def _heat(cells: Array) -> Pixels:
+    zoom = max(PANEL // max(cells.shape), 1)
+    return heat(cells / max(cells.max(), 1e-9)).repeat(zoom, axis=0).repeat(zoom, axis=1)
 
 
 def margin_sheets(model: Detector, samples: Sequence[Sample]) -> Iterator[tuple[str, Array]]:
     """For each class, the objects and the background windows that lie nearest its margins.
 
-    An SVM's margins are at scores of 1 and -1. A cascade has none: both are at a score of 0.5.
+    An SVM's margins are at scores of 1 and -1. Other stages have none: both are at a score of 0.5.
     """
     order = np.random.default_rng(0).permutation(len(samples))[:MOST_IMAGES]
     nearest: dict[tuple[str, int], list[tuple[float, float, Pixels]]] = {}
@@ -83,20 +86,22 @@ def _near_margin(
 ) -> Iterator[tuple[str, int, float, float, Array]]:
     """Label, side, distance from that side's margin, raw score and box."""
     usable = ~sample.ignore
-    objects, fired = model.scan_boxes(pixels, sample.boxes[usable]), model.scan(pixels)
+    objects = model.judge_boxes(pixels, sample.boxes[usable])
+    fired = model.refine(pixels, model.scan(pixels))
     for label in model.labels:
         ours = objects[(objects.labels == label) & (sample.labels[usable][objects.levels] == label)]
-        for row in np.unique(ours.levels):
-            windows = ours[ours.levels == row]
-            yield label, 1, *_nearest(model, windows[[windows.scores.argmax()]], 1)
+        for row in range(len(ours)):
+            yield label, 1, *_nearest(model, ours[[row]], 1)
         clear = ~(iou(fired.boxes, sample.boxes[sample.labels == label]) > 0.1).any(axis=1)
         if sample.exhaustive and len(background := fired[clear & (fired.labels == label)]):
             yield label, -1, *_nearest(model, background, -1)
 
 
 def _nearest(model: Detector, found: Candidates, side: int) -> tuple[float, float, Array]:
-    templates = [model.templates[number] for number in found.templates]
-    scores = np.array([t.raw_score(s) for t, s in zip(templates, found.scores, strict=True)])
-    margins = [side * t.scorer.margin if t.scorer.margin else t.raw_score(0) for t in templates]
+    scores, margins = found.scores, np.zeros(len(found))
+    if not model.stages:  # so the scores are the templates'
+        used = [model.templates[number] for number in found.templates]
+        scores = np.array([t.raw_score(s) for t, s in zip(used, scores, strict=True)])
+        margins[:] = [side * t.scorer.margin if t.scorer.margin else t.raw_score(0) for t in used]
     gaps = np.abs(scores - margins)
     return float(gaps.min()), float(scores[gaps.argmin()]), found.boxes[gaps.argmin()]

@@ -14,7 +14,7 @@ from detector.datasets.loading import read_dataset
 from detector.explain.photo import explain_photo
 from detector.explain.weights import explain_templates, margin_sheets
 from detector.media.images import read_image, write_image
-from detector.model.detector import DEFAULT_THRESHOLD, Detector
+from detector.model.detector import Detector
 from detector.model.store import ModelLike, load
 
 
@@ -33,7 +33,7 @@ def explain(
     require_writable(out / "picture")
     results: Iterator[tuple[str, Array | str]]
     if image:
-        least = DEFAULT_THRESHOLD if threshold is None else threshold
+        least = detector.threshold if threshold is None else threshold
         pictures = explain_photo(
             read_image(image, detector.upsampling(min_size)), detector, least, min_size, max_size
         )

@@ -40,8 +40,12 @@ class Extractor(ABC):
     """The values of `cell` that training chooses from, the best first."""
     raw_light: ClassVar[bool] = False
     """Its values change with the lighting, so a kernel stage equalises them."""
+    legible: ClassVar[bool] = True
+    """A picture can be made of its channels' weights."""
     channels: ClassVar[int]
     dtype: ClassVar[type[np.generic]]
+    context: ClassVar[int] = 5
+    """The most cells that a cell's features depend on, to each side."""
     spill: ClassVar[int] = 0
     """A window's side in cells, less its side in grid entries."""
 

@@ -20,7 +20,6 @@ from detector.features.regions import Region, merged
 
 TILE_PIXELS = 1000  # a side; the levels of a larger tile would not stay in cache
 TILE_WINDOWS = 20  # a side at least, or the margins that tiles share would dominate
-CONTEXT_CELLS = 5  # the most that a cell's features depend on, to each side
 
 Box = tuple[float, float, float, float]
 
@@ -146,8 +145,8 @@ class Pyramid:
         ratios = [ratio for ratio in ratios if least <= cell * ratio <= most]
         if not ratios:
             return
-        spare_x = (footprint.reach_x + CONTEXT_CELLS) * cell * ratios[-1]
-        spare_y = (footprint.reach_y + CONTEXT_CELLS) * cell * ratios[-1]
+        spare_x = (footprint.reach_x + self.extractor.context) * cell * ratios[-1]
+        spare_y = (footprint.reach_y + self.extractor.context) * cell * ratios[-1]
         left, top = (int(max(edge, 0)) // pool * pool for edge in (x1 - spare_x, y1 - spare_y))
         crop = anchor[top : int(min(y2 + spare_y, height)), left : int(min(x2 + spare_x, width))]
         if not crop.size:

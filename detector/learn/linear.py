@@ -25,6 +25,7 @@ class Linear(Scanner):
     bias: float
     floor: float = -1.0
     """A scan keeps the windows that score above this."""
+    name: str = "linear SVM"
 
     margin = 1.0
 
@@ -46,7 +47,7 @@ class Linear(Scanner):
         return len(self.weights) == math.prod(shape) and dtype is np.float32
 
     def describe(self) -> str:
-        return "linear SVM"
+        return self.name
 
     def steps(self) -> Iterator[tuple[str, Self]]:
         yield self.describe(), self

@@ -32,8 +32,8 @@ from detector.model.scope import EVERYWHERE, Scope, as_regions
 from detector.model.stages import ImageStage
 from detector.model.template import Template, footprint_of
 
-DEFAULT_THRESHOLD = 0.5
 SHORTLIST_IOU = 0.5  # of the light suppression before image stages
+COARSE_SPAN = 2.5  # how many times taller than its window an object may be, on a coarse pyramid
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,12 +50,19 @@ class Detector:
     card: Mapping[str, Any] = field(default_factory=dict)
     """What it was trained on, and how it scores."""
     stages: tuple[ImageStage, ...] = ()
+    iou: float = 1.0
+    """Suppression also drops a box at this IoU with a better one."""
+    exclusive: bool = False
+    """One object gets one label: boxes suppress each other whatever their labels."""
+    threshold: float = 0.5
+    """The least score that it reports, unless told otherwise."""
 
     def __post_init__(self) -> None:
         require(self.templates, "a detector needs a template")
         require(all(t.fits(self.pyramid.extractor) for t in self.templates), "templates' sizes")
         require(0 < self.min_size < math.inf and 0 < self.overlap <= 1, "scan settings")
         require(0 <= self.vote < math.inf and isinstance(self.card, Mapping), "vote or card")
+        require(0 < self.iou <= 1 and 0 <= self.threshold <= 1, "IoU or threshold")
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
@@ -67,7 +74,7 @@ class Detector:
     def detect(
         self,
         image: ImageLike,
-        threshold: float = DEFAULT_THRESHOLD,
+        threshold: float | None = None,
         min_size: float | None = None,
         max_size: float | None = None,
         threads: int | None = 1,
@@ -75,10 +82,12 @@ class Detector:
     ) -> Detections:
         """The objects in a path, PIL image or RGB array, best first.
 
-        `min_size` and `max_size` are object heights in pixels. `threads` spreads the pyramid's
-        levels (None: one a core). `regions` are boxes that the objects' centres must lie in;
-        each may go on with the least and the greatest height to look for there.
+        `threshold` is the model's own unless given. `min_size` and `max_size` are object heights
+        in pixels. `threads` spreads the pyramid's levels (None: one a core). `regions` are boxes
+        that the objects' centres must lie in; each may go on with the least and the greatest
+        height to look for there.
         """
+        threshold = self.threshold if threshold is None else threshold
         require_chance(threshold, "threshold")
         scope = self.scope(min_size, max_size, regions)
         pixels = to_pixels(image, self.upsampling(min_size))
@@ -91,10 +100,7 @@ class Detector:
         if np.isnan(given).any():
             raise DetectError("A box holds NaN.")
         given = geometry.clip(given, *pixels.shape[1::-1])
-        found = _best_of_each_level(self.scan_boxes(pixels, given))
-        for stage in self.stages:
-            found = stage.without_rejection().refine(pixels, found)
-        found = _best_of_each_level(found)
+        found = self.judge_boxes(pixels, given)
         odds, labels = np.full(len(given), -np.inf), np.full(len(given), self.labels[0], object)
         odds[found.levels], labels[found.levels] = found.scores, found.labels
         return Detections(given, sigmoid(odds), labels)
@@ -114,6 +120,8 @@ class Detector:
         """The final candidates, best first, each with the window that it came from."""
         found = self.refine(pixels, self.scan(pixels, scope, threads))
         found = self.suppress(found, *pixels.shape[1::-1])
+        if self._coarse:
+            found = found[geometry.sizes(found.boxes)[:, 1] <= scope.most]
         return found if scope.regions is None else found[scope.holds(found.boxes)]
 
     def scan(self, pixels: Pixels, scope: Scope = EVERYWHERE, threads: int = 1) -> Candidates:
@@ -138,11 +146,17 @@ class Detector:
         found = self._calibrated(parts)
         return found.changed(boxes=boxes[found.levels])
 
+    def judge_boxes(self, pixels: Pixels, boxes: Boxes) -> Candidates:
+        """The best candidate of `scan_boxes` for each box, through all stages."""
+        found = _best_of_each_level(self.scan_boxes(pixels, boxes))
+        for stage in self._lenient_stages:
+            found = stage.refine(pixels, found)
+        found = _best_of_each_level(found)
+        return found.changed(boxes=boxes[found.levels])
+
     def refine(self, pixels: Pixels, found: Candidates) -> Candidates:
         """Through the image stages, which see each place only once."""
-        if self.stages:
-            found = _visible(found, *pixels.shape[1::-1])
-            found = found[suppress(found.boxes, found.scores, 1.0, iou=SHORTLIST_IOU)[0]]
+        found = shortlist(found, pixels, self.vote) if self.stages else found
         for stage in self.stages:
             found = stage.refine(pixels, found)
         return found
@@ -150,10 +164,10 @@ class Detector:
     def suppress(self, found: Candidates, width: int, height: int) -> Candidates:
         """Non-max suppression within each label. The boxes are clipped, and the best come first."""
         found, parts = _visible(found, width, height), []
-        for label in self.labels:
-            ours = found if len(self.labels) == 1 else found[found.labels == label]
+        together = self.exclusive or len(self.labels) == 1
+        for ours in [found] if together else (found[found.labels == k] for k in self.labels):
             if len(ours):
-                kept, boxes = suppress(ours.boxes, ours.scores, self.overlap, self.vote)
+                kept, boxes = suppress(ours.boxes, ours.scores, self.overlap, self.vote, self.iou)
                 # A mean can round past the edge.
                 parts.append(ours[kept].changed(boxes=geometry.clip(boxes, width, height)))
         found = Candidates.joined(parts)
@@ -172,6 +186,8 @@ class Detector:
         level = 2 ** (0.999 / self.pyramid.levels_per_octave)  # each starts at or just under it
         most = math.inf if max_size is None else max_size * (1 + 1e-9)
         places = None if regions is None else as_regions(regions)
+        if places is not None and self._coarse:
+            places[:, 4] /= COARSE_SPAN
         return Scope(min_size, (min_size or 0) / level, most, places)
 
     def levels(self, pixels: Pixels, scope: Scope = EVERYWHERE) -> Iterator[PendingLevel]:
@@ -217,6 +233,11 @@ class Detector:
         slopes, offsets = self._calibrations.take(found.templates, axis=1)
         return found.changed(scores=found.scores * slopes + offsets)
 
+    @property
+    def _coarse(self) -> bool:
+        """With one level an octave, a window's height says little of its object's."""
+        return self.pyramid.levels_per_octave == 1
+
     @cached_property
     def _calibrations(self) -> Array:
         return np.transpose([template.calibration for template in self.templates])
@@ -224,6 +245,10 @@ class Detector:
     @cached_property
     def _lenient(self) -> list[Template]:
         return [template.without_rejection() for template in self.templates]
+
+    @cached_property
+    def _lenient_stages(self) -> list[ImageStage]:
+        return [stage.without_rejection() for stage in self.stages]
 
     @cached_property
     def _footprint(self) -> Footprint:
@@ -238,6 +263,13 @@ def as_detections(found: Candidates, threshold: float = 0.0) -> Detections:
     chances = sigmoid(found.scores)
     rows = chances >= threshold
     return Detections(found.boxes[rows], chances[rows], found.labels[rows])
+
+
+def shortlist(found: Candidates, pixels: Pixels, vote: float) -> Candidates:
+    """What image stages get: the best candidates of each place, best first."""
+    found = _visible(found, *pixels.shape[1::-1])
+    kept, boxes = suppress(found.boxes, found.scores, 1.0, vote, SHORTLIST_IOU)
+    return found[kept].changed(boxes=boxes)
 
 
 def _visible(found: Candidates, width: int, height: int) -> Candidates:

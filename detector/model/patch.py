@@ -7,7 +7,7 @@ import numpy as np
 
 from detector.core.arrays import Array, Pixels
 from detector.features.extractor import Lattice
-from detector.features.pyramid import CONTEXT_CELLS, Level, Pyramid, rescale
+from detector.features.pyramid import Level, Pyramid, rescale
 from detector.model.template import Window
 from detector.model.windows import whole_windows
 
@@ -39,7 +39,7 @@ class Patch:
         )
         anchor = math.floor(math.log2(step / first_step) * pyramid.anchors_per_octave + 0.1)
         self.scale = self.extractor.cell / first_step * 2 ** (-anchor / pyramid.anchors_per_octave)
-        reach = (np.array([window.cols, window.rows]) * 0.6 + CONTEXT_CELLS) * step
+        reach = (np.array([window.cols, window.rows]) * 0.6 + self.extractor.context) * step
         size = np.array(image.shape[1::-1])
         self.corner = np.clip(centre - reach, 0, size - 1).astype(int)
         (left, top), (right, bottom) = self.corner, np.clip(centre + reach, self.corner + 1, size)

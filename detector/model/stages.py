@@ -15,15 +15,28 @@ from detector.core.stage import Shape, Stage, TemplateStage
 from detector.features.pixels import equalise, without_shading
 from detector.features.pyramid import Level
 from detector.learn.kernel_svm import IntersectionSvm, KernelSvm
+from detector.learn.scanner import Portrait
 from detector.model.windows import Picks
 
-MAX_CORRECTION = 0.5  # of a box's side, and of its logarithm
 _WINDOWS_AT_ONCE = 2048
 
 
 def kernel_input(values: Array, picks: Picks, equalised: bool) -> Array:
     """Picked features as a kernel stage sees them."""
     return equalise(without_shading(values.reshape(-1, *picks.shape[:2]))) if equalised else values
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """Which parts of a window spoke for and against an object."""
+
+    window: Array
+    """Its box in the image."""
+    cells: Array
+    """(rows, cols). With `bias`, they add up to `raw_score`."""
+    bias: float
+    raw_score: float
+    """Of the stage that gave the evidence."""
 
 
 class WindowStage(TemplateStage):
@@ -43,6 +56,14 @@ class ImageStage(Stage):
     @abstractmethod
     def mirrored(self) -> Self:
         """The stage for mirror images."""
+
+    def evidence(self, pixels: Pixels, box: Array) -> Evidence | None:
+        """For `detect explain`. With None, it shows that of the first stage."""
+        return None
+
+    def portraits(self) -> list[Portrait]:
+        """What it has learned, for `detect explain`."""
+        return []
 
     def labels_from(self, labels: tuple[str, ...]) -> tuple[str, ...]:
         """The labels that it gives to candidates that have these."""
@@ -98,19 +119,28 @@ class BoxRegressor(WindowStage):
     weights: Array
     """(4, picks): x and y in box sides, then the logarithms of width and height."""
     bias: Array
+    limit: float = 0.5
+    """On each of those."""
 
     scores = False
 
     def __post_init__(self) -> None:
         require(self.weights.shape == (4, len(self.picks.index)), "the regressor's size")
         require(self.bias.shape == (4,), "the regressor's bias")
+        require(0 < self.limit < 10, "the regressor's limit")
         require(np.isfinite(self.weights).all() and np.isfinite(self.bias).all(), "finite weights")
 
     def refine(self, level: Level, found: Candidates) -> Candidates:
         boxes, cells = found.boxes.copy(), found.places
         for first in range(0, len(boxes), _WINDOWS_AT_ONCE):
             part = slice(first, first + _WINDOWS_AT_ONCE)
-            _correct(self.picks.read(level.grid, cells[part]), self.weights, self.bias, boxes[part])
+            _correct(
+                self.picks.read(level.grid, cells[part]),
+                self.weights,
+                self.bias,
+                self.limit,
+                boxes[part],
+            )
         return found.changed(boxes=boxes)
 
     def fits(self, shape: Shape, dtype: type) -> bool:
@@ -126,7 +156,7 @@ class BoxRegressor(WindowStage):
 
 
 @small_kernel
-def _correct(values: Array, weights: Array, bias: Array, boxes: Boxes) -> None:
+def _correct(values: Array, weights: Array, bias: Array, limit: float, boxes: Boxes) -> None:
     for i in range(len(boxes)):
         for axis in range(2):
             shift, stretch = bias[axis], bias[axis + 2]
@@ -134,8 +164,6 @@ def _correct(values: Array, weights: Array, bias: Array, boxes: Boxes) -> None:
                 shift += values[i, k] * weights[axis, k]
                 stretch += values[i, k] * weights[axis + 2, k]
             side = boxes[i, axis + 2] - boxes[i, axis]
-            centre = boxes[i, axis] + side * (
-                0.5 + min(max(shift, -MAX_CORRECTION), MAX_CORRECTION)
-            )
-            half = side / 2 * np.exp(min(max(stretch, -MAX_CORRECTION), MAX_CORRECTION))
+            centre = boxes[i, axis] + side * (0.5 + min(max(shift, -limit), limit))
+            half = side / 2 * np.exp(min(max(stretch, -limit), limit))
             boxes[i, axis], boxes[i, axis + 2] = centre - half, centre + half

@@ -8,6 +8,7 @@ def summary(model: Detector) -> list[str]:
     extractor = pyramid.extractor
     lines = [
         f"Finds: {', '.join(model.labels)}, from {model.min_size:.0f} px high",
+        f"Reports: scores from {model.threshold:g}",
         f"Features: {extractor.name}, {extractor.cell} px cells, "
         f"{pyramid.levels_per_octave} scales an octave",
         f"Templates: {len(model.templates)}",

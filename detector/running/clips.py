@@ -54,7 +54,8 @@ class _Scanner:
         if job is None:
             return None
         candidates = self.search.candidates(*job)
-        return candidates, self.search.record("", job[0], candidates)
+        watched = self.search.passing(candidates, motion.WATCH_SHARE)
+        return watched, self.search.record("", job[0], candidates)
 
 
 def _is_light(job: tuple[Pixels, Query] | None) -> bool:
@@ -130,7 +131,7 @@ class _Pipeline:
     def _scanned(self, frames: Iterator[Frame]) -> Iterator[_Shot]:
         options, live = self.options, self.video.live
         smallest = options.min_size or min(model.min_size for model in self.search.models)
-        watcher = motion.Motion(smallest, self.search.threshold) if options.motion else None
+        watcher = motion.Motion(smallest) if options.motion else None
         # To resume, frames that are done are scanned again only if later ones depend on them.
         first = 0 if options.track or options.motion or self.draws else self.done + 1
         waiting: deque[tuple[Frame, bool]] = deque()
@@ -154,14 +155,14 @@ class _Pipeline:
             frame, wanted = waiting.popleft()
             shot = _Shot(frame if self.draws or options.crops else None)
             if wanted:
-                candidates, record = result or (Detections(), Record("", *frame.size, Detections()))
+                watched, record = result or (Detections(), Record("", *frame.size, Detections()))
                 when = frame.time if self.video.timed else None
                 shot.record = replace(
                     record, source=self.outcome.source, frame=frame.index, time=when
                 )
                 shot.hidden = record.found.boxes if options.blur else None
                 if watcher:
-                    watcher.saw(candidates)
+                    watcher.saw(watched)
             yield shot
 
     def _tracked(self, shots: Iterable[_Shot]) -> Iterator[_Shot]:

@@ -27,10 +27,9 @@ LIGHT_WORK = 30  # squares of the shortest object's height, with margins: a few 
 
 
 class Motion:
-    def __init__(self, min_size: float, threshold: float) -> None:
+    def __init__(self, min_size: float) -> None:
         self._min_size = min_size
         self._block = max(round(min_size / BLOCKS_PER_OBJECT), 2)
-        self._watch_from = WATCH_SHARE * threshold
         self._reference: Array | None = None
         self._age: Array = np.zeros((0, 0), np.uint8)
         self._seen: deque[Boxes] = deque(maxlen=LAG)
@@ -56,9 +55,9 @@ class Motion:
         work = (sizes(regions[:, :4]) / least + 1).prod(axis=1).sum()
         return Query(regions, light=bool(work < LIGHT_WORK))
 
-    def saw(self, candidates: Detections) -> None:
+    def saw(self, watched: Detections) -> None:
         """The result of the frame `LAG` back."""
-        self._seen.append(candidates.boxes[candidates.scores >= self._watch_from])
+        self._seen.append(watched.boxes)
 
     def _around_changes(self, seen: Boxes) -> Array:
         """Regions for the changes that are more than an object stirring where it was seen."""

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from detector.core.errors import UsageError
 from detector.core.guard import digest_of
-from detector.model.detector import DEFAULT_THRESHOLD
 from detector.model.store import locate
 from detector.results.journal import Setting
 
@@ -60,12 +59,11 @@ class RunOptions:
         return tuple(dict.fromkeys(self.models)) or (BLUR_MODELS if self.blur else ("person",))
 
     @property
-    def least_score(self) -> float:
-        if self.threshold is not None:
-            return self.threshold
-        if self.blur:
-            return 0 if self.proposals else BLUR_THRESHOLD
-        return DEFAULT_THRESHOLD
+    def least_score(self) -> float | None:
+        """None for each model's own."""
+        if self.threshold is None and self.blur:
+            return 0.0 if self.proposals else BLUR_THRESHOLD
+        return None if self.threshold is None else float(self.threshold)
 
     def settings(self) -> dict[str, Setting]:
         """All that a record depends on, which a resumed run must share."""
@@ -75,7 +73,7 @@ class RunOptions:
             "--proposals": {str(path): path for path in [self.proposals] if path},
         }
         values = {
-            "--threshold": float(self.least_score),
+            "--threshold": self.least_score,
             "--min-size": self.min_size,
             "--max-size": self.max_size,
             "--every": self.every,

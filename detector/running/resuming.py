@@ -34,8 +34,8 @@ def _require_possible(record: Record, search: Search) -> None:
     """A file from another machine has no receipt here, so its records must speak for it."""
     if strangers := set(record.found.labels.tolist()) - set(search.labels):
         raise _refusal(f"it has '{min(strangers)}', which this --model does not find")
-    if (record.found.scores < search.threshold).any():
-        raise _refusal(f"it has scores under this --threshold, {search.threshold:g}")
+    if (record.found.scores < (least := min(search.thresholds))).any():
+        raise _refusal(f"it has scores under this --threshold, {least:g}")
 
 
 def _require_repeatable(record: Record, search: Search) -> None:

@@ -27,7 +27,8 @@ class Query:
 @dataclass(frozen=True)
 class Search:
     models: tuple[Detector, ...]
-    threshold: float
+    threshold: float | None
+    """None for each model's own."""
     min_size: float | None = None
     max_size: float | None = None
     classifier: "Classifier | None" = None
@@ -42,17 +43,28 @@ class Search:
     def upsampling(self) -> float:
         return max(model.upsampling(self.min_size) for model in self.models)
 
-    def candidates(self, pixels: Pixels, query: Query) -> Detections:
-        """With no threshold."""
-        return Detections.concatenate(
+    @property
+    def thresholds(self) -> list[float]:
+        return [m.threshold if self.threshold is None else self.threshold for m in self.models]
+
+    def candidates(self, pixels: Pixels, query: Query) -> list[Detections]:
+        """Each model's, with no threshold."""
+        return [
             model.detect(pixels, 0, self.min_size, self.max_size, query.threads, query.regions)
             if query.proposals is None
             else model.score_boxes(pixels, query.proposals)
             for model in self.models
+        ]
+
+    def passing(self, candidates: list[Detections], share: float = 1.0) -> Detections:
+        """Those that reach this share of their model's threshold, best first."""
+        return Detections.concatenate(
+            found[found.scores >= share * least]
+            for found, least in zip(candidates, self.thresholds, strict=True)
         ).best_first()
 
-    def record(self, source: str, pixels: Pixels, candidates: Detections) -> Record:
-        found = candidates[candidates.scores >= self.threshold]
+    def record(self, source: str, pixels: Pixels, candidates: list[Detections]) -> Record:
+        found = self.passing(candidates)
         if self.classifier and len(found):
             crops = [region(pixels, box) for box in found.boxes]
             guesses = self.classifier.predict([c if c.size else pixels[:1, :1] for c in crops])

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 
 from detector.core.arrays import Array
 from detector.core.progress import log
-from detector.metrics.protocols import LabelScore
-from detector.model.detector import Detector
 from detector.model.template import Template
 from detector.training.calibration import calibrate, hold_out, tuned
 from detector.training.checkpoint import Checkpoint
 from detector.training.fitting import fit
-from detector.training.job import Job
+from detector.training.geometry import Geometry
+from detector.training.job import Job, Trained, Training
 from detector.training.mining import mine
 from detector.training.pool import STATE
 from detector.training.positives import cut_positives
@@ -20,16 +19,17 @@ from detector.training.views import View, choose_views
 
 
 def train_templates(
-    job: Job, folds: list[Array], checkpoint: Checkpoint
-) -> tuple[Job, Detector, list[LabelScore]]:
-    """The job with the settings that it chose, the detector, and its held-out scores."""
+    training: Training, geometry: Geometry, folds: list[Array], checkpoint: Checkpoint
+) -> Trained:
+    job = Job(**vars(training), geometry=geometry)
     views = choose_views(job)
     templates = _bootstrap(job, views, checkpoint)
     if (chosen := tuned(job, views, folds)) is not job:
         job, templates = chosen, fit(chosen, views, job.config.rounds)
     examples = regression_examples(job, templates)
     held = hold_out(job, views, folds, examples)
-    return job, *calibrate(job, views, with_regressors(job, templates, examples), held)
+    detector, scores = calibrate(job, views, with_regressors(job, templates, examples), held)
+    return Trained(detector, job.config, scores)
 
 
 def _bootstrap(job: Job, views: Sequence[View], checkpoint: Checkpoint) -> list[Template]:

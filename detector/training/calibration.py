@@ -14,6 +14,7 @@ from detector.core.progress import log
 from detector.core.sample import Sample
 from detector.learn.calibration import fit_platt
 from detector.media.images import read_image
+from detector.metrics.curve import Curve
 from detector.metrics.matching import IGNORED
 from detector.metrics.protocols import LabelScore, score_label
 from detector.model.detector import Detector, as_detections
@@ -140,6 +141,23 @@ def figures_of(results: list[LabelScore]) -> dict[str, Any]:
         "ap": float(np.mean(list(curves.values()))),
         "log_average_miss_rate": float(np.mean([c.log_average_miss_rate() for c in curves])),
     }
+
+
+def best_threshold(results: list[LabelScore]) -> float:
+    """The one with the best F1 over all classes. Between two scores any would do: the choice is
+    then the nearest to half of that F1, which is best for true chances (Lipton and others, 2014).
+    """
+    scores = np.concatenate([found.scores for result in results for found in result.found])
+    outcome = np.concatenate([each for result in results for each in result.outcomes])
+    known, objects = outcome != IGNORED, sum(result.curve.objects for result in results)
+    curve = Curve.of(scores[known], outcome[known] >= 0, objects, results[0].curve.images)
+    if not curve.f1.any():
+        return Detector.threshold
+    best = int(curve.f1.argmax())
+    high, low = np.append(curve.thresholds, 0)[best : best + 2]
+    return float(
+        f"{np.clip(curve.f1[best] / 2, low + (high - low) / 4, high - (high - low) / 4):.3g}"
+    )
 
 
 def fit_correction(results: list[LabelScore], samples: Sequence[Sample]) -> tuple[float, float]:

@@ -16,7 +16,8 @@ from detector.datasets.inspection import inspect_images
 from detector.datasets.loading import PathsLike, read_dataset
 from detector.media.image_files import require_within_limit
 from detector.training.config import Config
-from detector.training.geometry import Geometry, choose_geometry
+from detector.training.geometry import Framing
+from detector.training.methods import METHODS
 
 CROP_SLACK = 1.5  # a negative no larger than this many positive crops is a crop too
 
@@ -28,12 +29,12 @@ class Check:
     duplicates: list[tuple[Path, Path]]
     samples: list[Sample]
     """To train on: readable, with the boxes that are left out marked as ignored."""
-    geometry: Geometry | None
+    geometry: Framing | None
     left_out: list[str]
     errors: list[str]
     """What stops training."""
 
-    def require_sound(self, most: int = 10) -> Geometry:
+    def require_sound(self, most: int = 10) -> Framing:
         if self.errors or self.geometry is None:
             raise DetectError(listing(self.errors, most))
         return self.geometry
@@ -76,8 +77,8 @@ class Check:
                 f"{middle:.0f}), width/height {aspects[0]:.2f} to {aspects[2]:.2f} "
                 f"(median {aspects[1]:.2f})"
             )
-            if self.geometry and label in self.geometry.heights:
-                lines.append(f"    {self.geometry.describe(label)}")
+            if self.geometry and (framed := self.geometry.describe(label)):
+                lines.append(f"    {framed}")
         return lines
 
     def findings(self, most: int) -> list[str]:
@@ -116,11 +117,11 @@ def check(dataset: Dataset, config: Config, workers: Workers) -> Check:
     try:
         training = [s for s in samples if dataset.splits.get(s.path, "train") == "train"]
         dataset.require_images()
-        geometry = choose_geometry(training or samples, config)
+        geometry = METHODS[config.method].frame(training or samples, config)
     except DetectError as error:
         return Check(dataset, unreadable, duplicates, samples, None, [], errors or [str(error)])
     left_out: list[str] = []
-    scale = geometry.pyramid.extractor.cell / geometry.first_step
+    scale = geometry.upsampling
     crops = [dataset.sizes[sample.path] for sample in samples if sample.crop]
     crop_size = CROP_SLACK * np.max(crops, axis=0) if crops else np.zeros(2)
     usable = []
@@ -136,7 +137,7 @@ def check(dataset: Dataset, config: Config, workers: Workers) -> Check:
     return Check(dataset, unreadable, duplicates, usable, geometry, left_out, errors)
 
 
-def _ignored(sample: Sample, geometry: Geometry, left_out: list[str]) -> np.ndarray:
+def _ignored(sample: Sample, geometry: Framing, left_out: list[str]) -> np.ndarray:
     ignore, shapes = sample.ignore.copy(), sizes(sample.boxes).tolist()
     for row in np.flatnonzero(~ignore):
         width, height = shapes[row]

@@ -14,7 +14,7 @@ from detector.core.errors import DetectError
 from detector.core.files import replacing
 from detector.core.guard import Kind
 from detector.core.progress import log
-from detector.training.job import Job
+from detector.training.job import Training
 
 CHECKPOINT_FILE = Kind.starting("a checkpoint", rb"PK.{28}rounds_done\.npy")
 
@@ -22,7 +22,7 @@ CHECKPOINT_FILE = Kind.starting("a checkpoint", rb"PK.{28}rounds_done\.npy")
 @dataclass(frozen=True)
 class Checkpoint:
     path: Path | None
-    job: Job
+    job: Training
     resume: bool
 
     def save(self, rounds_done: int, state: Mapping[str, Any]) -> None:

@@ -24,8 +24,10 @@ NAMED = next(p for p in (_PACKAGE / "configs", _PACKAGE.parent / "configs") if p
 
 @dataclass(frozen=True)
 class Config:
-    """A 0 for `cell`, `object_height`, `min_size`, `views` or `copies` is automatic."""
+    """A 0 for `cell`, `object_height`, `min_size`, `views`, `copies`, `crop` or `passes` is
+    automatic."""
 
+    method: str = one_of("templates", "transfer")
     features: str = one_of(*EXTRACTORS)
     cell: int = between(0, 0, 32)
     object_height: float = between(0.0, 0, 512)
@@ -60,6 +62,10 @@ class Config:
 
     regress: bool = True
     ridge: float = between(1.0, 1e-6, 1e6)
+
+    effort: float = between(1.0, 0.01, 100)
+    crop: int = between(0, 0, 512)
+    passes: int = between(0, 0, 8)
 
     learner: str = one_of(*LEARNERS)
     first: FirstLearner = SvmLearner()  # noqa: RUF009  (it is frozen)
@@ -168,6 +174,8 @@ def _require_consistent(config: Config, where: str) -> None:
     if config.first.dtype is not (dtype := config.extractor.dtype):
         learner = next(name for name, kind in LEARNERS.items() if kind.dtype is dtype)
         raise DetectError(f'{where}: features = "{config.features}" needs learner = "{learner}".')
+    if config.crop % 32:
+        raise DetectError(f"{where}: crop must be a multiple of 32.")
     if config.levels_per_octave % config.anchors_per_octave:
         raise DetectError(f"{where}: anchors_per_octave must divide levels_per_octave.")
 

@@ -1,6 +1,7 @@
 """Choosing the cell, the window and the upsampling from the labelled boxes."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -20,8 +21,28 @@ ODD_SHAPE = 3.5  # times wider, or narrower, than its class's median
 SMALLEST_SHARE = 0.7  # of `min_size`: a box under this has too few pixels to teach anything
 
 
+class Framing(ABC):
+    """How a method will look at photos, as far as the boxes decide that."""
+
+    @property
+    @abstractmethod
+    def upsampling(self) -> float: ...
+
+    @abstractmethod
+    def unfit(self, width: float, height: float, label: str) -> str | None:
+        """Why a box cannot be trained on, or None."""
+
+    @abstractmethod
+    def describe(self, label: str) -> str | None:
+        """None for a class that the training split lacks."""
+
+    def _from(self, height: float) -> str:
+        enlarged = f" (upsampling {self.upsampling:.2g} times)" if self.upsampling > 1.005 else ""
+        return f"from {height:.0f} px high{enlarged}"
+
+
 @dataclass(frozen=True)
-class Geometry:
+class Geometry(Framing):
     pyramid: Pyramid
     heights: dict[str, float]
     """Of each label's object, in cells."""
@@ -44,7 +65,6 @@ class Geometry:
         return Window(rows, cols, width, height)
 
     def unfit(self, width: float, height: float, label: str) -> str | None:
-        """Why a box cannot be trained on, or None."""
         if min(width, height) < SMALLEST_SIDE:
             return "too small"
         if label not in self.aspects:
@@ -55,18 +75,20 @@ class Geometry:
             "too small" if height < SMALLEST_SHARE * self.first_step * self.heights[label] else None
         )
 
-    def describe(self, label: str) -> str:
-        cell, window = self.pyramid.extractor.cell, self.window(label)
-        scale = cell / self.first_step
-        return (
-            f"{window.describe(self.pyramid.extractor)}, {cell} px cells, "
-            f"from {self.first_step * window.height:.0f} px high"
-            + (f" (upsampling {scale:.2g} times)" if scale > 1.005 else "")
-        )
+    @property
+    def upsampling(self) -> float:
+        return self.pyramid.extractor.cell / self.first_step
+
+    def describe(self, label: str) -> str | None:
+        if label not in self.heights:
+            return None
+        extractor, window = self.pyramid.extractor, self.window(label)
+        smallest = self._from(self.first_step * window.height)
+        return f"{window.describe(extractor)}, {extractor.cell} px cells, {smallest}"
 
 
 def choose_geometry(samples: Sequence[Sample], config: Config) -> Geometry:
-    shapes = _sizes_by_label(samples)
+    shapes = sizes_by_label(samples)
     aspects = {label: float(np.median(wh[:, 0] / wh[:, 1])) for label, wh in shapes.items()}
     small = {label: _small_height(wh, aspects[label]) for label, wh in shapes.items()}
     ideal = {label: math.sqrt(config.object_cells / aspects[label]) for label in shapes}
@@ -94,7 +116,7 @@ def choose_geometry(samples: Sequence[Sample], config: Config) -> Geometry:
     return Geometry(pyramid, heights, aspects, margins, min_size)
 
 
-def _sizes_by_label(samples: Sequence[Sample]) -> dict[str, Array]:
+def sizes_by_label(samples: Sequence[Sample]) -> dict[str, Array]:
     shapes = np.concatenate([sizes(s.boxes[~s.ignore]) for s in samples] or [np.zeros((0, 2))])
     labels = np.concatenate([s.labels[~s.ignore] for s in samples] or [np.zeros(0, str)])
     usable = shapes.min(axis=1) >= SMALLEST_SIDE

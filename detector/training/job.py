@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 from detector.core.parallel import Workers
 from detector.core.progress import progress
 from detector.core.sample import Sample
 from detector.features.pyramid import Pyramid
+from detector.metrics.protocols import LabelScore
+from detector.model.detector import Detector
 from detector.training.config import Config
 from detector.training.geometry import Geometry
 
@@ -16,19 +19,18 @@ R = TypeVar("R")
 
 
 @dataclass(frozen=True)
-class Job:
+class Training:
+    """By any method."""
+
     samples: Sequence[Sample]
-    geometry: Geometry
     config: Config
     seed: int
     workers: Workers
     """For work on pools, which stay in this process."""
     scanners: Workers
     """For work on images, which may be a cluster's."""
-
-    @property
-    def pyramid(self) -> Pyramid:
-        return self.geometry.pyramid
+    weights: Path | None
+    """Where the user keeps the pretrained network."""
 
     @property
     def objects(self) -> int:
@@ -36,3 +38,22 @@ class Job:
 
     def over_images(self, title: str, task: Callable[[T], R], items: Sequence[T]) -> Iterable[R]:
         return progress(self.scanners.map(task, items), title, len(items))
+
+
+@dataclass(frozen=True)
+class Job(Training):
+    """Of templates."""
+
+    geometry: Geometry
+
+    @property
+    def pyramid(self) -> Pyramid:
+        return self.geometry.pyramid
+
+
+class Trained(NamedTuple):
+    detector: Detector
+    config: Config
+    """With the settings that were chosen."""
+    held_out: list[LabelScore]
+    """With no image to hold out, the scores on the training images."""

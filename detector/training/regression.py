@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from detector.core.arrays import Array
-from detector.core.boxes import as_boxes, centres, iou, sizes
+from detector.core.boxes import as_boxes, iou, moves
 from detector.core.candidates import Candidates
 from detector.core.sample import Sample
 from detector.features.pyramid import Level, Pyramid
@@ -117,14 +117,8 @@ class Collector:
             best = rows[np.argsort(-found.scores[rows], kind="stable")[: 3 * self.per_object]]
             if len(best):
                 rows = np.sort(rng.permutation(best)[: self.per_object])
-                side = sizes(found.boxes[rows])
-                shift = (centres(box) - centres(found.boxes[rows])) / side
-                examples.append(
-                    (
-                        windows_of(found[rows], levels, window.size)[:, picks.index],
-                        np.hstack([shift, np.log(sizes(box) / side)]),
-                    )
-                )
+                features = windows_of(found[rows], levels, window.size)[:, picks.index]
+                examples.append((features, moves(found.boxes[rows], box)))
         return examples
 
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from detector.core.sample import Sample
 from detector.media.images import read_image
 from detector.model.detector import Detector
-from detector.training.job import Job
+from detector.training.job import Training
 
 MOST_IMAGES = 40
 
 
-def stage_counts(job: Job, detector: Detector) -> dict[str, float]:
+def stage_counts(job: Training, detector: Detector) -> dict[str, float]:
     """For a training image, on average."""
     scenes = [sample for sample in job.samples if not sample.crop]
     scenes = scenes[:: len(scenes) // MOST_IMAGES + 1]

@@ -17,13 +17,13 @@ from detector.core.progress import log
 from detector.core.sample import Sample
 from detector.datasets.loading import PathsLike, as_paths, read_dataset
 from detector.model.detector import Detector
-from detector.training.bootstrap import train_templates
-from detector.training.calibration import figures_of
+from detector.training.calibration import best_threshold, figures_of
 from detector.training.check import check
 from detector.training.checkpoint import CHECKPOINT_FILE, Checkpoint
 from detector.training.config import ConfigLike, load_config
 from detector.training.folds import choose_folds
-from detector.training.job import Job
+from detector.training.job import Training
+from detector.training.methods import METHODS
 from detector.training.stage_counts import stage_counts
 
 
@@ -37,11 +37,13 @@ def train(
     threads: int | None = None,
     resume: bool = False,
     scheduler: str | None = None,
+    weights: str | os.PathLike[str] | None = None,
 ) -> Detector:
     """Train on labelled folders or label files, and save the model to `output` if given.
 
     `config` is a name, a TOML file or a mapping. With `resume`, training goes on from the last
-    round that an interrupted run with the same `output` finished.
+    round that an interrupted run with the same `output` finished. `weights` is a folder that holds
+    the network of the config `best`, which is otherwise downloaded.
     """
     settings = load_config(config)
     require_count(seed, "seed", least=0)
@@ -55,18 +57,21 @@ def train(
         scanners = stack.enter_context(open_workers(scheduler=scheduler)) if scheduler else workers
         found = check(dataset, settings, workers)
         log.info("%s", "\n".join(found.summary() + found.findings(most=5)))
-        job = Job(
-            _to_train_on(found.samples), found.require_sound(), settings, seed, workers, scanners
-        )
+        geometry, folder = found.require_sound(), as_path(weights, "weights") if weights else None
+        job = Training(_to_train_on(found.samples), settings, seed, workers, scanners, folder)
         folds = choose_folds(job.samples, found.twins(), np.random.default_rng(seed))
         checkpoint = Checkpoint(state, job, resume)
-        job, detector, scores = train_templates(job, folds, checkpoint)
+        detector, settings, scores = METHODS[settings.method].train(
+            job, geometry, folds, checkpoint
+        )
+        if folds:
+            detector = replace(detector, threshold=best_threshold(scores))
         card = {
             "trained_on": ", ".join(path.resolve().name for path in as_paths(data)),
             "images": len(job.samples),
             "objects": job.objects,
             "seed": seed,
-            "config": job.config.values(),
+            "config": settings.values(),
             "held_out": figures_of(scores) if folds else {},
             "survivors": stage_counts(job, detector),
             "unreadable_images": len(found.unreadable),

@@ -1,0 +1,61 @@
+"""What to do about each kind of error, given the model that made it."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from detector.core.boxes import iou
+from detector.evaluation.result import Evaluation
+from detector.metrics import mistakes as kinds
+from detector.metrics.mistakes import Mistake
+
+FEW_OBJECTS = 100  # of a class, to train on
+CONFIDENT = 0.8
+MOST_LETTERS = 40
+
+
+def advice_for(result: Evaluation, mistakes: Sequence[Mistake]) -> dict[str, str]:
+    """By kind of error. There is none for a kind that did not occur."""
+    model = result.model
+    card = model.card if model else {}
+    config = card.get("config", {})
+    ours = {
+        k: [m for m in mistakes if m.kind == k] for k in (*kinds.FALSE_KINDS, *kinds.MISS_KINDS)
+    }
+    upgrade = " Or train with --config best." * bool(model and config.get("method") != "transfer")
+    few = model and card.get("objects", FEW_OBJECTS * len(model.labels)) < FEW_OBJECTS * len(
+        model.labels
+    )
+    count = f" It was trained on only {card.get('objects')}." * bool(few)
+    sure = sum(mistake.score >= CONFIDENT for mistake in ours[kinds.BACKGROUND])
+    smallest = min((m.box[3] - m.box[1] for m in ours[kinds.TOO_SMALL]), default=1)
+    advice = {
+        kinds.LOCALISATION: "Near an object, but not on it. Check that the labels are drawn alike."
+        + upgrade,
+        kinds.DUPLICATE: "A second box on a found object. "
+        + (
+            f"Train with --set overlap={0.75 * model.overlap:.2g}." if model else "Tighten its NMS."
+        ),
+        kinds.OTHER_CLASS: _on_classes(result, ours[kinds.OTHER_CLASS], upgrade),
+        kinds.BACKGROUND: "Nothing is labelled there. "
+        + f"See whether those that score over {CONFIDENT} ({sure}) lack a label. " * bool(sure)
+        + "Add such scenes to the training photos, under neg/."
+        + upgrade,
+        kinds.TOO_SMALL: f"Smaller than it looked for. Try --min-size {max(smallest, 1):.0f}.",
+        kinds.MISSED: f"Label more objects like these.{count}{upgrade}",
+    }
+    return {kind: advice[kind] if ours[kind] else "" for kind in ours}
+
+
+def _on_classes(result: Evaluation, mistakes: Sequence[Mistake], upgrade: str) -> str:
+    pairs: Counter[tuple[str, str]] = Counter()
+    for mistake in mistakes:
+        sample = result.samples[mistake.image]
+        others = sample.select(sample.labels != mistake.label)
+        pairs[others.labels[iou(mistake.box[None], others.boxes).argmax()], mistake.label] += 1
+    if not pairs:
+        return ""
+    true, said = max(pairs, key=pairs.__getitem__)
+    worst = f"Most often, '{true[:MOST_LETTERS]}' is taken for '{said[:MOST_LETTERS]}'."
+    if result.model and true not in result.model.labels:
+        return f"{worst} The model lacks that class: train the classes together."
+    return f"{worst} Check the labels of those two, and add examples of both.{upgrade}"

@@ -1,0 +1,192 @@
+"""One hidden layer on fixed features, for a box: is it an object, of which class, and where.
+
+Its outputs are the log odds of an object, four corrections of the box, and a logit for each class.
+Examples are stored as signed bytes, standardised. Training is AdamW on minibatches.
+"""
+
+from concurrent.futures import CancelledError
+from dataclasses import dataclass
+from threading import Event
+
+import numpy as np
+
+from detector.core.archive import require
+from detector.core.arrays import Array
+from detector.core.jit import kernel
+from detector.learn.calibration import sigmoid, softmax
+
+OBJECT, BOX, CLASSES = 0, slice(1, 5), slice(5, None)
+BOX_UNIT = 0.2  # of a side, and of its logarithm, for each unit of output
+LEVELS = 16  # of a byte, for each standard deviation
+BATCH = 256
+
+TARGETS = np.dtype(
+    [("object", "f4"), ("weight", "f4"), ("box", "f4", 4), ("boxed", "f4"), ("label", "i4")]
+)
+"""The chance wanted and its weight; the correction wanted and its weight; the class, or -1."""
+
+
+@dataclass(frozen=True, eq=False)
+class Perceptron:
+    hidden: Array
+    """(features, units)."""
+    hidden_bias: Array
+    output: Array
+    """(units, outputs)."""
+    output_bias: Array
+
+    def __post_init__(self) -> None:
+        require(all(a.dtype == np.float32 and np.isfinite(a).all() for a in self.arrays), "weights")
+        require(self.hidden.shape[1:] == self.hidden_bias.shape == self.output.shape[:1], "units")
+        require(self.output.shape[1:] == self.output_bias.shape and self.classes >= 0, "outputs")
+
+    @staticmethod
+    def random(features: int, units: int, classes: int, rng: np.random.Generator) -> "Perceptron":
+        hidden = rng.standard_normal((features, units), np.float32) * np.float32(
+            0.5 / features**0.5
+        )
+        output = rng.standard_normal((units, 5 + classes), np.float32) * np.float32(0.01)
+        return Perceptron(
+            hidden, np.zeros(units, np.float32), output, np.zeros(5 + classes, np.float32)
+        )
+
+    @staticmethod
+    def mean_of(members: "list[Perceptron]") -> "Perceptron":
+        """One wider perceptron whose outputs are the mean of theirs."""
+        return Perceptron(
+            np.hstack([each.hidden for each in members]),
+            np.concatenate([each.hidden_bias for each in members]),
+            np.vstack([each.output for each in members]) / len(members),
+            np.mean([each.output_bias for each in members], axis=0),
+        )
+
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        return self.hidden, self.hidden_bias, self.output, self.output_bias
+
+    @property
+    def classes(self) -> int:
+        return len(self.output_bias) - 5
+
+    def __call__(self, X: Array) -> Array:
+        return np.asarray(
+            np.maximum(X @ self.hidden + self.hidden_bias, 0) @ self.output + self.output_bias
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Scaler:
+    """Features to standardised bytes."""
+
+    mean: Array
+    spread: Array
+
+    @staticmethod
+    def of(X: Array) -> "Scaler":
+        spread = X.std(axis=0)
+        return Scaler(X.mean(axis=0), spread + np.float32(0.1 * spread.mean() + 1e-6))
+
+    def __call__(self, X: Array) -> Array:
+        return _quantised(X, self.mean, LEVELS / self.spread)
+
+    def folded_into(self, standardised: Perceptron) -> Perceptron:
+        """The same function, of the features as they come."""
+        hidden, bias, *rest = standardised.arrays
+        hidden = hidden / self.spread[:, None]
+        return Perceptron(hidden, bias - self.mean @ hidden, *rest)
+
+
+@dataclass(frozen=True)
+class Descent:
+    steps: int
+    rate: float
+    dropout: float
+    decay: float
+
+    def __call__(
+        self,
+        start: Perceptron,
+        X: Array,
+        targets: Array,
+        rows: Array,
+        rng: np.random.Generator,
+        stop: Event,
+    ) -> Perceptron:
+        """On these `rows` of a `Scaler`'s bytes. The rate rises briefly, then falls to zero."""
+        if not len(rows):
+            return start
+        weights = [array.copy() for array in start.arrays]
+        moments = [np.zeros((2, array.size), np.float32) for array in weights]
+        batch = np.empty((BATCH, X.shape[1]), np.float32)
+        masks = (rng.random(X.shape[1] + 4096) >= self.dropout).astype(np.float32)
+        masks /= LEVELS * (1 - self.dropout)
+        order = np.concatenate(
+            [rng.permutation(rows) for _ in range(self.steps * BATCH // len(rows) + 1)]
+        )
+        for step in range(self.steps):
+            if stop.is_set():
+                raise CancelledError
+            rows = order[step * BATCH : (step + 1) * BATCH]
+            _gather(X, rows, masks, rng.integers(4096, size=BATCH), batch)
+            rate = self.rate * min((step + 1) / 30, 1 - step / self.steps)
+            for array, slope, moment in zip(
+                weights, gradients(weights, batch, targets[rows]), moments, strict=True
+            ):
+                decay = self.decay * (array.ndim == 2)
+                _adam(array.reshape(-1), slope.reshape(-1), moment, step + 1, rate, decay)
+        return Perceptron(*weights)
+
+
+def gradients(weights: list[Array], X: Array, targets: Array) -> list[Array]:
+    """Of the mean loss: logistic for the object, Huber's for the box, softmax for the class."""
+    hidden, hidden_bias, output, output_bias = weights
+    units = X @ hidden
+    units += hidden_bias
+    np.maximum(units, 0, out=units)
+    slope = units @ output + output_bias
+    slope[:, OBJECT] = (sigmoid(slope[:, OBJECT]) - targets["object"]) * targets["weight"]
+    slope[:, BOX] = (
+        (2 * (slope[:, BOX] - targets["box"])).clip(-1, 1) * targets["boxed"][:, None] / 2
+    )
+    if slope[:, CLASSES].size:
+        wanted = targets["label"][:, None] == np.arange(slope[:, CLASSES].shape[1])
+        slope[:, CLASSES] = (softmax(slope[:, CLASSES]) - wanted) * wanted.any(axis=1)[:, None]
+    slope /= len(X)
+    back = slope @ output.T
+    back *= units > 0
+    return [X.T @ back, back.sum(axis=0), units.T @ slope, slope.sum(axis=0)]
+
+
+@kernel
+def _quantised(X: Array, mean: Array, gain: Array) -> Array:
+    result = np.empty(X.shape, np.int8)
+    for i in range(len(X)):
+        for j in range(X.shape[1]):
+            value = (X[i, j] - mean[j]) * gain[j]
+            result[i, j] = np.int32(np.rint(min(max(value, np.float32(-127)), np.float32(127))))
+    return result
+
+
+@kernel
+def _gather(X: Array, rows: Array, masks: Array, shifts: Array, batch: Array) -> None:
+    """Each row's dropout is a stretch of one long mask, which is quicker than fresh chances."""
+    for i in range(len(rows)):
+        source, mask, target = X[rows[i]], masks[shifts[i] :], batch[i]
+        for j in range(len(source)):
+            target[j] = np.float32(source[j]) * mask[j]
+
+
+@kernel
+def _adam(
+    weights: Array, slope: Array, moments: Array, step: int, rate: float, decay: float
+) -> None:
+    first, second = moments[0], moments[1]
+    gain = np.float32(rate * np.sqrt(1 - 0.99**step) / (1 - 0.9**step))
+    kept = np.float32(1 - rate * decay)
+    for i in range(len(weights)):
+        # The small terms keep a dead unit's moments from becoming denormal, which is slow.
+        first[i] = np.float32(0.9) * first[i] + np.float32(0.1) * slope[i] + np.float32(1e-20)
+        second[i] = (
+            np.float32(0.99) * second[i] + np.float32(0.01) * slope[i] ** 2 + np.float32(1e-20)
+        )
+        weights[i] = weights[i] * kept - gain * first[i] / (np.sqrt(second[i]) + np.float32(1e-8))

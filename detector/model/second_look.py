@@ -1,0 +1,256 @@
+"""An image stage that cuts each candidate out, and asks a network what it is and where it ends."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import cv2
+import numpy as np
+
+from detector.core import boxes as geometry
+from detector.core.archive import require
+from detector.core.arrays import Array, Boxes, Pixels
+from detector.core.candidates import Candidates
+from detector.features.pyramid import rescale
+from detector.learn.calibration import softmax
+from detector.learn.perceptron import BOX, BOX_UNIT, CLASSES, OBJECT, Perceptron
+from detector.learn.scanner import Portrait
+from detector.model.stages import Evidence, ImageStage
+from detector.network.graph import Compiled, Graph, Program
+from detector.network.layers import Network
+
+MAX_CORRECTION = 0.7  # of a box's side, and of its logarithm
+# A candidate gets no further pass under the first of these log odds, nor over the second if its
+# class is this sure and its box has moved less than this.
+HOPELESS, SURE, SURE_CLASS, STILL = -2.0, 1.5, 0.99, 0.1
+_CROPS_AT_ONCE = 16  # more would not stay in cache
+_BOXES_AT_ONCE = 512
+
+TURNS = np.array(
+    [
+        turn @ mirror
+        for mirror in (np.eye(2), np.diag([-1, 1]))
+        for turn in (np.eye(2), [[0, -1], [1, 0]], -np.eye(2), [[0, 1], [-1, 0]])
+    ]
+)
+"""Quarter turns, then their mirror images. Each maps a crop to its box, both from -1 to 1."""
+MIRRORED = 4  # the row of `TURNS`
+
+
+def turned(moves: Array, turns: Array) -> Array:
+    """Corrections of boxes, from those seen in crops that were cut with these matrices."""
+    return np.hstack([turns @ moves[:, :2, None], np.abs(turns) @ moves[:, 2:, None]])[:, :, 0]
+
+
+@dataclass(frozen=True, eq=False)
+class CropFeatures(Compiled):
+    """A box and its context, squeezed to a fixed size, as a vector of pooled maps."""
+
+    network: Network
+    width: int
+    height: int
+    context: float
+    """The crop's side, in the box's."""
+    pools: tuple[int, ...]
+    """For each map, the side of the squares that are averaged."""
+
+    def __post_init__(self) -> None:
+        require(0 < min(self.width, self.height) <= max(self.width, self.height) <= 512, "crop")
+        require(1 <= self.context <= 8 and min(self.pools) > 0, "context and pools")
+        for tap, pool in zip(self.network.taps, self.pools, strict=True):
+            require(
+                self.width % (tap.stride * pool) == self.height % (tap.stride * pool) == 0, "pools"
+            )
+
+    @cached_property
+    def shapes(self) -> list[tuple[int, int, int]]:
+        """Of the vector's parts: channels, rows and columns."""
+        steps = [
+            (tap.channels, tap.stride * pool)
+            for tap, pool in zip(self.network.taps, self.pools, strict=True)
+        ]
+        return [(channels, self.height // step, self.width // step) for channels, step in steps]
+
+    @property
+    def length(self) -> int:
+        return int(np.prod(self.shapes, axis=1).sum())
+
+    def crops(self, pixels: Pixels, boxes: Boxes, turns: Array) -> Array:
+        """(n, height, width, 3). `turns` is a matrix like those of `TURNS`, or one for each box."""
+        size, halves = np.array([self.width, self.height]), [pixels]
+        steps = (geometry.sizes(boxes) * self.context / size)[:, :, None] * turns
+        octaves = np.log2(np.abs(steps).sum(axis=2).prod(axis=1).clip(1e-9)) / 2 + 0.3
+        octaves = octaves.clip(0, np.log2(min(pixels.shape[:2]))).astype(int)
+        shrink = 0.5 ** octaves[:, None]
+        origins = (geometry.centres(boxes) - steps @ ((size - 1) / 2)) * shrink - 0.5
+        warps = np.dstack([steps * shrink[:, :, None], origins])
+        while len(halves) <= octaves.max(initial=0):  # halving first keeps aliasing out
+            halves.append(rescale(halves[-1], 0.5))
+        crops = np.empty((len(boxes), self.height, self.width, 3), np.uint8)
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        for crop, warp, octave in zip(crops, warps, octaves.tolist(), strict=True):
+            cv2.warpAffine(
+                halves[octave],
+                warp,
+                (self.width, self.height),
+                crop,
+                flags,
+                cv2.BORDER_CONSTANT,
+                self.network.mean,
+            )
+        return crops
+
+    def __call__(self, crops: Array) -> Array:
+        """(n, length)."""
+        return _in_batches(self._program, crops, self.length)
+
+    def vectors(self, graph: Graph) -> str:
+        pooled = [
+            graph.add("AveragePool", x, kernel_shape=[pool] * 2, strides=[pool] * 2)
+            if pool > 1
+            else x
+            for x, pool in zip(graph.maps(self.network), self.pools, strict=True)
+        ]
+        return graph.add("Concat", *(graph.add("Flatten", x) for x in pooled), axis=1)
+
+    @cached_property
+    def _program(self) -> Program:
+        graph = Graph()
+        return graph.compile([self.vectors(graph)])
+
+
+@dataclass(frozen=True, eq=False)
+class SecondLook(Compiled, ImageStage):
+    features: CropFeatures
+    head: Perceptron
+    """Its inputs are the crop's features, then which of `TURNS` it was cut with. So it learns from
+    turned copies, and can still tell an arrow that points up from one that points down."""
+    labels: tuple[str, ...]
+    floor: float = -np.inf
+    """It looks only at candidates with higher log odds than this,"""
+    most: float = np.inf
+    """and at no more of them than this for each megapixel, or in a smaller image."""
+    passes: tuple[int, ...] = (0,)
+    """Rows of `TURNS`. Each pass looks at the mean box of those before, if that is in doubt."""
+    spare: float = np.inf
+    """The most crops of an image in all passes after the first. Better candidates come first."""
+    blend: tuple[float, float, float] = (1.0, 0.0, 0.0)
+    """The log odds that it gives are its own and the candidate's, times the first two, plus the
+    last. The chance of the class then lowers them."""
+    flipped: bool = False
+
+    def __post_init__(self) -> None:
+        require(len(self.head.hidden) == self.features.length + len(TURNS), "the head's size")
+        require(self.head.classes == len(self.labels) > 0, "one name for each class")
+        require(self.most >= 1 and self.spare >= 0 and np.isfinite(self.blend).all(), "settings")
+        require(0 < len(self.passes) <= 8 and {*self.passes} <= {*range(len(TURNS))}, "passes")
+
+    def refine(self, pixels: Pixels, found: Candidates) -> Candidates:
+        found = self.worth_a_look(found, pixels.shape[0] * pixels.shape[1])
+        return self.judged(found, self.outputs(pixels, found.boxes))
+
+    def worth_a_look(self, found: Candidates, area: float) -> Candidates:
+        found = found[found.scores > self.floor]
+        return found[: int(min(self.most * max(area / 1e6, 1), len(found)))]
+
+    def outputs(self, pixels: Pixels, boxes: Boxes) -> Array:
+        """The head's for each box, over all passes, with the box in place of its correction."""
+        means, rows = np.zeros((len(boxes), len(self.head.output_bias))), np.arange(len(boxes))
+        means[:, BOX], spare = boxes, self.spare
+        for count, turn in enumerate(self.passes, 1):
+            before = means[rows, BOX]
+            for part in np.split(rows, range(_BOXES_AT_ONCE, len(rows), _BOXES_AT_ONCE)):
+                means[part] += (self._pass(pixels, means[part, BOX], turn) - means[part]) / count
+            rows = rows[_in_doubt(means[rows], before)][: int(min(spare, len(rows)))]
+            if not len(rows):
+                break
+            spare -= len(rows)
+        return means
+
+    def judged(self, found: Candidates, outputs: Array) -> Candidates:
+        own, earlier, offset = self.blend
+        odds = own * outputs[:, OBJECT] + earlier * found.scores + offset
+        chances = softmax(outputs[:, CLASSES])
+        sure = chances.max(axis=1)
+        odds = np.log(sure) - np.logaddexp(-odds, np.log(1 - sure + 1e-12))  # of both being right
+        return found.changed(outputs[:, BOX], odds, np.array(self.labels)[chances.argmax(axis=1)])
+
+    def labels_from(self, labels: tuple[str, ...]) -> tuple[str, ...]:
+        return self.labels
+
+    def mirrored(self) -> Self:
+        return replace(self, flipped=not self.flipped)
+
+    def without_rejection(self) -> Self:
+        return replace(self, floor=-np.inf, most=np.inf, spare=np.inf)
+
+    def describe(self) -> str:
+        features = self.features
+        return (
+            f"a second look: {features.network.name} on {features.width}x{features.height} px "
+            f"crops, {len(self.head.hidden_bias)} hidden units"
+            + f", up to {len(self.passes)} passes"
+            * (len(self.passes) > 1)
+        )
+
+    def evidence(self, pixels: Pixels, box: Array) -> Evidence:
+        """Of one upright pass. With the units that are active, the head is linear."""
+        head, (X,) = self.head, self.features(self.features.crops(pixels, box[None], self._turn(0)))
+        X = np.append(X, np.arange(len(TURNS)) == 0)
+        active = head.output[:, OBJECT] * (X @ head.hidden + head.hidden_bias > 0)
+        cells, score = self._in_cells(X * (head.hidden @ active)), float(head(X[None])[0, OBJECT])
+        window = geometry.scaled(box[None], self.features.context)[0]
+        return Evidence(window, cells, score - cells.sum(), score)
+
+    def portraits(self) -> list[Portrait]:
+        """How much each part of a crop can move each kind of output."""
+        outputs = {"is it one?": [OBJECT], "its box": BOX, "its class": CLASSES}
+        portraits = []
+        for title, columns in list(outputs.items())[: 2 + (len(self.labels) > 1)]:
+            reach = self.head.hidden**2 @ (self.head.output[:, columns] ** 2).sum(axis=1)  # type: ignore[index]
+            portraits.append(Portrait(title, self._in_cells(reach)[:, :, None], False))
+        return portraits
+
+    def _in_cells(self, values: Array) -> Array:
+        """Sums of a value for each feature. A map that is pooled whole has no place, and is left
+        out."""
+        shapes = self.features.shapes
+        cells = np.zeros(np.lcm.reduce(shapes)[1:])
+        parts = np.split(values, np.prod(shapes, axis=1).cumsum())
+        for shape, part in zip(shapes, parts, strict=False):
+            if shape[1:] != (1, 1):
+                share = np.ones(np.floor_divide(cells.shape, shape[1:]))
+                cells += np.kron(part.reshape(shape).sum(axis=0, dtype=float), share / share.size)
+        return cells[:, ::-1] if self.flipped else cells
+
+    def _pass(self, pixels: Pixels, boxes: Boxes, turn: int) -> Array:
+        head, crops = self.head, self.features.crops(pixels, boxes, self._turn(turn))
+        units = _in_batches(self._program, crops, len(head.hidden_bias))
+        units += head.hidden[self.features.length + turn]
+        outputs = np.asarray(np.maximum(units, 0) @ head.output + head.output_bias, float)
+        moves = (outputs[:, BOX] * BOX_UNIT).clip(-MAX_CORRECTION, MAX_CORRECTION)
+        outputs[:, BOX] = geometry.moved(boxes, turned(moves, self._turn(turn)))
+        return outputs
+
+    def _turn(self, row: int) -> Array:
+        return np.asarray(TURNS[MIRRORED] @ TURNS[row] if self.flipped else TURNS[row])
+
+    @cached_property
+    def _program(self) -> Program:
+        graph, weights = Graph(), self.head.hidden[: self.features.length]
+        vectors = self.features.vectors(graph)
+        return graph.compile([graph.add("Gemm", vectors, weights, self.head.hidden_bias)])
+
+
+def _in_doubt(outputs: Array, before: Boxes) -> Array:
+    settled = (outputs[:, OBJECT] > SURE) & (softmax(outputs[:, CLASSES]).max(axis=1) > SURE_CLASS)
+    settled &= np.abs(geometry.moves(before, outputs[:, BOX])).max(axis=1) < STILL
+    return np.asarray((outputs[:, OBJECT] > HOPELESS) & ~settled)
+
+
+def _in_batches(program: Program, crops: Array, outputs: int) -> Array:
+    results = np.empty((len(crops), outputs), np.float32)
+    for first in range(0, len(crops), _CROPS_AT_ONCE):
+        rows = slice(first, first + _CROPS_AT_ONCE)
+        results[rows] = program(crops[rows])[0]
+    return results

@@ -1,0 +1,1 @@
+"""Small convolutional networks: their weights as plain arrays, and running them."""

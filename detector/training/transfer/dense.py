@@ -1,0 +1,135 @@
+"""Examples for the first stage: cells of randomly scaled parts of the photos."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from detector.core import boxes as geometry
+from detector.core.arrays import Array, Boxes, Pixels
+from detector.core.sample import Sample
+from detector.features.learned import Learned
+from detector.features.pyramid import rescale
+from detector.learn.perceptron import BOX_UNIT, TARGETS, Scaler
+from detector.model.second_look import TURNS
+from detector.training.augment import relit
+from detector.training.config import Config
+from detector.training.transfer.photos import paired, pairs_now, random_tilts, read_photo, turns_for
+from detector.training.transfer.plan import TYPICAL, Plan
+from detector.training.transfer.pool import Share
+
+OWN_SIZES = -0.15, 1.15  # octaves over `Plan.size`: the objects that a level answers for
+NEAR_SIZES = -0.5, 1.6  # those that it may find too
+CENTRE, NEAR_CENTRE = 0.17, 0.33  # of an object's sides
+VIEW = 224  # pixels a side
+FROM_A_VIEW = 64  # examples at most
+
+
+@dataclass(frozen=True)
+class DenseExamples:
+    """Those of some views of one photo. A task for any executor."""
+
+    plan: Plan
+    config: Config
+    extractor: Learned
+    filter: Array
+    scaler: Scaler | None
+
+    def __call__(self, share: Share) -> tuple[Array, Array]:
+        rng = np.random.default_rng(share.seed)
+        pixels, sample, factor = read_photo(share.sample, 1.3 * self.plan.scale)
+        if pairs_now(sample, self.config, rng):
+            pixels, sample = paired(pixels, sample, rng)
+        halves, parts = [pixels], []
+        for _ in range(share.amount):
+            view, boxes = self._view(halves, sample, self.plan.scale / factor, rng)
+            hidden, maps = self.extractor.with_maps(view)
+            hidden = hidden[
+                : -(-len(view) // self.plan.cell), : -(-view.shape[1] // self.plan.cell)
+            ]
+            cells = np.indices(hidden.shape[:2]).reshape(2, -1)[::-1].T
+            targets = self._targets(cells, boxes, sample, view.shape[1::-1])
+            rows = self._chosen(targets, (hidden @ self.filter).ravel(), rng)
+            X = self.extractor.inputs_at(maps, cells[rows])
+            parts.append((self.scaler(X) if self.scaler else X, targets[rows]))
+        return np.concatenate([X for X, _ in parts]), np.concatenate([each for _, each in parts])
+
+    def _view(
+        self, halves: list[Pixels], sample: Sample, first: float, rng: np.random.Generator
+    ) -> tuple[Pixels, Boxes]:
+        """Mostly around an object, at a scale at which it is to be found."""
+        size, objects = np.array(halves[0].shape[1::-1]), np.flatnonzero(~sample.ignore)
+        if len(objects) and rng.random() < 0.7:
+            labels = sample.labels[objects]
+            box = sample.boxes[rng.choice(objects[labels == rng.choice(np.unique(labels))]), None]
+            scale = self.plan.size * 2 ** rng.uniform(*OWN_SIZES) / geometry.areas(box)[0] ** 0.5
+            centre = geometry.centres(box)[0] + rng.uniform(-0.3, 0.3, 2) * VIEW / scale
+        else:
+            levels = max(np.log2(size.min() * first / self.plan.size), 0)
+            scale = first * 2 ** (0.3 - min(rng.exponential(1.2), levels + 0.3))
+            centre = rng.random(2) * size
+        stretch = np.exp(self.config.stretch * rng.uniform(-1, 1) * np.array([1, -1]))
+        turn = TURNS[rng.integers(turns_for(self.config))]
+        reach = np.minimum(size, VIEW / scale) / 2
+        centre = centre.clip(reach, size - reach)
+        shape = np.ceil(np.abs(turn) @ (2 * reach * scale * stretch)).astype(int)
+        upright = turn * (scale * stretch)
+        matrix = random_tilts(1, self.config, rng)[0] @ upright
+        octave = int(np.clip(-np.log2(scale) + 0.01, 0, np.log2(size.min())))
+        while len(halves) <= octave:
+            halves.append(rescale(halves[-1], 0.5))
+        shift = shape / 2 - matrix @ centre
+        warp = np.column_stack(
+            [matrix * 2**octave, shift + matrix.sum(axis=1) * 2**octave / 2 - 0.5]
+        )
+        view = cv2.warpAffine(halves[octave], warp, shape.tolist(), borderMode=cv2.BORDER_REPLICATE)
+        boxes = geometry.around(
+            geometry.centres(sample.boxes) @ matrix.T + shift,
+            np.sqrt(geometry.sizes(sample.boxes) ** 2 @ (matrix**2).T),  # as an ellipse's box grows
+        )
+        return relit(np.asarray(view, np.uint8), self.config, rng), boxes
+
+    def _targets(self, cells: Array, boxes: Boxes, sample: Sample, size: tuple[int, ...]) -> Array:
+        plan, targets = self.plan, np.zeros(len(cells), TARGETS)
+        targets["weight"], targets["label"] = sample.exhaustive, -1
+        shown = geometry.clip(boxes, *size)
+        share = geometry.areas(shown) / geometry.areas(boxes).clip(1e-9)
+        octaves = np.log2(geometry.areas(boxes).clip(1e-9) ** 0.5 / plan.size)
+        near = (NEAR_SIZES[0] < octaves) & (octaves < NEAR_SIZES[1])
+        points = (cells + 0.5) * plan.cell
+        for x1, y1, x2, y2 in shown[sample.crowd | (near & (sample.ignore | (share < 0.7)))]:
+            targets["weight"][((points > (x1, y1)) & (points < (x2, y2))).all(axis=1)] = 0
+        rows = np.flatnonzero(near & ~sample.ignore & (share >= 0.7))
+        if not len(rows):
+            return targets
+        shown, octaves = shown[rows], octaves[rows]
+        reach = np.maximum(geometry.sizes(shown), 0.72 * plan.cell / CENTRE)  # some cell is in it
+        apart = np.linalg.norm((points[:, None] - geometry.centres(shown)) / reach, axis=2)
+        own = (OWN_SIZES[0] <= octaves) & (octaves <= OWN_SIZES[1])
+        positive = (apart < CENTRE) & own
+        owner, close = (
+            np.where(positive, apart - 1, apart).argmin(axis=1),
+            apart.min(axis=1) < NEAR_CENTRE,
+        )
+        targets["object"] = positive.any(axis=1)
+        targets["weight"][close] = targets["object"][close]
+        moves = geometry.moves(plan.anchors(cells[close]), shown[owner[close]])
+        targets["box"][close], targets["boxed"] = (
+            (moves - (0, 0, TYPICAL, TYPICAL)) / BOX_UNIT,
+            close,
+        )
+        return targets
+
+    def _chosen(self, targets: Array, scores: Array, rng: np.random.Generator) -> Array:
+        """Objects' cells and their neighbours, the hardest background, and some at random."""
+        share = FROM_A_VIEW // 8
+        positives = rng.permutation(np.flatnonzero(targets["object"]))[: 3 * share]
+        beside = rng.permutation(np.flatnonzero(targets["boxed"] > targets["object"]))[
+            : min(len(positives) + 2, share)
+        ]
+        background = np.flatnonzero(targets["weight"] > targets["object"])
+        ranked = background[np.argsort(-scores[background], kind="stable")]
+        hard, rest = np.split(ranked, [min(4 * share, len(ranked) // 8)])
+        return np.concatenate(
+            [positives, beside, rng.permutation(hard)[: 3 * share], rng.permutation(rest)[:share]]
+        )
