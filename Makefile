@@ -23,7 +23,7 @@ models: $(VENV)/.installed
 	$(BIN)/python -m scripts.build_models
 
 bench: $(VENV)/.installed $(PEERS)/.installed
-	for part in models running training classify inversion; do \
+	for part in models running training objects classify inversion; do \
 	  DETECTOR_PEERS=$(PEERS)/bin/python $(BIN)/python -m scripts.bench_$$part || exit 1; \
 	done
 

@@ -20,10 +20,18 @@ BOX_UNIT = 0.2  # of a side, and of its logarithm, for each unit of output
 LEVELS = 16  # of a byte, for each standard deviation
 BATCH = 256
 
+VARIANT_RATE = 0.3  # of the others': so what holds for all variants is learned as shared
+
 TARGETS = np.dtype(
-    [("object", "f4"), ("weight", "f4"), ("box", "f4", 4), ("boxed", "f4"), ("label", "i4")]
+    [
+        ("object", "f4"),  # the chance wanted
+        ("weight", "f4"),
+        ("box", "f4", 4),  # the correction wanted
+        ("boxed", "f4"),  # its weight
+        ("label", "i4"),  # or -1
+        ("variant", "i4"),
+    ]
 )
-"""The chance wanted and its weight; the correction wanted and its weight; the class, or -1."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,20 +42,26 @@ class Perceptron:
     output: Array
     """(units, outputs)."""
     output_bias: Array
+    variants: Array
+    """(variants, units, outputs): added to `output` for each kind of input, if there are kinds."""
 
     def __post_init__(self) -> None:
         require(all(a.dtype == np.float32 and np.isfinite(a).all() for a in self.arrays), "weights")
         require(self.hidden.shape[1:] == self.hidden_bias.shape == self.output.shape[:1], "units")
         require(self.output.shape[1:] == self.output_bias.shape and self.classes >= 0, "outputs")
+        require(self.variants.shape[1:] == self.output.shape, "variants")
 
     @staticmethod
-    def random(features: int, units: int, classes: int, rng: np.random.Generator) -> "Perceptron":
-        hidden = rng.standard_normal((features, units), np.float32) * np.float32(
-            0.5 / features**0.5
-        )
-        output = rng.standard_normal((units, 5 + classes), np.float32) * np.float32(0.01)
+    def random(
+        features: int, units: int, classes: int, variants: int, rng: np.random.Generator
+    ) -> "Perceptron":
+        outputs = CLASSES.start + classes
         return Perceptron(
-            hidden, np.zeros(units, np.float32), output, np.zeros(5 + classes, np.float32)
+            rng.standard_normal((features, units), np.float32) * np.float32(0.5 / features**0.5),
+            np.zeros(units, np.float32),
+            rng.standard_normal((units, outputs), np.float32) * np.float32(0.01),
+            np.zeros(outputs, np.float32),
+            np.zeros((variants, units, outputs), np.float32),
         )
 
     @staticmethod
@@ -58,20 +72,25 @@ class Perceptron:
             np.concatenate([each.hidden_bias for each in members]),
             np.vstack([each.output for each in members]) / len(members),
             np.mean([each.output_bias for each in members], axis=0),
+            np.hstack([each.variants for each in members]) / len(members),
         )
 
     @property
     def arrays(self) -> tuple[Array, ...]:
-        return self.hidden, self.hidden_bias, self.output, self.output_bias
+        return self.hidden, self.hidden_bias, self.output, self.output_bias, self.variants
 
     @property
     def classes(self) -> int:
-        return len(self.output_bias) - 5
+        return len(self.output_bias) - int(CLASSES.start)
 
-    def __call__(self, X: Array) -> Array:
-        return np.asarray(
-            np.maximum(X @ self.hidden + self.hidden_bias, 0) @ self.output + self.output_bias
-        )
+    def output_for(self, variant: int) -> Array:
+        return np.asarray(self.output + self.variants[variant : variant + 1].sum(axis=0))
+
+    def units(self, X: Array) -> Array:
+        return np.asarray(np.maximum(X @ self.hidden + self.hidden_bias, 0))
+
+    def outputs(self, units: Array, variant: int) -> Array:
+        return np.asarray(units @ self.output_for(variant) + self.output_bias, np.float64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,24 +145,28 @@ class Descent:
         for step in range(self.steps):
             if stop.is_set():
                 raise CancelledError
-            rows = order[step * BATCH : (step + 1) * BATCH]
-            _gather(X, rows, masks, rng.integers(4096, size=BATCH), batch)
+            chosen = order[step * BATCH : (step + 1) * BATCH]
+            _gather(X, chosen, masks, rng.integers(4096, size=BATCH), batch)
             rate = self.rate * min((step + 1) / 30, 1 - step / self.steps)
-            for array, slope, moment in zip(
-                weights, gradients(weights, batch, targets[rows]), moments, strict=True
-            ):
-                decay = self.decay * (array.ndim == 2)
-                _adam(array.reshape(-1), slope.reshape(-1), moment, step + 1, rate, decay)
+            slopes = gradients(weights, batch, targets[chosen])
+            for array, slope, moment in zip(weights, slopes, moments, strict=True):
+                decay, own = self.decay * (array.ndim > 1), VARIANT_RATE if array.ndim == 3 else 1
+                _adam(
+                    array.reshape(-1), slope.reshape(-1), moment, step + 1, rate * own, decay / own
+                )
         return Perceptron(*weights)
 
 
 def gradients(weights: list[Array], X: Array, targets: Array) -> list[Array]:
     """Of the mean loss: logistic for the object, Huber's for the box, softmax for the class."""
-    hidden, hidden_bias, output, output_bias = weights
+    hidden, hidden_bias, output, output_bias, variants = weights
     units = X @ hidden
     units += hidden_bias
     np.maximum(units, 0, out=units)
     slope = units @ output + output_bias
+    kinds = [np.flatnonzero(targets["variant"] == n) for n in range(len(variants))]
+    for rows, variant in zip(kinds, variants, strict=True):
+        slope[rows] += units[rows] @ variant
     slope[:, OBJECT] = (sigmoid(slope[:, OBJECT]) - targets["object"]) * targets["weight"]
     slope[:, BOX] = (
         (2 * (slope[:, BOX] - targets["box"])).clip(-1, 1) * targets["boxed"][:, None] / 2
@@ -152,9 +175,12 @@ def gradients(weights: list[Array], X: Array, targets: Array) -> list[Array]:
         wanted = targets["label"][:, None] == np.arange(slope[:, CLASSES].shape[1])
         slope[:, CLASSES] = (softmax(slope[:, CLASSES]) - wanted) * wanted.any(axis=1)[:, None]
     slope /= len(X)
-    back = slope @ output.T
+    back, of_variants = slope @ output.T, np.empty_like(variants)
+    for rows, variant, result in zip(kinds, variants, of_variants, strict=True):
+        back[rows] += slope[rows] @ variant.T
+        result[:] = units[rows].T @ slope[rows]
     back *= units > 0
-    return [X.T @ back, back.sum(axis=0), units.T @ slope, slope.sum(axis=0)]
+    return [X.T @ back, back.sum(axis=0), units.T @ slope, slope.sum(axis=0), of_variants]
 
 
 @kernel

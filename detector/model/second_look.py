@@ -36,6 +36,8 @@ TURNS = np.array(
 """Quarter turns, then their mirror images. Each maps a crop to its box, both from -1 to 1."""
 MIRRORED = 4  # the row of `TURNS`
 
+Blend = tuple[float, float, float]
+
 
 def turned(moves: Array, turns: Array) -> Array:
     """Corrections of boxes, from those seen in crops that were cut with these matrices."""
@@ -123,8 +125,8 @@ class CropFeatures(Compiled):
 class SecondLook(Compiled, ImageStage):
     features: CropFeatures
     head: Perceptron
-    """Its inputs are the crop's features, then which of `TURNS` it was cut with. So it learns from
-    turned copies, and can still tell an arrow that points up from one that points down."""
+    """It has a variant for each of `TURNS`. So it learns from turned copies, and can still tell an
+    arrow that points up from one that points down."""
     labels: tuple[str, ...]
     floor: float = -np.inf
     """It looks only at candidates with higher log odds than this,"""
@@ -134,13 +136,13 @@ class SecondLook(Compiled, ImageStage):
     """Rows of `TURNS`. Each pass looks at the mean box of those before, if that is in doubt."""
     spare: float = np.inf
     """The most crops of an image in all passes after the first. Better candidates come first."""
-    blend: tuple[float, float, float] = (1.0, 0.0, 0.0)
+    blend: Blend = (1.0, 0.0, 0.0)
     """The log odds that it gives are its own and the candidate's, times the first two, plus the
     last. The chance of the class then lowers them."""
     flipped: bool = False
 
     def __post_init__(self) -> None:
-        require(len(self.head.hidden) == self.features.length + len(TURNS), "the head's size")
+        require(len(self.head.hidden) == self.features.length, "the head's size")
         require(self.head.classes == len(self.labels) > 0, "one name for each class")
         require(self.most >= 1 and self.spare >= 0 and np.isfinite(self.blend).all(), "settings")
         require(0 < len(self.passes) <= 8 and {*self.passes} <= {*range(len(TURNS))}, "passes")
@@ -196,20 +198,21 @@ class SecondLook(Compiled, ImageStage):
     def evidence(self, pixels: Pixels, box: Array) -> Evidence:
         """Of one upright pass. With the units that are active, the head is linear."""
         head, (X,) = self.head, self.features(self.features.crops(pixels, box[None], self._turn(0)))
-        X = np.append(X, np.arange(len(TURNS)) == 0)
-        active = head.output[:, OBJECT] * (X @ head.hidden + head.hidden_bias > 0)
-        cells, score = self._in_cells(X * (head.hidden @ active)), float(head(X[None])[0, OBJECT])
+        units = head.units(X)
+        parts = X * (head.hidden @ (head.output_for(0)[:, OBJECT] * (units > 0)))
+        cells, score = self._in_cells(parts), float(head.outputs(units, 0)[OBJECT])
         window = geometry.scaled(box[None], self.features.context)[0]
         return Evidence(window, cells, score - cells.sum(), score)
 
     def portraits(self) -> list[Portrait]:
         """How much each part of a crop can move each kind of output."""
-        outputs = {"is it one?": [OBJECT], "its box": BOX, "its class": CLASSES}
-        portraits = []
-        for title, columns in list(outputs.items())[: 2 + (len(self.labels) > 1)]:
-            reach = self.head.hidden**2 @ (self.head.output[:, columns] ** 2).sum(axis=1)  # type: ignore[index]
-            portraits.append(Portrait(title, self._in_cells(reach)[:, :, None], False))
-        return portraits
+        hidden, output = self.head.hidden**2, self.head.output_for(0) ** 2
+        kinds = {"whether it is one": slice(1), "its box": BOX}
+        kinds |= {"its class": CLASSES} if len(self.labels) > 1 else {}
+        return [
+            Portrait(title, self._in_cells(hidden @ output[:, kind].sum(axis=1))[:, :, None], False)
+            for title, kind in kinds.items()
+        ]
 
     def _in_cells(self, values: Array) -> Array:
         """Sums of a value for each feature. A map that is pooled whole has no place, and is left
@@ -226,8 +229,7 @@ class SecondLook(Compiled, ImageStage):
     def _pass(self, pixels: Pixels, boxes: Boxes, turn: int) -> Array:
         head, crops = self.head, self.features.crops(pixels, boxes, self._turn(turn))
         units = _in_batches(self._program, crops, len(head.hidden_bias))
-        units += head.hidden[self.features.length + turn]
-        outputs = np.asarray(np.maximum(units, 0) @ head.output + head.output_bias, float)
+        outputs = head.outputs(units, turn)
         moves = (outputs[:, BOX] * BOX_UNIT).clip(-MAX_CORRECTION, MAX_CORRECTION)
         outputs[:, BOX] = geometry.moved(boxes, turned(moves, self._turn(turn)))
         return outputs
@@ -237,9 +239,9 @@ class SecondLook(Compiled, ImageStage):
 
     @cached_property
     def _program(self) -> Program:
-        graph, weights = Graph(), self.head.hidden[: self.features.length]
-        vectors = self.features.vectors(graph)
-        return graph.compile([graph.add("Gemm", vectors, weights, self.head.hidden_bias)])
+        graph, head = Graph(), self.head
+        sums = graph.add("Gemm", self.features.vectors(graph), head.hidden, head.hidden_bias)
+        return graph.compile([graph.add("Relu", sums)])
 
 
 def _in_doubt(outputs: Array, before: Boxes) -> Array:

@@ -3,6 +3,7 @@
 from detector.model.detector import Detector
 
 WEAK, USELESS = 0.8, 0.25
+FEW_OBJECTS = 25
 
 
 def verdict(model: Detector, with_best: str) -> str | None:
@@ -11,6 +12,8 @@ def verdict(model: Detector, with_best: str) -> str | None:
     if ap >= WEAK:
         return None
     judged = "That is weak." if ap >= USELESS else "This model is useless: it is mostly wrong."
+    if model.card["held_out"]["objects"] < FEW_OBJECTS:
+        judged += " (On so few objects, the figure is rough.)"
     if model.card["config"]["method"] == "transfer":
         return (
             f"{judged} Look for wrong and missing boxes with `detect check`, and label more photos."

@@ -37,7 +37,7 @@ class CropExamples:
         scale = features.height / features.context / self.smallest
         pixels, sample, factor = read_photo(share.sample, scale)
         proposals = share.proposals * factor
-        if pairs_now(sample, self.config, rng):
+        if pairs_now(sample, rng):
             pixels, sample = paired(pixels, sample, rng)
             proposals = _around_neighbours(sample.boxes)
         boxes = self._boxes(sample, proposals, pixels.shape[1::-1], share.amount, rng)
@@ -47,8 +47,8 @@ class CropExamples:
         )
         for crop in crops:
             crop[:] = relit(crop, self.config, rng)
-        X = np.hstack([features(crops), np.eye(len(TURNS), dtype=np.float32)[turns]])
-        return self.scaler(X) if self.scaler else X, self._targets(boxes, TURNS[turns], sample)
+        X = features(crops)
+        return self.scaler(X) if self.scaler else X, self._targets(boxes, turns, sample)
 
     def _boxes(
         self,
@@ -83,12 +83,13 @@ class CropExamples:
         unsure = (geometry.covered(boxes, sample.boxes[sample.ignore]) > IN_REGION).any(axis=1)
         targets["object"] = ((best - WRONG_IOU) / (RIGHT_IOU - WRONG_IOU)).clip(0, 1)
         targets["weight"] = (best > BOXED_IOU) | (sample.exhaustive & ~unsure)
+        targets["variant"] = turns
         targets["label"], near = -1, best > BOXED_IOU
         if near.any():
             owner = overlaps[near].argmax(axis=1)
             moves, back = (
                 geometry.moves(boxes[near], objects.boxes[owner]),
-                turns[near].transpose(0, 2, 1),
+                TURNS[turns[near]].transpose(0, 2, 1),
             )
             targets["box"][near], targets["boxed"] = turned(moves, back) / BOX_UNIT, near
             targets["label"][near] = np.where(

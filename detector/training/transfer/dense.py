@@ -38,7 +38,7 @@ class DenseExamples:
     def __call__(self, share: Share) -> tuple[Array, Array]:
         rng = np.random.default_rng(share.seed)
         pixels, sample, factor = read_photo(share.sample, 1.3 * self.plan.scale)
-        if pairs_now(sample, self.config, rng):
+        if pairs_now(sample, rng):
             pixels, sample = paired(pixels, sample, rng)
         halves, parts = [pixels], []
         for _ in range(share.amount):

@@ -1,6 +1,6 @@
 """The method: a dense first stage that finds any object, then a second look at what it finds.
 
-Both are perceptrons on a frozen network's features. Each has a twin that is fitted without the
+Both are perceptrons on a frozen network's features. Each has twins that are fitted without the
 held-out images; the twins' results on those choose how the stages are combined.
 """
 
@@ -23,7 +23,7 @@ from detector.network.layers import Network
 from detector.network.pretrained import mobilenet
 from detector.training.checkpoint import Checkpoint
 from detector.training.job import Trained, Training
-from detector.training.transfer.combining import combine
+from detector.training.transfer.combining import Held, combine
 from detector.training.transfer.crops import CropExamples
 from detector.training.transfer.dense import FROM_A_VIEW, DenseExamples
 from detector.training.transfer.plan import Plan
@@ -32,8 +32,9 @@ from detector.training.transfer.pool import Pool, Share, shares_of, spread
 ENOUGH_IMAGES = 150  # with fewer, there is less to learn, and training is shorter
 VIEWS, DENSE_UNITS = 2200, 64  # in a round
 DENSE_DESCENT = Descent(steps=1200, rate=2e-3, dropout=0.3, decay=0.7)
-CROP_PIXELS, MOST_CROPS, CROP_UNITS = 850e6, 80_000, 128
+CROP_PIXELS, MOST_CROPS, CROP_UNITS = 950e6, 80_000, 128
 CROP_DESCENT = Descent(steps=6000, rate=1e-3, dropout=0.3, decay=1.0)
+HELD_OUT_OBJECTS = 25  # with fewer, one more fold is held out, by one more twin
 MOST_PROPOSING = 600  # images whose false alarms the second look learns from
 BACKGROUND = 0.3  # a photo's weight besides that of its objects, which is 1 on average
 SCALER_VIEWS, SCALER_CROPS = 32, 600
@@ -43,24 +44,32 @@ def train_on_network(
     job: Training, plan: Plan, folds: list[Array], checkpoint: Checkpoint
 ) -> Trained:
     network = mobilenet(job.weights)
-    held = folds[0] if folds else np.zeros(len(job.samples), bool)
-    first, first_twin = _first_stage(job, plan, network, held, checkpoint)
-    proposals = _proposals(job, first_twin, held)
-    look, look_twin = _second_look(job, plan, network, held, proposals)
-    judged = [n for n in proposals if held[n] or not folds]
-    look_twin, iou, scores = combine(job, plan, first, look_twin, {n: proposals[n] for n in judged})
-    look = replace(look_twin, head=Perceptron.mean_of([look.head, look_twin.head]))
-    detector = replace(first, stages=(look,), iou=iou)
+    objects = np.array([np.count_nonzero(~sample.ignore) for sample in job.samples])
+    held_so_far = np.cumsum([objects[fold].sum() for fold in folds])
+    folds = folds[: np.searchsorted(held_so_far, HELD_OUT_OBJECTS) + 1]
+    judges = np.zeros(len(job.samples), int)  # for each image, the twin that has not seen it
+    for number, fold in enumerate(folds, 1):
+        judges[fold] = number
+
+    firsts = _first_stage(job, plan, network, folds, checkpoint)
+    proposals = _proposals(job, firsts, judges)
+    looks = _second_look(job, plan, network, folds, proposals)
+    held = [
+        Held(job.samples[n], found, int(judges[n]))
+        for n, found in proposals.items()
+        if judges[n] or not folds
+    ]
+    detector, scores = combine(job, plan, firsts[0], looks, held)
     return Trained(detector, job.config, scores)
 
 
 def _first_stage(
-    job: Training, plan: Plan, network: Network, held: Array, checkpoint: Checkpoint
+    job: Training, plan: Plan, network: Network, folds: list[Array], checkpoint: Checkpoint
 ) -> list[Detector]:
-    """Each round mines new views with the head so far, and goes on fitting it to those."""
+    """It and its twins. Each round mines new views with the head so far, and fits it to those."""
     config, features = job.config, features_for(plan.maps_to_scan(network))
     rng = np.random.default_rng(job.seed)
-    heads = [Perceptron.random(features, DENSE_UNITS, 0, rng) for _ in range(2)]
+    heads = [Perceptron.random(features, DENSE_UNITS, 0, 0, rng) for _ in range(1 + len(folds))]
     views = max(min(_with_effort(job, VIEWS), _rows_within(job, features) // FROM_A_VIEW), 1)
 
     weights = _image_weights(job, BACKGROUND)
@@ -80,7 +89,7 @@ def _first_stage(
             steps=_with_effort(job, DENSE_DESCENT.steps),
             rate=DENSE_DESCENT.rate * (1 - number / config.rounds),
         )
-        heads = pool.fit(job, heads, held, descent, number)
+        heads = pool.fit(job, heads, folds, descent, number)
         checkpoint.save(number + 1, _state(heads))
         log.info(
             "Round %d of %d: %d examples from %d views (%.0f s)",
@@ -102,26 +111,37 @@ class _Propose:
         return found[: 100 + 4 * len(sample.boxes)]
 
 
-def _proposals(job: Training, first: Detector, held: Array) -> dict[int, Candidates]:
+def _proposals(job: Training, firsts: list[Detector], judges: Array) -> dict[int, Candidates]:
     """By image: those that are held out, and enough of the others."""
-    order = np.random.default_rng(job.seed).permutation(len(held))
+    order = np.random.default_rng(job.seed).permutation(len(judges))
     chosen = np.union1d(
-        np.flatnonzero(held), order[: int(MOST_PROPOSING * max(job.config.effort, 1))]
-    ).tolist()
-    found = spread(job, "Proposing", _Propose(first), [job.samples[n] for n in chosen])
-    return dict(zip(chosen, found, strict=True))
+        np.flatnonzero(judges), order[: int(MOST_PROPOSING * max(job.config.effort, 1))]
+    )
+    proposals: dict[int, Candidates] = {}
+    for number, first in enumerate(firsts):
+        ours = chosen[judges[chosen] == number].tolist()
+        found = spread(job, "Proposing", _Propose(first), [job.samples[n] for n in ours])
+        proposals |= zip(ours, found, strict=True)
+    return proposals
 
 
 def _second_look(
-    job: Training, plan: Plan, network: Network, held: Array, proposals: dict[int, Candidates]
+    job: Training,
+    plan: Plan,
+    network: Network,
+    folds: list[Array],
+    proposals: dict[int, Candidates],
 ) -> list[SecondLook]:
+    """It and its twins."""
     started, features = time.perf_counter(), plan.crop_features(network)
-    inputs, rng = features.length + len(TURNS), np.random.default_rng([job.seed, 1])
+    inputs, rng = features.length, np.random.default_rng([job.seed, 1])
     count = min(
         _with_effort(job, min(CROP_PIXELS / plan.crop**2, MOST_CROPS)), _rows_within(job, inputs)
     )
     rarity = np.array(list(map(_rarity(job).get, plan.labels)), float)
-    weights = _image_weights(job, BACKGROUND * np.isin(np.arange(len(held)), list(proposals)))
+    weights = _image_weights(
+        job, BACKGROUND * np.isin(np.arange(len(job.samples)), list(proposals))
+    )
 
     def with_proposals(share: Share) -> Share:
         boxes = proposals.get(share.image, NO_CANDIDATES).boxes
@@ -137,14 +157,17 @@ def _second_look(
 
     scaler = Scaler.of(cut(None, SCALER_CROPS).X)
     pool = cut(scaler, count)
-    heads = [Perceptron.random(inputs, CROP_UNITS, len(plan.labels), rng) for _ in range(2)]
+    heads = [
+        Perceptron.random(inputs, CROP_UNITS, len(plan.labels), len(TURNS), rng)
+        for _ in range(1 + len(folds))
+    ]
     descent = replace(CROP_DESCENT, steps=_with_effort(job, CROP_DESCENT.steps))
     log.info(
         "Fitting the second look to %d crops, cut in %.0f s.",
         len(pool.X),
         time.perf_counter() - started,
     )
-    heads = pool.fit(job, heads, held, descent, job.config.rounds)
+    heads = pool.fit(job, heads, folds, descent, job.config.rounds)
     return [SecondLook(features, scaler.folded_into(head), plan.labels) for head in heads]
 
 

@@ -25,30 +25,27 @@ def read_photo(sample: Sample, scale: float) -> tuple[Pixels, Sample, float]:
 
 
 def paired(pixels: Pixels, sample: Sample, rng: np.random.Generator) -> tuple[Pixels, Sample]:
-    """The photo up to one side of an object, and its mirror image beside that.
+    """The photo up to one object's right side, and again from its left side.
 
     Few photos show two objects that touch, and without such examples they get one box.
     """
-    height, width = pixels.shape[:2]
-    boxes = sample.boxes
-    if rng.random() < 0.5:
-        pixels, boxes = pixels[:, ::-1], geometry.mirrored(boxes, width)
+    (height, width), boxes = pixels.shape[:2], sample.boxes
     x1, y1, x2, y2 = rng.choice(boxes)
-    cut = int(np.clip(x2 - (x2 - x1) * rng.uniform(-0.05, 0.3), 1, width))
+    hidden = (x2 - x1) * rng.permutation([rng.uniform(-0.05, 0.3), rng.uniform(-0.05, 0.05)])
+    cut, start = int(np.clip(x2 - hidden[0], 1, width)), int(np.clip(x1 + hidden[1], 0, width - 1))
     drop = int((y2 - y1) * rng.uniform(-0.2, 0.2))
-    twin = pixels[(np.arange(height) - drop).clip(0, height - 1), cut - 1 :: -1]
+    twin = pixels[(np.arange(height) - drop).clip(0, height - 1), start:]
     left = geometry.clip(boxes, cut, height)
-    right = geometry.clip(
-        geometry.mirrored(left, 2 * cut) + np.array([0, drop] * 2), 2 * cut, height
-    )
+    right = geometry.clip(boxes + np.array([-start, drop] * 2), width - start, height)
+    right += (cut, 0, cut, 0)
     both = replace(sample.select(np.tile(np.arange(len(boxes)), 2)), boxes=np.vstack([left, right]))
     shown = geometry.areas(both.boxes) / np.tile(geometry.areas(boxes), 2).clip(1e-9)
     both = replace(both, ignore=both.ignore | (shown < LEAST_SHOWN))
     return np.hstack([pixels[:, :cut], twin]), both.select(shown > 0)
 
 
-def pairs_now(sample: Sample, config: Config, rng: np.random.Generator) -> bool:
-    return config.mirror and len(sample.boxes) > 0 and rng.random() < PAIRED
+def pairs_now(sample: Sample, rng: np.random.Generator) -> bool:
+    return len(sample.boxes) > 0 and rng.random() < PAIRED
 
 
 def turns_for(config: Config) -> int:

@@ -30,10 +30,10 @@ SIZES = 16, 48  # pixels, of the smallest object on its level
 FINE_UNDER = 32  # objects smaller than this get cells of 8 px, and the map that has them
 TYPICAL = 0.35  # the logarithm of an object's size on its level, over `Plan.size`
 MOST_CORRECTION = 1.5
-FLOOR = -5.0  # log odds
+FLOOR = -4.5  # log odds
 
-CROP_PIXELS = 170_000  # that the second look may take in a usual photo
-CROP_SIDES = 128, 96, 64
+CROP_PIXELS = 175_000  # that the second look may take in a usual photo
+CROP_SIDES = 160, 128, 96, 64  # the first only for several classes
 CONTEXTS = 1.15, 1.0  # for one class, and for several: detail tells classes apart
 
 
@@ -131,7 +131,7 @@ def choose_plan(samples: Sequence[Sample], config: Config) -> Plan:
     if not config.min_size:  # large objects: leave room for smaller ones
         scale = max(scale, min(2 * scale, USUAL_SCALE))
     looks = 1.6 * len(widths) / sum(bool(len(sample.boxes)) for sample in samples) + 3
-    fits = (side for side in CROP_SIDES if looks * side**2 <= CROP_PIXELS)
+    fits = (side for side in CROP_SIDES[len(shapes) == 1 :] if looks * side**2 <= CROP_PIXELS)
     return Plan(
         tuple(shapes), size, aspect, scale, looks, config.crop or next(fits, CROP_SIDES[-1])
     )

@@ -1,7 +1,7 @@
-"""Gathering examples from photos, and fitting a head and its twin to them."""
+"""Gathering examples from photos, and fitting a head and its twins to them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Generic, NamedTuple, TypeVar
 
@@ -84,13 +84,21 @@ class Pool:
         return Pool(X[:end], targets[:end], images[:end])
 
     def fit(
-        self, job: Training, heads: list[Perceptron], held: Array, descent: Descent, seed: int
+        self,
+        job: Training,
+        heads: list[Perceptron],
+        folds: list[Array],
+        descent: Descent,
+        seed: int,
     ) -> list[Perceptron]:
-        """From `heads`: one fitted to all examples, and a twin without the `held` images'."""
+        """From `heads`: the first is fitted to all examples, and each twin without a fold's."""
 
-        def fit(twin: int) -> Perceptron:
-            rows = np.flatnonzero(~held[self.images] | (not twin))
-            rng = np.random.default_rng([job.seed, seed, twin])
-            return descent(heads[twin], self.X, self.targets, rows, rng, job.workers.closing)
+        def fit(number: int) -> Perceptron:
+            rows, own = np.arange(len(self.X)), descent
+            if number:
+                rows = rows[~folds[number - 1][self.images]]
+                own = replace(descent, steps=int(descent.steps / len(folds) ** 0.5))
+            rng = np.random.default_rng([job.seed, seed, number])
+            return own(heads[number], self.X, self.targets, rows, rng, job.workers.closing)
 
-        return list(job.workers.map(fit, range(2)))
+        return list(job.workers.map(fit, range(len(heads))))
