@@ -49,10 +49,11 @@ def on_all_photos(config, scratch):
             "train", sets.DATA / "objects" / name / "train", "--config", config, "-o", path
         )
         model = detector.load(path)
+        held = model.card["held_out"]["ap"]
         photos = [at_640x480(read_image(s.path)) for s in samples_of(name, "test")[::2]]
         (time,) = median_of(3, lambda: milliseconds(model, photos))  # noqa: B023
         print(
-            f"{name}: mAP {map_on_test(name, model):.3f} (held out: {model.card['held_out']['ap']:.3f}), "
+            f"{name}: mAP {map_on_test(name, model):.3f} (held out: {held:.3f}), "
             f"{cost.seconds:.0f} s, {cost.megabytes:.0f} MB, {time:.1f} ms",
             flush=True,
         )

@@ -14,6 +14,8 @@ from hypothesis import settings
 
 import detector
 from detector.cli.main import cli
+from detector.network.layers import Conv, Network
+from detector.network.pretrained import NoWeightsError, weights_file
 from scripts import example_data
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -111,3 +113,31 @@ def page():
         browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
         yield browser.new_page()
         browser.close()
+
+
+@pytest.fixture(scope="session")
+def weights():
+    """The file of the pretrained network. Skips the test if it cannot be had."""
+    try:
+        return weights_file()
+    except NoWeightsError as error:
+        pytest.skip(f"needs the pretrained network: {error}")
+
+
+@pytest.fixture(scope="session")
+def toy_network():
+    """Random layers with the real network's strides, and a wide last map."""
+    rng, layers, inputs = np.random.default_rng(0), [], 3
+    for outputs, side, stride in (
+        (8, 3, 2),
+        (16, 3, 2),
+        (32, 3, 2),
+        (32, 3, 2),
+        (32, 3, 2),
+        (520, 1, 1),
+    ):
+        spread = (2 / inputs / side**2) ** 0.5 / (64 if inputs == 3 else 1)
+        values = rng.normal(0, spread, (outputs, inputs, side, side)).astype(np.float32)
+        layers.append(Conv(values, rng.normal(0, 0.1, outputs).astype(np.float32), stride))
+        inputs = outputs
+    return Network(tuple(layers), (3, 4, 5, 6), (120.0, 120.0, 120.0), "toy")

@@ -20,7 +20,9 @@ BOX_UNIT = 0.2  # of a side, and of its logarithm, for each unit of output
 LEVELS = 16  # of a byte, for each standard deviation
 BATCH = 256
 
-VARIANT_RATE = 0.3  # of the others': so what holds for all variants is learned as shared
+# Variants learn as far as they would in this many steps at the full rate: far enough to tell
+# apart what differs, and slowly enough for what holds for all to be learned as shared.
+VARIANT_STEPS = 1800
 
 TARGETS = np.dtype(
     [
@@ -142,6 +144,7 @@ class Descent:
         order = np.concatenate(
             [rng.permutation(rows) for _ in range(self.steps * BATCH // len(rows) + 1)]
         )
+        pace = min(VARIANT_STEPS / self.steps, 4)
         for step in range(self.steps):
             if stop.is_set():
                 raise CancelledError
@@ -150,7 +153,7 @@ class Descent:
             rate = self.rate * min((step + 1) / 30, 1 - step / self.steps)
             slopes = gradients(weights, batch, targets[chosen])
             for array, slope, moment in zip(weights, slopes, moments, strict=True):
-                decay, own = self.decay * (array.ndim > 1), VARIANT_RATE if array.ndim == 3 else 1
+                decay, own = self.decay * (array.ndim > 1), pace if array.ndim == 3 else 1
                 _adam(
                     array.reshape(-1), slope.reshape(-1), moment, step + 1, rate * own, decay / own
                 )

@@ -58,12 +58,21 @@ def weights_file(folder: str | os.PathLike[str] | None = None) -> Path:
         if not os.path.isfile(path):
             raise DetectError(f"There is no {path}. Download it from {_address()}")
         return path
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import (
+        constants,
+        get_hf_file_metadata,
+        hf_hub_download,
+        hf_hub_url,
+        try_to_load_from_cache,
+    )
 
     if isinstance(cached := try_to_load_from_cache(REPOSITORY, FILE, revision=REVISION), str):
         return Path(cached)
     log.info("Downloading the network's weights (15 MB) from huggingface.co, this once.")
     try:
+        # This fails at once with no connection, where a download would try again for a long time.
+        address = hf_hub_url(REPOSITORY, FILE, revision=REVISION)
+        get_hf_file_metadata(address, token=False, timeout=constants.HF_HUB_ETAG_TIMEOUT)
         return Path(hf_hub_download(REPOSITORY, FILE, revision=REVISION, token=False))
     except Exception as error:  # each of its HTTP libraries has errors of its own
         raise NoWeightsError(

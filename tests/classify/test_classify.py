@@ -153,3 +153,8 @@ def test_distance_and_mode_work_across_the_date_line():
     )
     densest = mode(np.array([[50, 8], [10, 179.9], [10, -179.9]]))
     assert np.abs(densest) == pytest.approx([10, 180], abs=0.01)
+
+
+def test_a_classifier_holds_its_network(weights, example, tmp_path):
+    classify.train(example / "kinds", tmp_path / "m.npz", features="network", weights=weights)
+    assert classify.evaluate(example / "kinds", tmp_path / "m.npz")["accuracy"] == 1

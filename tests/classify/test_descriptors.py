@@ -3,16 +3,16 @@ import numpy as np
 import pytest
 
 from detector.classify.describing import FEATURES
-from detector.classify.descriptors import Gist, LabHistogram, LineHistogram
+from detector.classify.descriptors import Gist, LabHistogram, LineHistogram, NetworkMeans
 from detector.classify.vocabularies import spatial_pyramid
 
 
 @pytest.mark.parametrize("name", FEATURES)
 @pytest.mark.parametrize("size", [(4, 4), (19, 19), (256, 40)])
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-def test_descriptors_are_finite_at_any_size_even_when_blank(astronaut, name, size):
+def test_descriptors_are_finite_at_any_size_even_when_blank(toy_network, astronaut, name, size):
     images = [cv2.resize(astronaut, size), np.zeros((*size[::-1], 3), np.uint8)]
-    descriptor = FEATURES[name].learn(images, 0)
+    descriptor = NetworkMeans(toy_network) if name == "network" else FEATURES[name].learn(images, 0)
     photo, blank = map(descriptor, images)
     assert photo.shape == blank.shape and np.isfinite([photo, blank]).all()
 

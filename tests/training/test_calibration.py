@@ -1,14 +1,19 @@
+import shlex
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 import detector
 from detector.core.boxes import as_boxes
 from detector.core.candidates import Candidates
 from detector.core.sample import Sample
 from detector.learn.calibration import sigmoid
-from detector.training.calibration import HeldOut, HeldOutImage
+from detector.metrics.protocols import score_label
+from detector.training.calibration import HeldOut, HeldOutImage, best_threshold
+from scripts.example_data import voc
+from tests.helpers import found, sample
 
 
 def chance_of_a_strong_hit(exhaustive):
@@ -26,3 +31,31 @@ def chance_of_a_strong_hit(exhaustive):
 def test_objects_that_a_set_is_known_to_leave_unlabelled_do_not_lower_the_scores():
     assert 0.45 < chance_of_a_strong_hit(exhaustive=True) < 0.55
     assert chance_of_a_strong_hit(exhaustive=False) > 0.95
+
+
+def test_the_threshold_lies_where_f1_is_best():
+    boxes = np.array([[20 * n, 0, 20 * n + 10, 10] for n in range(5)])
+    result = score_label([sample(boxes[:3])], [found(boxes, [0.4, 0.3, 0.2, 0.1, 0.05])], "a")
+    assert 0.1 < best_threshold([result]) < 0.2
+
+
+def test_a_bad_model_is_called_useless_and_gets_a_command_that_works(tmp_path, rng, detect):
+    (folder := tmp_path / "my photos").mkdir()
+    for number in range(10):
+        Image.fromarray(rng.integers(0, 256, (160, 200, 3), np.uint8)).save(
+            folder / f"{number}.png"
+        )
+        (folder / f"{number}.xml").write_text(
+            voc([("a", x := 9 * number, 30, x + 50, 80)], (200, 160))
+        )
+    words = "train", folder, "-o", tmp_path / "m.npz", "--no-mirror"
+    said = detect(*words, "--set", "rounds=1", "--set", "C=0.01", "--set", "copies=1").stdout
+    (command,) = (line for line in said.splitlines() if line.startswith("  detect train"))
+    assert "useless" in said
+    assert shlex.split(command) == [
+        "detect",
+        *map(str, words[:4]),
+        "--config",
+        "best",
+        "--no-mirror",
+    ]

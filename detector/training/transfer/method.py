@@ -34,6 +34,7 @@ VIEWS, DENSE_UNITS = 2200, 64  # in a round
 DENSE_DESCENT = Descent(steps=1200, rate=2e-3, dropout=0.3, decay=0.7)
 CROP_PIXELS, MOST_CROPS, CROP_UNITS = 950e6, 80_000, 128
 CROP_DESCENT = Descent(steps=6000, rate=1e-3, dropout=0.3, decay=1.0)
+LONG_VECTOR = 3600  # features; with more, a step takes longer, and there are fewer
 HELD_OUT_OBJECTS = 25  # with fewer, one more fold is held out, by one more twin
 MOST_PROPOSING = 600  # images whose false alarms the second look learns from
 BACKGROUND = 0.3  # a photo's weight besides that of its objects, which is 1 on average
@@ -161,7 +162,8 @@ def _second_look(
         Perceptron.random(inputs, CROP_UNITS, len(plan.labels), len(TURNS), rng)
         for _ in range(1 + len(folds))
     ]
-    descent = replace(CROP_DESCENT, steps=_with_effort(job, CROP_DESCENT.steps))
+    steps = CROP_DESCENT.steps * min(LONG_VECTOR / inputs, 1)
+    descent = replace(CROP_DESCENT, steps=_with_effort(job, steps))
     log.info(
         "Fitting the second look to %d crops, cut in %.0f s.",
         len(pool.X),

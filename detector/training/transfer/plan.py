@@ -32,7 +32,7 @@ TYPICAL = 0.35  # the logarithm of an object's size on its level, over `Plan.siz
 MOST_CORRECTION = 1.5
 FLOOR = -4.5  # log odds
 
-CROP_PIXELS = 175_000  # that the second look may take in a usual photo
+CROP_PIXELS = 165_000  # that the second look may take in a usual photo
 CROP_SIDES = 160, 128, 96, 64  # the first only for several classes
 CONTEXTS = 1.15, 1.0  # for one class, and for several: detail tells classes apart
 

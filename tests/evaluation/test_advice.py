@@ -1,0 +1,26 @@
+from dataclasses import replace
+
+import pytest
+
+import detector
+from detector.evaluation.advice import advice_for
+from detector.evaluation.result import Evaluation
+from detector.metrics import mistakes as kinds
+from detector.metrics.protocols import score_label
+from tests.helpers import found, sample
+
+
+@pytest.mark.parametrize("method", ["templates", "transfer"])
+@pytest.mark.parametrize("true", ["yield", "bicycle"])
+def test_advice_follows_the_model_and_its_errors(signs, method, true):
+    model = replace(detector.load(signs), card={"config": {"method": method}})
+    samples = [sample([[0, 0, 60, 60], [90, 0, 110, 20]], [true, "stop"])]
+    detections = [found([[0, 0, 60, 60]], [0.9], "stop")]
+    score = score_label(samples, detections, "stop")
+    result = Evaluation("m", "voc", samples, detections, [score], 40, [], model)
+    advice = advice_for(result, kinds.find_mistakes(samples, score, 40))
+    confused = advice[kinds.OTHER_CLASS]
+    assert f"'{true}' is taken for 'stop'" in confused
+    assert ("together" in confused) == (true == "bicycle")
+    assert ("--config best" in confused) == ((true, method) == ("yield", "templates"))
+    assert "--min-size 20" in advice[kinds.TOO_SMALL] and not advice[kinds.DUPLICATE]
