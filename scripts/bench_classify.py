@@ -9,6 +9,7 @@ from scripts.harness import main
 ROWS = [
     {},
     {"multiclass": "one-vs-one"},
+    {"features": "network", "classifier": "linear"},
     *(
         {"features": name, "classifier": "rbf"}
         for name in ("hog", "gist", "colour", "textons", "lines")

@@ -40,7 +40,8 @@ def build_model(name):
         caltech = score_label(result.samples, result.detections, "person", "caltech")
         figures["caltech_miss_rate"] = caltech.curve.log_average_miss_rate()
     card = {**model.card, "trained_on": train_name, "credit": credit, "tests": {test_name: figures}}
-    replace(model, card=card).save(BUNDLED / f"{name}.npz")
+    # They run on all kinds of picture, not only on those of the set that chose a threshold.
+    replace(model, card=card, threshold=0.5).save(BUNDLED / f"{name}.npz")
     print(f"{name}: {figures}")
 
 

@@ -1,7 +1,8 @@
 """Draws a small labelled set to try things on: `python -m scripts.example_data FOLDER`.
 
-FOLDER gets `train/` and `test/` with VOC labels for two kinds of sign, `kinds/` with one folder of
-crops for each, and `photo.jpg` and `clip.mp4` from scikit-image's astronaut.
+FOLDER gets `train/`, `test/` and a small `first/` with VOC labels for two kinds of sign, `more/`
+with no labels, `kinds/` with one folder of crops for each, and `photo.jpg` and `clip.mp4` from
+scikit-image's astronaut.
 """
 
 import sys
@@ -102,6 +103,10 @@ def write_clip(path, frames, rate=10):
 def main(folder):
     write_signs(folder / "train", 24, seed=0, crops=folder / "kinds" / "train")
     write_signs(folder / "test", 12, seed=1, crops=folder / "kinds" / "test")
+    write_signs(folder / "first", 6, seed=2)
+    write_signs(folder / "more", 6, seed=3)
+    for labels in (folder / "more").glob("*.xml"):
+        labels.unlink()
     astronaut = skimage.data.astronaut()
     Image.fromarray(astronaut).save(folder / "photo.jpg", quality=92)
     write_clip(folder / "clip.mp4", [astronaut[:320, 3 * n : 3 * n + 400] for n in range(20)])

@@ -29,7 +29,7 @@ def train_templates(
     examples = regression_examples(job, templates)
     held = hold_out(job, views, folds, examples)
     detector, scores = calibrate(job, views, with_regressors(job, templates, examples), held)
-    return Trained(detector, job.config, scores)
+    return Trained(detector, job.config, scores, [image.sample for image in held.images])
 
 
 def _bootstrap(job: Job, views: Sequence[View], checkpoint: Checkpoint) -> list[Template]:

@@ -143,14 +143,12 @@ def figures_of(results: list[LabelScore]) -> dict[str, Any]:
     }
 
 
-def best_threshold(results: list[LabelScore]) -> float:
+def best_threshold(results: list[LabelScore], samples: Sequence[Sample]) -> float:
     """The one with the best F1 over all classes. Between two scores any would do: the choice is
     then the nearest to half of that F1, which is best for true chances (Lipton and others, 2014).
     """
-    scores = np.concatenate([found.scores for result in results for found in result.found])
-    outcome = np.concatenate([each for result in results for each in result.outcomes])
-    known, objects = outcome != IGNORED, sum(result.curve.objects for result in results)
-    curve = Curve.of(scores[known], outcome[known] >= 0, objects, results[0].curve.images)
+    objects = sum(result.curve.objects for result in results)
+    curve = Curve.of(*_judged(results, samples), objects, len(samples))
     if not curve.f1.any():
         return Detector.threshold
     best = int(curve.f1.argmax())
@@ -162,11 +160,18 @@ def best_threshold(results: list[LabelScore]) -> float:
 
 def fit_correction(results: list[LabelScore], samples: Sequence[Sample]) -> tuple[float, float]:
     """The slope and offset that make these detections' log odds true."""
+    chances, right = _judged(results, samples)
+    chances = chances.clip(1e-300, 1 - 1e-15)
+    return fit_platt(np.log(chances / (1 - chances)), right, (1.0, 0.0))
+
+
+def _judged(results: list[LabelScore], samples: Sequence[Sample]) -> tuple[Array, Array]:
+    """The scores of the detections that are known to be right or wrong, and which are right."""
     found = [pair for result in results for pair in zip(result.found, samples, strict=True)]
-    chances = np.concatenate([each.scores for each, _ in found]).clip(1e-300, 1 - 1e-15)
+    chances = np.concatenate([each.scores for each, _ in found])
     outcome = np.concatenate([each for result in results for each in result.outcomes])
     known = np.concatenate([_judgeable(*pair) for pair in found]) & (outcome != IGNORED)
-    return fit_platt(np.log(chances / (1 - chances))[known], outcome[known] >= 0, (1.0, 0.0))
+    return chances[known], outcome[known] >= 0
 
 
 def _judgeable(found: Detections, sample: Sample) -> Array:

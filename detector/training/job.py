@@ -55,5 +55,6 @@ class Trained(NamedTuple):
     detector: Detector
     config: Config
     """With the settings that were chosen."""
-    held_out: list[LabelScore]
-    """With no image to hold out, the scores on the training images."""
+    scores: list[LabelScore]
+    held_out: list[Sample]
+    """The images of `scores`. With none to hold out, the training images."""

@@ -61,11 +61,11 @@ def train(
         job = Training(_to_train_on(found.samples), settings, seed, workers, scanners, folder)
         folds = choose_folds(job.samples, found.twins(), np.random.default_rng(seed))
         checkpoint = Checkpoint(state, job, resume)
-        detector, settings, scores = METHODS[settings.method].train(
+        detector, settings, scores, held = METHODS[settings.method].train(
             job, geometry, folds, checkpoint
         )
         if folds:
-            detector = replace(detector, threshold=best_threshold(scores))
+            detector = replace(detector, threshold=best_threshold(scores, held))
         card = {
             "trained_on": ", ".join(path.resolve().name for path in as_paths(data)),
             "images": len(job.samples),

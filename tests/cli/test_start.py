@@ -37,6 +37,9 @@ def test_help_and_run_import_only_what_they_need(example):
         "matplotlib",
         "skimage",
         "av",
+        "onnx",
+        "onnxruntime",
+        "huggingface_hub",
         "detector.classify",
         "detector.training",
     }
@@ -68,7 +71,7 @@ def test_a_missing_libgl_gets_one_line_with_the_fix(example, tmp_path):
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
-def test_every_command_and_snippet_in_the_docs_runs(page, tmp_path, monkeypatch, detect):
+def test_every_command_and_snippet_in_the_docs_runs(page, tmp_path, monkeypatch, detect, weights):
     """Setup lines (`make`, `pip`, `git`) are run by .ci/run."""
     text = (ROOT / page).read_text()
     example_data.main(tmp_path / "example")

@@ -35,8 +35,9 @@ def test_objects_that_a_set_is_known_to_leave_unlabelled_do_not_lower_the_scores
 
 def test_the_threshold_lies_where_f1_is_best():
     boxes = np.array([[20 * n, 0, 20 * n + 10, 10] for n in range(5)])
-    result = score_label([sample(boxes[:3])], [found(boxes, [0.4, 0.3, 0.2, 0.1, 0.05])], "a")
-    assert 0.1 < best_threshold([result]) < 0.2
+    samples = [sample(boxes[:3])]
+    result = score_label(samples, [found(boxes, [0.4, 0.3, 0.2, 0.1, 0.05])], "a")
+    assert 0.1 < best_threshold([result], samples) < 0.2
 
 
 def test_a_bad_model_is_called_useless_and_gets_a_command_that_works(tmp_path, rng, detect):

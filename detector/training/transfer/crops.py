@@ -1,22 +1,84 @@
-"""Examples for the second look: the first stage's boxes and the true ones, moved a little."""
+"""Training the second look, on the first stage's boxes and the true ones, moved a little."""
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from detector.core import boxes as geometry
 from detector.core.arrays import Array, Boxes
+from detector.core.candidates import NO_CANDIDATES, Candidates
+from detector.core.progress import log
 from detector.core.sample import Sample
-from detector.learn.perceptron import BOX_UNIT, TARGETS, Scaler
-from detector.model.second_look import TURNS, CropFeatures, turned
+from detector.learn.perceptron import BOX_UNIT, TARGETS, Descent, Perceptron, Scaler
+from detector.model.second_look import TURNS, CropFeatures, SecondLook, turned
+from detector.network.layers import Network
 from detector.training.augment import relit
 from detector.training.config import Config
+from detector.training.job import Training
 from detector.training.mining import IN_REGION
+from detector.training.transfer.effort import (
+    image_weights,
+    rarity_of_labels,
+    rows_within,
+    with_effort,
+)
 from detector.training.transfer.photos import paired, pairs_now, random_tilts, read_photo, turns_for
-from detector.training.transfer.pool import Share
+from detector.training.transfer.plan import Plan
+from detector.training.transfer.pool import Pool, Share, shares_of
 
 WRONG_IOU, RIGHT_IOU = 0.35, 0.65  # between them, the chance wanted rises
 BOXED_IOU = 0.3
+PIXELS, MOST_CROPS = 950e6, 80_000  # in all
+SCALER_CROPS, CROPS_IN_A_TASK = 600, 96
+UNITS = 128
+DESCENT = Descent(steps=6000, rate=1e-3, dropout=0.3, decay=1.0)
+LONG_VECTOR = 3600  # features; with more, a step takes longer, and there are fewer
+
+
+def train_second_look(
+    job: Training,
+    plan: Plan,
+    network: Network,
+    folds: list[Array],
+    proposals: dict[int, Candidates],
+) -> list[SecondLook]:
+    """It and its twins."""
+    started, features = time.perf_counter(), plan.crop_features(network)
+    inputs, rng = features.length, np.random.default_rng([job.seed, 1])
+    count = min(with_effort(job, min(PIXELS / plan.crop**2, MOST_CROPS)), rows_within(job, inputs))
+    rarity = np.array(list(map(rarity_of_labels(job).get, plan.labels)), float)
+    weights = image_weights(job, np.isin(np.arange(len(job.samples)), list(proposals)))
+
+    def with_proposals(share: Share) -> Share:
+        boxes = proposals.get(share.image, NO_CANDIDATES).boxes
+        return share._replace(proposals=boxes[: 8 + 2 * len(share.sample.boxes)])
+
+    def cut(scaler: Scaler | None, count: int) -> Pool:
+        task = CropExamples(
+            features, job.config, plan.labels, rarity, scaler, plan.size / plan.scale
+        )
+        return Pool.of(
+            job,
+            task,
+            list(map(with_proposals, shares_of(job, count, CROPS_IN_A_TASK, weights, rng))),
+        )
+
+    scaler = Scaler.of(cut(None, SCALER_CROPS).X)
+    pool = cut(scaler, count)
+    heads = [
+        Perceptron.random(inputs, UNITS, len(plan.labels), len(TURNS), rng)
+        for _ in range(1 + len(folds))
+    ]
+    steps = DESCENT.steps * min(LONG_VECTOR / inputs, 1)
+    descent = replace(DESCENT, steps=with_effort(job, steps))
+    log.info(
+        "Fitting the second look to %d crops, cut in %.0f s.",
+        len(pool.X),
+        time.perf_counter() - started,
+    )
+    heads = pool.fit(job, heads, folds, descent, job.config.rounds)
+    return [SecondLook(features, scaler.folded_into(head), plan.labels) for head in heads]
 
 
 @dataclass(frozen=True)

@@ -1,28 +1,83 @@
-"""Examples for the first stage: cells of randomly scaled parts of the photos."""
+"""Training the first stage, on cells of randomly scaled parts of the photos."""
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
 from detector.core import boxes as geometry
 from detector.core.arrays import Array, Boxes, Pixels
+from detector.core.progress import log
 from detector.core.sample import Sample
-from detector.features.learned import Learned
+from detector.features.learned import Learned, features_for
 from detector.features.pyramid import rescale
-from detector.learn.perceptron import BOX_UNIT, TARGETS, Scaler
+from detector.learn.perceptron import BOX_UNIT, OBJECT, TARGETS, Descent, Perceptron, Scaler
+from detector.model.detector import Detector
 from detector.model.second_look import TURNS
+from detector.network.layers import Network
 from detector.training.augment import relit
+from detector.training.checkpoint import Checkpoint
 from detector.training.config import Config
+from detector.training.job import Training
+from detector.training.transfer.effort import (
+    image_weights,
+    rows_within,
+    with_effort,
+)
 from detector.training.transfer.photos import paired, pairs_now, random_tilts, read_photo, turns_for
 from detector.training.transfer.plan import TYPICAL, Plan
-from detector.training.transfer.pool import Share
+from detector.training.transfer.pool import Pool, Share, shares_of
 
 OWN_SIZES = -0.15, 1.15  # octaves over `Plan.size`: the objects that a level answers for
 NEAR_SIZES = -0.5, 1.6  # those that it may find too
 CENTRE, NEAR_CENTRE = 0.17, 0.33  # of an object's sides
 VIEW = 224  # pixels a side
 FROM_A_VIEW = 64  # examples at most
+VIEWS, SCALER_VIEWS, VIEWS_IN_A_TASK = 2200, 32, 8  # the first in each round
+UNITS = 64
+DESCENT = Descent(steps=1200, rate=2e-3, dropout=0.3, decay=0.7)
+
+
+def train_first_stage(
+    job: Training, plan: Plan, network: Network, folds: list[Array], checkpoint: Checkpoint
+) -> list[Detector]:
+    """It and its twins. Each round mines new views with the head so far, and fits it to those."""
+    config, features = job.config, features_for(plan.maps_to_scan(network))
+    rng = np.random.default_rng(job.seed)
+    heads = [Perceptron.random(features, UNITS, 0, 0, rng) for _ in range(1 + len(folds))]
+    views = max(min(with_effort(job, VIEWS), rows_within(job, features) // FROM_A_VIEW), 1)
+    weights = image_weights(job)
+
+    def mine(head: Perceptron, scaler: Scaler | None, count: int, number: int) -> Pool:
+        extractor = plan.extractor(network, head)
+        task = DenseExamples(plan, config, extractor, head.output[:, OBJECT], scaler)
+        shares = shares_of(
+            job, count, VIEWS_IN_A_TASK, weights, np.random.default_rng([job.seed, number])
+        )
+        return Pool.of(job, task, shares, FROM_A_VIEW)
+
+    scaler = Scaler.of(mine(heads[0], None, SCALER_VIEWS, 0).X)
+    for number in range(checkpoint.restore(_state(heads)), config.rounds):
+        started = time.perf_counter()
+        pool = mine(scaler.folded_into(heads[0]), scaler, views, number + 1)
+        descent = replace(
+            DESCENT,
+            steps=with_effort(job, DESCENT.steps),
+            rate=DESCENT.rate * (1 - number / config.rounds),
+        )
+        heads = pool.fit(job, heads, folds, descent, number)
+        checkpoint.save(number + 1, _state(heads))
+        log.info(
+            "Round %d of %d: %d examples from %d views (%.0f s)",
+            *(number + 1, config.rounds, len(pool.X), views, time.perf_counter() - started),
+        )
+        del pool
+    return [plan.first_stage(network, scaler.folded_into(head), config) for head in heads]
+
+
+def _state(heads: list[Perceptron]) -> dict[str, Array]:
+    return {f"head{n}_{k}": a for n, head in enumerate(heads) for k, a in enumerate(head.arrays)}
 
 
 @dataclass(frozen=True)
