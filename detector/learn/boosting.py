@@ -151,7 +151,8 @@ def _grow(
     features: Array,
     thresholds: Array,
 ) -> None:
-    """Choose one tree's splits, a depth at a time."""
+    """Choose one tree's splits, a depth at a time. `weights` must add up to about 1: beside larger
+    sums, the term that keeps an empty side from dividing by zero would be rounded away."""
     count = len(weights)
     place = np.zeros(count, np.uint32)  # each example's node, counted within its depth
     slot = np.empty(count, np.uint32)

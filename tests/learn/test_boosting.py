@@ -1,7 +1,7 @@
 """Boosting's kernels against slow, obvious twins."""
 
 import numpy as np
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from detector.learn import boosting
@@ -18,6 +18,7 @@ def purity(weights, positive):
 
 
 @given(seeds, st.integers(1, 3), st.integers(1, 150))
+@example(0, 2, 140)
 def test_each_split_is_the_purest_and_each_example_reaches_its_leaf(seed, depth, count):
     rng, size = np.random.default_rng(seed), 2**depth - 1
     X, rows = rng.integers(0, 256, (200, 6), np.uint8), rng.permutation(200)[:count]
@@ -32,6 +33,7 @@ def test_each_split_is_the_purest_and_each_example_reaches_its_leaf(seed, depth,
     assert np.array_equal(binned.T, (values + shifts).clip(0, 255) // 4)
 
     weights, positive = rng.random(count, np.float32), rng.random(count) < 0.4
+    weights /= weights.sum()
     features, thresholds = np.zeros((size, 2), np.int32), np.zeros(size, np.int16)
     boosting._grow(binned, offered, weights, positive, features, thresholds)
     node = np.zeros(count, int)
@@ -47,6 +49,6 @@ def test_each_split_is_the_purest_and_each_example_reaches_its_leaf(seed, depth,
             gain(values[:, f] + shifts[f] >= cut) for f in range(4) for cut in range(4, 256, 4)
         )
         right = values_of(X[rows], features[[n]])[:, 0] >= thresholds[n]
-        assert gain(right) > best - 1e-2
+        assert gain(right) > best - 1e-3
         node[here] = 2 * n + 1 + right[here]
     assert boosting._leaves_of(by_feature, features, thresholds).tolist() == (node - size).tolist()

@@ -184,7 +184,7 @@ def test_overlapping_regions_return_nothing_outside_them_all(astronaut):
         lambda m, image: m.detect(image, min_size=(30, 30)),
         lambda m, image: m.detect(image, max_size="30"),
         lambda m, image: m.detect(image, max_size=np.nan),
-        lambda m, image: m.detect(image, None),
+        lambda m, image: m.detect(image, "0.5"),
         lambda m, image: m.detect(image, threads=1.5),
         lambda m, image: m.detect(image, regions=[[0, 0, 9, 9], [1]]),
         lambda m, image: m.detect(image.astype(complex)),

@@ -226,7 +226,7 @@ def test_the_window_and_pyav_work_in_one_process(example, tmp_path):
 
 def test_motion_looks_for_small_objects_in_a_large_change_now_and_then_and_when_seen():
     def least_heights(seen):
-        watcher, heights = Motion(40, 0.5), []
+        watcher, heights = Motion(40), []
         for number in range(9):
             grey = np.zeros((300, 400), np.uint8)
             grey[50:250, 100:200] = 200 * (number % 2)
