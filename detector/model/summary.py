@@ -1,5 +1,6 @@
 """A detector in words."""
 
+from detector.core.errors import counted
 from detector.model.detector import Detector
 
 
@@ -10,7 +11,7 @@ def summary(model: Detector) -> list[str]:
         f"Finds: {', '.join(model.labels)}, from {model.min_size:.0f} px high",
         f"Reports: scores from {model.threshold:g}",
         f"Features: {extractor.name}, {extractor.cell} px cells, "
-        f"{pyramid.levels_per_octave} scales an octave",
+        f"{counted(pyramid.levels_per_octave, 'scale')} an octave",
         f"Templates: {len(model.templates)}",
         *(f"  {template.describe(extractor)}" for template in model.templates),
         *(f"Then: {stage.describe()}" for stage in model.stages),
