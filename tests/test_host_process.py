@@ -32,7 +32,8 @@ import detector
 def python(example, signs, tmp_path):
     def run(program):
         words = [sys.executable, "-c", STATE + program, example, signs, tmp_path]
-        done = subprocess.run(words, capture_output=True, text=True, timeout=200)
+        threads = os.environ | {"OPENBLAS_NUM_THREADS": "2"}
+        done = subprocess.run(words, env=threads, capture_output=True, text=True, timeout=200)
         assert done.returncode == 0, done.stderr
 
     return run

@@ -1,5 +1,6 @@
 """What to do about each kind of error, given the model that made it."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -22,19 +23,15 @@ def advice_for(result: Evaluation, mistakes: Sequence[Mistake]) -> dict[str, str
         k: [m for m in mistakes if m.kind == k] for k in (*kinds.FALSE_KINDS, *kinds.MISS_KINDS)
     }
     upgrade = " Or train with --config best." * bool(model and config.get("method") != "transfer")
-    few = model and card.get("objects", FEW_OBJECTS * len(model.labels)) < FEW_OBJECTS * len(
-        model.labels
-    )
-    count = f" It was trained on only {card.get('objects')}." * bool(few)
+    few = model and card.get("objects", math.inf) < FEW_OBJECTS * len(model.labels)
+    count = f" It was trained on only {card['objects']}." if few else ""
+    stricter = f"Train with --set overlap={0.75 * model.overlap:.2g}." if model else "Tighten NMS."
     sure = sum(mistake.score >= CONFIDENT for mistake in ours[kinds.BACKGROUND])
     smallest = min((m.box[3] - m.box[1] for m in ours[kinds.TOO_SMALL]), default=1)
     advice = {
         kinds.LOCALISATION: "Near an object, but not on it. Check that the labels are drawn alike."
         + upgrade,
-        kinds.DUPLICATE: "A second box on a found object. "
-        + (
-            f"Train with --set overlap={0.75 * model.overlap:.2g}." if model else "Tighten its NMS."
-        ),
+        kinds.DUPLICATE: f"A second box on a found object. {stricter}",
         kinds.OTHER_CLASS: _on_classes(result, ours[kinds.OTHER_CLASS], upgrade),
         kinds.BACKGROUND: "Nothing is labelled there. "
         + f"See whether those that score over {CONFIDENT} ({sure}) lack a label. " * bool(sure)
@@ -56,6 +53,6 @@ def _on_classes(result: Evaluation, mistakes: Sequence[Mistake], upgrade: str) -
         return ""
     true, said = max(pairs, key=pairs.__getitem__)
     worst = f"Most often, '{true[:MOST_LETTERS]}' is taken for '{said[:MOST_LETTERS]}'."
-    if result.model and true not in result.model.labels:
+    if result.model and true.casefold() not in map(str.casefold, result.model.labels):
         return f"{worst} The model lacks that class: train the classes together."
     return f"{worst} Check the labels of those two, and add examples of both.{upgrade}"

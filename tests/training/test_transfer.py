@@ -80,6 +80,8 @@ def test_ten_photos_of_raccoons_make_a_useful_detector(weights, data, tmp_path):
 
 
 def test_a_saved_model_holds_all_that_it_needs_and_gives_one_label_to_an_object(toy, example):
+    with np.load(toy) as arrays:
+        json.loads(str(arrays["settings"]), parse_constant=pytest.fail)  # JSON has no infinity
     result = detector.evaluate(example, toy)
     assert result.ap > 0.5
     for found in result.detections:

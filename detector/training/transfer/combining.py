@@ -85,7 +85,7 @@ def _within_budget(
     scores = np.sort(np.concatenate([found.scores for found in proposals]))[::-1]
     wanted = int(plan.looks * len(proposals))
     floor = min(scores[wanted], HIGHEST_FLOOR) if wanted < len(scores) else FLOOR
-    look = replace(look, floor=float(floor), most=MOST_LOOKS)
+    look = replace(look, floor=float(floor), most=MOST_LOOKS, spare=MOST_LOOKS * len(PASSES))
     turns = PASSES if job.config.mirror else tuple(range(MIRRORED))
     if job.config.passes:
         return [replace(look, passes=turns[: job.config.passes])]

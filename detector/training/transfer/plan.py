@@ -108,7 +108,7 @@ class Plan(Framing):
         )
 
     def crop_features(self, network: Network) -> CropFeatures:
-        """Large crops are pooled to 4x4 or less, and gain the widest map as a mean."""
+        """Small crops use the finest map. Large ones use the mean of the widest in its place."""
         side, pools = self.crop // 32, (4, 2, 1) if self.crop == 96 else (2, 1, 1)
         if side >= 4:
             pools = (2, 1, side) if side % 2 else (side // 2, side // 2, side)
