@@ -32,7 +32,9 @@ from detector.network.pretrained import NoWeightsError, mobilenet
 
 SELECTION_SIZE = 1500  # images that cross-validation sees
 VOCABULARY_IMAGES = 200
-TEXTURE_FROM = 64  # pixels a side: smaller images have no texture or lines to count
+TEXTURE_FROM = (
+    64  # pixels a side: smaller images have no texture or lines, nor enough for a network
+)
 PLACE_FEATURES, PLACE_NEIGHBOURS = ("gist", "colour", "textons", "lines"), 10
 _OWN_FEATURE = {"pyramid-match": "local", "spatial-pyramid": "words"}
 
@@ -181,8 +183,8 @@ def _describer(
 def _suitable(images: list[Pixels]) -> tuple[str, ...]:
     coloured = any(np.ptp(image, axis=2).max() > 8 for image in images)
     textured = max(images[0].shape[:2]) >= TEXTURE_FROM
-    names = ["network", "hog", "pixels", "gist", *(["colour"] if coloured else [])]
-    return (*names, "textons", "lines", "words") if textured else tuple(names)
+    names = ["hog", "pixels", "gist", *(["colour"] if coloured else [])]
+    return ("network", *names, "textons", "lines", "words") if textured else tuple(names)
 
 
 def _some_of_each(targets: Array, most: int, seed: int) -> Array:
