@@ -73,6 +73,7 @@ def cli() -> None:
 
 
 def main() -> None:
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")  # what matters gets our message
     # Our own threads fill the cores; BLAS's would only spin beside them.
     for library in ("OPENBLAS_NUM", "MKL_NUM", "OMP_NUM", "VECLIB_MAXIMUM"):
         os.environ.setdefault(f"{library}_THREADS", "1")

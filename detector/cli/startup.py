@@ -18,7 +18,6 @@ def prepare() -> None:
     from PIL import Image
 
     cv2.setNumThreads(1)  # our own threads fill the cores
-    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
     Image.MAX_IMAGE_PIXELS = None  # under that of today's cameras; ours is checked before decoding
     warnings.filterwarnings("ignore", module="PIL")  # what matters of an image gets our message
     warnings.filterwarnings("ignore", "Glyph .* missing")
