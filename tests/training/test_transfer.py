@@ -217,6 +217,7 @@ def test_the_plan_follows_the_boxes():
     def plan(side, count, labels="a"):
         return choose_plan([sample([[0, 0, side, side]] * count, labels)] * 30, load_config("best"))
 
+    assert choose_plan([sample([[0, 0, 40, 40]])] * 5, load_config("best")).min_size < 32
     small, large = plan(12, 20), plan(600, 2, ["a", "b"])
     assert small.upsampling > 1 and small.min_size == pytest.approx(12) and small.crop == 64
     assert large.upsampling < 0.2 and large.min_size == pytest.approx(300) and large.crop > 96

@@ -25,6 +25,7 @@ from detector.training.config import Config
 from detector.training.geometry import SMALLEST_SIDE, Framing, sizes_by_label
 
 SMALL_PERCENTILE = 2
+FEW_OBJECTS, UNSEEN = 30, 0.75  # among so few, the smallest is not the smallest that will come
 USUAL_SCALE = 0.6  # of the first level, unless objects would be too small or needlessly large
 SIZES = 16, 48  # pixels, of the smallest object on its level
 FINE_UNDER = 32  # objects smaller than this get cells of 8 px, and the map that has them
@@ -125,6 +126,8 @@ def choose_plan(samples: Sequence[Sample], config: Config) -> Plan:
         for each in (np.column_stack([widths, heights]), *shapes.values())
         if len(each) >= min(20, len(widths))
     )
+    if len(widths) < FEW_OBJECTS and USUAL_SCALE * small < SIZES[1]:  # larger ones get room below
+        small *= UNSEEN
     small = config.min_size * aspect**0.5 or small
     size = float(np.clip(USUAL_SCALE * small, *SIZES))
     scale = size / small
