@@ -32,9 +32,7 @@ from detector.network.pretrained import NoWeightsError, mobilenet
 
 SELECTION_SIZE = 1500  # images that cross-validation sees
 VOCABULARY_IMAGES = 200
-TEXTURE_FROM = (
-    64  # pixels a side: smaller images have no texture or lines, nor enough for a network
-)
+TEXTURE_FROM = 64  # pixels a side: smaller images have too little for textures, lines or a network
 PLACE_FEATURES, PLACE_NEIGHBOURS = ("gist", "colour", "textons", "lines"), 10
 _OWN_FEATURE = {"pyramid-match": "local", "spatial-pyramid": "words"}
 

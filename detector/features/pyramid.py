@@ -82,6 +82,13 @@ def rescale(image: Pixels, scale: float) -> Pixels:
     return image
 
 
+def halved(halves: list[Pixels], octaves: int) -> Pixels:
+    """The first of `halves`, halved this many times. The list keeps each size for later calls."""
+    while len(halves) <= octaves:
+        halves.append(rescale(halves[-1], 0.5))
+    return halves[octaves]
+
+
 @dataclass(frozen=True)
 class Pyramid:
     extractor: Extractor

@@ -11,7 +11,7 @@ from detector.core import boxes as geometry
 from detector.core.archive import require
 from detector.core.arrays import Array, Boxes, Pixels
 from detector.core.candidates import Candidates
-from detector.features.pyramid import rescale
+from detector.features.pyramid import halved
 from detector.learn.calibration import softmax
 from detector.learn.perceptron import BOX, BOX_UNIT, CLASSES, OBJECT, Perceptron
 from detector.learn.scanner import Portrait
@@ -86,13 +86,11 @@ class CropFeatures(Compiled):
         shrink = 0.5 ** octaves[:, None]
         origins = (geometry.centres(boxes) - steps @ ((size - 1) / 2)) * shrink - 0.5
         warps = np.dstack([steps * shrink[:, :, None], origins])
-        while len(halves) <= octaves.max(initial=0):  # halving first keeps aliasing out
-            halves.append(rescale(halves[-1], 0.5))
         crops = np.empty((len(boxes), self.height, self.width, 3), np.uint8)
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         for crop, warp, octave in zip(crops, warps, octaves.tolist(), strict=True):
             cv2.warpAffine(
-                halves[octave],
+                halved(halves, octave),
                 warp,
                 (self.width, self.height),
                 crop,

@@ -50,12 +50,11 @@ class _Shot:
 class _Scanner:
     search: Search
 
-    def __call__(self, job: tuple[Pixels, Query] | None) -> tuple[Detections, Record] | None:
+    def __call__(self, job: tuple[Pixels, Query] | None) -> tuple[list[Detections], Record] | None:
         if job is None:
             return None
         candidates = self.search.candidates(*job)
-        watched = self.search.passing(candidates, motion.WATCH_SHARE)
-        return watched, self.search.record("", job[0], candidates)
+        return candidates, self.search.record("", job[0], candidates)
 
 
 def _is_light(job: tuple[Pixels, Query] | None) -> bool:
@@ -150,19 +149,20 @@ class _Pipeline:
                 busy = wanted and (query.regions is None or len(query.regions))
                 yield (frame.pixels, query) if busy else None
 
+        nothing = [Detections()] * len(self.search.models)
         ahead = 1 if live else motion.LAG if watcher else 0
         for result in self.workers.map(_Scanner(self.search), jobs(), ahead, _is_light):
             frame, wanted = waiting.popleft()
             shot = _Shot(frame if self.draws or options.crops else None)
             if wanted:
-                watched, record = result or (Detections(), Record("", *frame.size, Detections()))
+                candidates, record = result or (nothing, Record("", *frame.size, Detections()))
                 when = frame.time if self.video.timed else None
                 shot.record = replace(
                     record, source=self.outcome.source, frame=frame.index, time=when
                 )
                 shot.hidden = record.found.boxes if options.blur else None
                 if watcher:
-                    watcher.saw(watched)
+                    watcher.saw(self.search.passing(candidates, motion.WATCH_SHARE))
             yield shot
 
     def _tracked(self, shots: Iterable[_Shot]) -> Iterator[_Shot]:

@@ -19,7 +19,7 @@ def choose_folds(
 
     Each pair of `twins`, an image and its copy, stays together.
     """
-    objects = np.array([(~sample.ignore).sum() for sample in samples])
+    objects = _objects_in(samples)
     count = min(FOLDS, int(np.count_nonzero(objects)))
     fold = np.empty(len(samples), int)
     for group in (np.flatnonzero(objects), np.flatnonzero(objects == 0)):
@@ -30,5 +30,15 @@ def choose_folds(
         fold[copy] = fold[first]
     masks = [fold == number for number in range(count)]
     masks = [mask for mask in masks if 0 < objects[mask].sum() < objects.sum()]
-    held = np.cumsum([objects[mask].sum() for mask in masks])
-    return masks[: np.searchsorted(held, ENOUGH_OBJECTS) + 1]
+    return fewest_holding(ENOUGH_OBJECTS, masks, samples)
+
+
+def fewest_holding(enough: int, folds: list[Array], samples: Sequence[Sample]) -> list[Array]:
+    """The first folds, as few as hold `enough` objects."""
+    objects = _objects_in(samples)
+    held = np.cumsum([objects[fold].sum() for fold in folds])
+    return folds[: np.searchsorted(held, enough) + 1]
+
+
+def _objects_in(samples: Sequence[Sample]) -> Array:
+    return np.array([(~sample.ignore).sum() for sample in samples])

@@ -11,7 +11,7 @@ from detector.core.arrays import Array, Boxes, Pixels
 from detector.core.progress import log
 from detector.core.sample import Sample
 from detector.features.learned import Learned, features_for
-from detector.features.pyramid import rescale
+from detector.features.pyramid import halved
 from detector.learn.perceptron import BOX_UNIT, OBJECT, TARGETS, Descent, Perceptron, Scaler
 from detector.model.detector import Detector
 from detector.model.second_look import TURNS
@@ -131,13 +131,13 @@ class DenseExamples:
         upright = turn * (scale * stretch)
         matrix = random_tilts(1, self.config, rng)[0] @ upright
         octave = int(np.clip(-np.log2(scale) + 0.01, 0, np.log2(size.min())))
-        while len(halves) <= octave:
-            halves.append(rescale(halves[-1], 0.5))
         shift = shape / 2 - matrix @ centre
         warp = np.column_stack(
             [matrix * 2**octave, shift + matrix.sum(axis=1) * 2**octave / 2 - 0.5]
         )
-        view = cv2.warpAffine(halves[octave], warp, shape.tolist(), borderMode=cv2.BORDER_REPLICATE)
+        view = cv2.warpAffine(
+            halved(halves, octave), warp, shape.tolist(), borderMode=cv2.BORDER_REPLICATE
+        )
         boxes = geometry.around(
             geometry.centres(sample.boxes) @ matrix.T + shift,
             np.sqrt(geometry.sizes(sample.boxes) ** 2 @ (matrix**2).T),  # as an ellipse's box grows

@@ -15,6 +15,7 @@ from detector.media.images import read_image
 from detector.model.detector import Detector, shortlist
 from detector.network.pretrained import mobilenet
 from detector.training.checkpoint import Checkpoint
+from detector.training.folds import fewest_holding
 from detector.training.job import Trained, Training
 from detector.training.transfer.combining import Held, combine
 from detector.training.transfer.crops import train_second_look
@@ -30,9 +31,7 @@ def train_on_network(
     job: Training, plan: Plan, folds: list[Array], checkpoint: Checkpoint
 ) -> Trained:
     network = mobilenet(job.weights)
-    objects = np.array([np.count_nonzero(~sample.ignore) for sample in job.samples])
-    held_so_far = np.cumsum([objects[fold].sum() for fold in folds])
-    folds = folds[: np.searchsorted(held_so_far, HELD_OUT_OBJECTS) + 1]
+    folds = fewest_holding(HELD_OUT_OBJECTS, folds, job.samples)
     judges = np.zeros(len(job.samples), int)  # for each image, the twin that has not seen it
     for number, fold in enumerate(folds, 1):
         judges[fold] = number
