@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from detector.api import count, draw, hide, run
     from detector.core.detections import Detections
     from detector.core.errors import DetectError
     from detector.evaluation.evaluate import evaluate
@@ -15,7 +16,18 @@ if TYPE_CHECKING:
     from detector.model.store import load
     from detector.training.train import train
 
-__all__ = ["DetectError", "Detections", "Detector", "evaluate", "load", "train"]
+__all__ = [
+    "DetectError",
+    "Detections",
+    "Detector",
+    "count",
+    "draw",
+    "evaluate",
+    "hide",
+    "load",
+    "run",
+    "train",
+]
 
 # Imported on first use, so that `detect --help` loads neither NumPy nor numba.
 _HOMES = {
@@ -25,10 +37,13 @@ _HOMES = {
     "evaluate": "evaluation.evaluate",
     "load": "model.store",
     "train": "training.train",
+    **dict.fromkeys(("count", "draw", "hide", "run"), "api"),
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("detect-cpu")
     if name == "classify":
         return import_module("detector.classify")
     if name not in _HOMES:

@@ -1,15 +1,12 @@
 """`detect run` as a whole process: threads, video, motion and memory."""
 
-import av
 import numpy as np
 from PIL import Image
 
 from detector.core.boxes import iou
 from detector.datasets.detections import read_detections
-from scripts import sets
 from scripts.harness import command, main, median_of, peer, seconds, street_frames
-
-CLIP = sets.DATA / "video" / "one-by-one-person-detection.mp4"
+from scripts.sets import CLIP, repeated_clip
 
 
 def photo_folder(folder, count):
@@ -53,26 +50,10 @@ def motion(scratch):
     )
 
 
-def repeated_clip(path, times):
-    with av.open(str(path), "w") as output, av.open(str(CLIP)) as source:
-        stream = source.streams.video[0]
-        copy = output.add_stream_from_template(stream)
-        for turn in range(times):
-            source.seek(0)
-            for packet in source.demux(stream):
-                if packet.dts is not None:
-                    packet.pts, packet.dts = (
-                        t + turn * stream.duration for t in (packet.pts, packet.dts)
-                    )
-                    packet.stream = copy
-                    output.mux(packet)
-    return path
-
-
 def memory(scratch):
     inputs = {
         "the clip": CLIP,
-        "the clip ten times": repeated_clip(scratch / "long.mp4", 10),
+        "the clip ten times": repeated_clip(CLIP, scratch / "long.mp4", 10),
         "1,000 photos": photo_folder(scratch / "few", 1000),
         "10,000 photos": photo_folder(scratch / "many", 10000),
     }

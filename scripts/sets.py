@@ -17,6 +17,7 @@ from detector.core.sample import Sample
 
 DATA = Path(os.environ.get("DETECTOR_DATA", "data")).resolve()
 INRIA, HAZY, MASKED = DATA / "INRIAPerson", DATA / "hazy_people", DATA / "masked_faces"
+CLIP = DATA / "video" / "one-by-one-person-detection.mp4"
 
 
 def fddb(*folds):
@@ -62,20 +63,40 @@ def mit_detection_rate(model, min_size, false_alarms=20):
     return right[np.cumsum(~right) <= false_alarms].sum() / sum(map(len, faces.values()))
 
 
+def street_tracks(name, width, height):
+    """Each frame's ids and boxes."""
+    rows = np.loadtxt(DATA / "street" / f"{name}.txt", delimiter=",")
+    length = int(rows[:, 0].max())
+    rows = rows[(rows[:, 6] > 0) & ((rows[:, 7] == 1) | (not name.startswith("MOT16")))]
+    corners = rows[:, 2:4] - 1
+    boxes = clip_boxes(np.hstack([corners, corners + rows[:, 4:6]]), width, height)
+    frames = ((rows[:, 0] == number + 1) & (areas(boxes) > 0) for number in range(length))
+    return [(rows[ours, 1].astype(int), boxes[ours]) for ours in frames]
+
+
 def street_clip(name, every=5):
     """Every so many frames of a clip, and their labels."""
-    rows = np.loadtxt(DATA / "street" / f"{name}.txt", delimiter=",")
-    rows = rows[(rows[:, 6] > 0) & ((rows[:, 7] == 1) | (not name.startswith("MOT16")))]
-    frames, samples = [], []
     with av.open(DATA / "street" / f"{name}.mp4") as clip:
-        for number, frame in islice(enumerate(clip.decode(video=0), 1), 0, None, every):
-            corners, sides = np.hsplit(rows[rows[:, 0] == number, 2:6], 2)
-            boxes = clip_boxes(
-                np.hstack([corners - 1, corners - 1 + sides]), frame.width, frame.height
-            )
-            frames.append(frame.to_ndarray(format="rgb24"))
-            samples.append(labelled(boxes[areas(boxes) > 0], "person"))
-    return frames, samples
+        chosen = islice(clip.decode(video=0), 0, None, every)
+        frames = [frame.to_ndarray(format="rgb24") for frame in chosen]
+    truth = street_tracks(name, *frames[0].shape[1::-1])[::every]
+    return frames, [labelled(boxes, "person") for _, boxes in truth]
+
+
+def repeated_clip(clip, path, times):
+    with av.open(str(path), "w") as output, av.open(str(clip)) as source:
+        stream = source.streams.video[0]
+        copy = output.add_stream_from_template(stream)
+        for turn in range(times):
+            source.seek(0)
+            for packet in source.demux(stream):
+                if packet.dts is not None:
+                    packet.pts, packet.dts = (
+                        t + turn * stream.duration for t in (packet.pts, packet.dts)
+                    )
+                    packet.stream = copy
+                    output.mux(packet)
+    return path
 
 
 def labelled(boxes, label, ignore=None, **more):

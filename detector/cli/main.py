@@ -14,7 +14,7 @@ import click
 from detector.cli.printing import harmless
 from detector.core.errors import DetectError, UsageError
 
-COMMANDS = ("run", "train", "eval", "check", "info", "explain", "classify", "convert")
+COMMANDS = ("run", "count", "train", "eval", "check", "info", "explain", "classify", "convert")
 
 
 class _Commands(click.Group):

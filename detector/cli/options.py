@@ -1,6 +1,7 @@
 """Options that several commands share, so that each means one thing everywhere."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ class Number(click.FloatRange):
         return number
 
 
+Command = Callable[..., Any]
+SECONDS = Number(min=0)
 PATH = click.Path(path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -64,6 +67,50 @@ weights = click.option(
 settings = click.option(
     "--set", "settings", multiple=True, metavar="KEY=VALUE", help="Change one key of the config."
 )
+
+sources = click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
+models = click.option(
+    "-m",
+    "--model",
+    "models",
+    multiple=True,
+    metavar="MODEL",
+    help="person (the default), person-hog, face, face-hog, or a file. Repeat it to run several.",
+)
+show = click.option("--show", is_flag=True, help="Show the result in a window; q quits.")
+classify = click.option(
+    "--classify", type=PATH, metavar="MODEL", help="Label each detection with this classifier."
+)
+_VIDEO = (
+    click.option(
+        "--every",
+        type=click.IntRange(min=1),
+        default=1,
+        metavar="N",
+        help="Video: scan every Nth frame.",
+    ),
+    click.option("--start", type=SECONDS, default=0, metavar="SECONDS", help="Video: begin here."),
+    click.option(
+        "--end", type=SECONDS, default=math.inf, metavar="SECONDS", help="Video: stop here."
+    ),
+    click.option("--motion", is_flag=True, help="Video from a fixed camera: scan only what moves."),
+)
+
+
+def video(command: Command) -> Command:
+    for option in reversed(_VIDEO):
+        command = option(command)
+    return command
+
+
+def retry(default: str) -> Callable[[Command], Command]:
+    return click.option(
+        "--retry",
+        type=SECONDS,
+        default=default,
+        metavar="SECONDS",
+        help=f"For how long to keep opening a camera or stream that drops.  [default: {default}]",
+    )
 
 
 def check_sizes(smallest: float | None, largest: float | None) -> None:

@@ -1,6 +1,5 @@
 """`detect run`."""
 
-import math
 import time
 from collections import Counter
 from contextlib import closing
@@ -12,24 +11,16 @@ from detector.cli import options, printing, startup
 from detector.core.errors import counted
 
 if TYPE_CHECKING:
-    from detector.running.outputs import Outcome
+    from detector.running.events import Outcome
 
 EXPORTS = ("coco", "coco-results", "yolo", "voc", "labelme", "csv", "mot")
 BLUR_STYLES = ("box", "ellipse", "mosaic", "solid")
 _SCORES_SHOWN = 5
-_SECONDS = options.Number(min=0)
 
 
 @click.command("run")
-@click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
-@click.option(
-    "-m",
-    "--model",
-    "models",
-    multiple=True,
-    metavar="MODEL",
-    help="person (the default), person-hog, face, face-hog, or a file. Repeat it to run several.",
-)
+@options.sources
+@options.models
 @options.threshold
 @options.min_size
 @options.max_size
@@ -49,7 +40,7 @@ _SECONDS = options.Number(min=0)
     type=click.Choice(BLUR_STYLES),
     help="A blurred box (the default), a soft ellipse, a mosaic or a solid fill. Implies --blur.",
 )
-@click.option("--show", is_flag=True, help="Show the result in a window; q quits.")
+@options.show
 @click.option(
     "--export",
     type=(click.Choice(EXPORTS), options.PATH),
@@ -70,23 +61,10 @@ _SECONDS = options.Number(min=0)
     metavar="FILE",
     help="Score only the boxes in this detections file.",
 )
-@click.option(
-    "--classify",
-    type=options.PATH,
-    metavar="MODEL",
-    help="Label each detection with this classifier.",
-)
-@click.option(
-    "--every",
-    type=click.IntRange(min=1),
-    default=1,
-    metavar="N",
-    help="Video: scan every Nth frame.",
-)
-@click.option("--start", type=_SECONDS, default=0, metavar="SECONDS", help="Video: begin here.")
-@click.option("--end", type=_SECONDS, default=math.inf, metavar="SECONDS", help="Video: stop here.")
-@click.option("--track", is_flag=True, help="Video: give ids, smooth boxes and bridge short gaps.")
-@click.option("--motion", is_flag=True, help="Video from a fixed camera: scan only what moves.")
+@options.classify
+@click.option("--track", is_flag=True, help="Video: give ids, smooth boxes and bridge gaps.")
+@options.video
+@options.retry(default="30")
 @options.scheduler
 def command(sources: tuple[str, ...], **given: Any) -> None:
     """Find objects in images, folders, videos, cameras (0, 1 ...) and streams.
@@ -100,6 +78,7 @@ def command(sources: tuple[str, ...], **given: Any) -> None:
     """
     options.check_sizes(given["min_size"], given["max_size"])
     startup.prepare()
+    from detector.running.events import Outcome
     from detector.running.options import RunOptions
     from detector.running.run import run
 
@@ -107,8 +86,10 @@ def command(sources: tuple[str, ...], **given: Any) -> None:
     given["blur_style"] = given["blur_style"] or RunOptions.blur_style
     aside = given["json"] == "-"  # standard output then holds the records alone
     started, total, done, failed = time.perf_counter(), Counter[str](), 0, 0
-    with closing(run(sources, RunOptions(**given))) as outcomes:
-        for outcome in outcomes:
+    clips = False
+    with closing(run(sources, RunOptions(**given))) as events:
+        for outcome in (event for event in events if isinstance(event, Outcome)):
+            clips |= outcome.frames is not None
             if outcome.last or not outcome.error:
                 printing.say(_describe(outcome), aside)
                 total, done = total + outcome.counts, done + 1
@@ -118,9 +99,8 @@ def command(sources: tuple[str, ...], **given: Any) -> None:
     if done + failed > 1:
         failures = f"; {failed} failed" if failed else ""
         seconds = time.perf_counter() - started
-        printing.say(
-            f"{_counts(total)} in {counted(done, 'file')} ({seconds:.1f} s){failures}", aside
-        )
+        found = counted(total.total(), "detection") if clips else _counts(total)
+        printing.say(f"{found} in {counted(done, 'file')} ({seconds:.1f} s){failures}", aside)
     if failed:
         raise click.exceptions.Exit(1)
 
@@ -131,10 +111,14 @@ def _counts(counts: Counter[str]) -> str:
 
 def _describe(outcome: "Outcome") -> str:
     line = f"{outcome.source}: {_counts(outcome.counts)}"
-    if outcome.frames is not None:
-        line += f" in {outcome.frames} frames" + (
-            f", {outcome.tracks} tracks" if outcome.tracks else ""
-        )
+    if (frames := outcome.frames) is not None:
+        line = f"{outcome.source}: {counted(outcome.counts.total(), 'detection')}"
+        line += f" in {counted(frames, 'frame')}"
+        line += f", {counted(outcome.tracks, 'track')}" if outcome.tracks else ""
+        for label, count in outcome.counts.most_common():
+            line += (
+                f"; {label}: {count / frames:.1f} a frame, at most {outcome.peaks[label]} at once"
+            )
     elif outcome.last and len(scores := outcome.last.found.scores):
         shown = [f"{score:.3f}" for score in scores[:_SCORES_SHOWN]]
         line += f" ({', '.join(shown + ['...'] * (len(scores) > _SCORES_SHOWN))})"

@@ -1,6 +1,6 @@
 """What a detector finds in one image."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +12,41 @@ from detector.core.boxes import as_boxes
 from detector.core.errors import DetectError
 
 NO_ID = -1
-ABSENT: dict[str, Any] = {"detected_as": "", "class_scores": np.nan, "ids": NO_ID, "bridged": False}
+ABSENT: dict[str, Any] = {
+    "class_ids": NO_ID,
+    "detected_as": "",
+    "class_scores": np.nan,
+    "ids": NO_ID,
+    "bridged": False,
+}
 """What each optional column holds for a row that has no such value."""
+SINGULAR = {
+    "scores": "score",
+    "labels": "label",
+    "class_ids": "class_id",
+    "detected_as": "detected_as",
+    "class_scores": "class_score",
+    "ids": "id",
+    "bridged": "bridged",
+}
+"""What one row calls each column but `boxes`."""
+
+
+@dataclass(frozen=True)
+class Detection:
+    """One row of `Detections`, in plain values. It unpacks as box, score and label."""
+
+    box: list[float]
+    score: float
+    label: str
+    class_id: int | None = None
+    detected_as: str | None = None
+    class_score: float | None = None
+    id: int | None = None
+    bridged: bool = False
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.box, self.score, self.label))
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -26,6 +59,8 @@ class Detections:
     boxes: Boxes
     scores: Array
     labels: Array
+    class_ids: Array | None = None
+    """Each label's place among the model's."""
     detected_as: Array | None = None
     """The detector's labels, where a classifier has given `labels`."""
     class_scores: Array | None = None
@@ -64,6 +99,31 @@ class Detections:
     def __getitem__(self, index: Any) -> "Detections":
         """The rows that an integer, slice, mask or index array selects."""
         return Detections(**{name: column[index] for name, column in vars(self).items()})
+
+    def __iter__(self) -> Iterator[Detection]:
+        return (
+            Detection(box, **row) for box, row in zip(self.boxes.tolist(), self.rows(), strict=True)
+        )
+
+    def rows(self) -> list[dict[str, Any]]:
+        """Each row's values but its box and those that are `ABSENT`."""
+        rows = [dict[str, Any]() for _ in range(len(self))]
+        for name, key in SINGULAR.items():
+            if (column := getattr(self, name)) is not None:
+                for row, value in zip(rows, column.tolist(), strict=True):
+                    if name not in ABSENT or value == value != ABSENT[name]:
+                        row[key] = value
+        return rows
+
+    def columns(self) -> dict[str, Array]:
+        """For `pandas.DataFrame`: x1, y1, x2, y2, score, label, and the others that are filled."""
+        edges = dict(zip(("x1", "y1", "x2", "y2"), self.boxes.T, strict=True))
+        return edges | {key: vars(self)[n] for n, key in SINGULAR.items() if n in vars(self)}
+
+    def numbered(self, labels: Sequence[str]) -> "Detections":
+        """With `class_ids` that count along `labels`."""
+        places = {label: place for place, label in enumerate(labels)}
+        return self.with_columns(class_ids=[places.get(x, NO_ID) for x in self.labels.tolist()])
 
     def __add__(self, other: "Detections") -> "Detections":
         return Detections.concatenate([self, other])

@@ -70,6 +70,19 @@ def say_kept(path: Path) -> None:
     )
 
 
+def keep_result(scratch: Scratch, path: Path, kind: Kind, finished: bool) -> None:
+    """At `path`, with a receipt. But part of a result never replaces a whole one."""
+    earlier = path.exists() and path.stat().st_size > 0
+    target = partial_of(path) if earlier and not finished else path
+    require_replaceable(target, kind)
+    scratch.keep(target)
+    leave_receipt(target, digest=digest_of(target))
+    if target == path:
+        remove_if_ours(partial_of(path), kind)
+    else:
+        say_kept(path)
+
+
 def remove_if_ours(path: Path, kind: Kind) -> None:
     with suppress(DetectError):
         require_replaceable(path, kind)

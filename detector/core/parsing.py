@@ -1,9 +1,10 @@
 """Reading text, numbers, JSON and XML, with errors that name the file and line."""
 
+import codecs
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from detector.core.errors import DetectError
 MAX_FILE_BYTES = 2 << 30
 MAX_XML_DEPTH = 100
 MAX_COORDINATE = 1e9
+_HEAD_BYTES = 1 << 20
 
 Id = int | str
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
@@ -37,17 +39,22 @@ def read_text(path: Path) -> str:
     return _decoded(read_bytes(path), path)
 
 
-def _decoded(content: bytes, path: Path) -> str:
+def _encoding(content: bytes, path: Path, whole: bool = True) -> str:
     """UTF-8, UTF-16 or Windows-1252."""
-    try:
-        text = content.decode("utf-8-sig")  # first: a guess takes some short UTF-8 for the last
+    try:  # first: a guess takes some short UTF-8 for the last
+        text, encoding = codecs.utf_8_decode(content, "strict", whole)[0], "utf-8-sig"
     except UnicodeDecodeError:
         from charset_normalizer import from_bytes
 
-        text = str(from_bytes(content, cp_isolation=["utf_16", "cp1252"]).best() or "\0")
+        guess = from_bytes(content, cp_isolation=["utf_16", "cp1252"]).best()
+        text, encoding = (str(guess), guess.encoding) if guess else ("\0", "")
     if "\0" in text:
         raise DetectError(f"{path} is not text in an encoding that we can tell. Save it as UTF-8.")
-    return text
+    return encoding
+
+
+def _decoded(content: bytes, path: Path) -> str:
+    return content.decode(_encoding(content, path))
 
 
 def lines(path: Path) -> Iterator[tuple[str, str]]:
@@ -56,8 +63,20 @@ def lines(path: Path) -> Iterator[tuple[str, str]]:
 
 
 def lines_of(text: str, path: Path) -> Iterator[tuple[str, str]]:
+    return _placed(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), path)
+
+
+def streamed_lines(path: Path) -> Iterator[tuple[str, str]]:
+    """As `lines`, for a file of any length. Its start tells its encoding."""
+    with path.open("rb") as file:
+        encoding = _encoding(file.read(_HEAD_BYTES), path, whole=False)
+    with path.open(encoding=encoding, errors="replace") as text:
+        yield from _placed(text, path)
+
+
+def _placed(texts: Iterable[str], path: Path) -> Iterator[tuple[str, str]]:
     name = str(path)
-    for count, line in enumerate(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1):
+    for count, line in enumerate(texts, 1):
         if line := line.strip():
             yield at(name, count), line
 

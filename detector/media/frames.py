@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
 from typing import Protocol
@@ -17,6 +17,10 @@ class Frame(ABC):
     index: int
     time: float
     """In seconds. It rises from each frame to the next."""
+    clock: float | None = field(default=None, kw_only=True)
+    """When a live source's frame came, as from `time.time`."""
+    connection: int = field(default=0, kw_only=True)
+    """How often that source had dropped by then."""
 
     @property
     @abstractmethod
@@ -33,6 +37,14 @@ class Frame(ABC):
 
     def brightness(self) -> Pixels:
         return self.pixels[:, :, 1]
+
+
+@dataclass(frozen=True)
+class Outage:
+    """In place of a frame: the live source is still down."""
+
+    time: float
+    clock: float
 
 
 class Writer(Protocol):

@@ -85,18 +85,22 @@ def open_image(path: Path) -> Iterator[Image.Image]:
                 f"{path} is unreadable: save {path.suffix[1:].upper()} files as JPEG or PNG first."
             )
         with path.open("rb") as stream:
-            file = stream if stream.seekable() else io.BytesIO(stream.read())
-            if not (reader := reader_for(file)):
-                reason = "not an image that we can read" if file.read(1) else "the file is empty"
-                raise NotAnImageError(f"{path} is unreadable: {reason}.")
-            image = _opened(reader, file, path)
-            if getattr(image, "tag_v2", {}).get(_SUBFILE):
-                image.seek(pages_of(image)[0])
-            require_within_limit(*image.size, str(path))
-            yield image
+            yield image_in(stream if stream.seekable() else io.BytesIO(stream.read()), path)
 
 
-def _opened(reader: str, file: IO[bytes], path: Path) -> Image.Image:
+def image_in(file: IO[bytes], name: object) -> Image.Image:
+    """A file that can seek, with its header read."""
+    if not (reader := reader_for(file)):
+        reason = "not an image that we can read" if file.read(1) else "the file is empty"
+        raise NotAnImageError(f"{name} is unreadable: {reason}.")
+    image = _opened(reader, file)
+    if getattr(image, "tag_v2", {}).get(_SUBFILE):
+        image.seek(pages_of(image)[0])
+    require_within_limit(*image.size, str(name))
+    return image
+
+
+def _opened(reader: str, file: IO[bytes]) -> Image.Image:
     module, _, name = reader.rpartition(".")
     try:
         return cast(Image.Image, getattr(import_module(module), name)(file))

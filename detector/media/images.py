@@ -5,6 +5,7 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -16,12 +17,15 @@ from detector.media import depth
 from detector.media.image_files import (
     blaming,
     deep_colour,
+    image_in,
     loaded,
     open_image,
     require_within_limit,
 )
 
-ImageLike = str | os.PathLike[str] | Image.Image | Array
+ImageLike = (
+    str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes] | Image.Image | Array
+)
 
 _BAND_PIXELS = 8_000_000
 _MOST_OVERSHOOT = 1.1  # of an array of floats
@@ -162,16 +166,40 @@ def _picture(array: Array, profile: bytes | None = None) -> Picture:
     return Picture(np.ascontiguousarray(rgb), None, profile)
 
 
-def to_pixels(image: ImageLike, upsampling: float = 1.0) -> Pixels:
-    """A path, PIL image or array (grey, RGB or RGBA) as contiguous RGB bytes."""
+def to_pixels(image: ImageLike, upsampling: float = 1.0, bgr: bool = False) -> Pixels:
+    """A path, a file's bytes, a binary file, a PIL image or an array (grey, RGB or RGBA) as
+    contiguous RGB bytes. `bgr` says that an array has OpenCV's order."""
+    if isinstance(image, np.ndarray):
+        pixels = _picture(_checked(np.asarray(image))).pixels
+        return swapped(pixels) if bgr else pixels
     if isinstance(image, str | os.PathLike):
         return read_image(Path(image), upsampling)
-    if isinstance(image, Image.Image):
-        with blaming("The image"):
-            return decode(image, "The image").pixels
-    if not isinstance(image, np.ndarray):
-        raise DetectError(f"Expected a path, a PIL image or an array, not {type(image).__name__}.")
-    return _picture(_checked(np.asarray(image))).pixels
+    with blaming("The image"):
+        if not isinstance(image, Image.Image):
+            image = image_in(io.BytesIO(_content(image)), "The image")
+        return decode(image, "The image", upsampling).pixels
+
+
+def _content(file: object) -> bytes | bytearray | memoryview:
+    """All of a file, wherever an earlier reader has left it."""
+    if isinstance(file, io.TextIOBase):
+        raise DetectError("The image's file is open as text. Open it with 'rb'.")
+    if hasattr(file, "read"):
+        if hasattr(file, "seek") and getattr(file, "seekable", bool)():
+            file.seek(0)
+        file = file.read()
+    if not isinstance(file, bytes | bytearray | memoryview):
+        raise DetectError(
+            f"Expected a path, bytes, a file, a PIL image or an array, not {type(file).__name__}."
+        )
+    return file
+
+
+def swapped(pixels: Pixels) -> Pixels:
+    """RGB as BGR, or the reverse."""
+    import cv2
+
+    return np.asarray(cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), np.uint8) if pixels.size else pixels
 
 
 def _checked(array: Array) -> Array:

@@ -1,10 +1,9 @@
-"""Cameras, the live window, and keeping up with a source that does not wait."""
+"""Cameras, and the live window."""
 
 import os
 import sys
-import threading
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from fractions import Fraction
 from itertools import count
 from pathlib import Path
@@ -16,6 +15,7 @@ from detector.core.arrays import Pixels
 from detector.core.errors import DetectError, ItemError
 from detector.media.encoder import Colours, Encoder
 from detector.media.frames import Clip, Frame
+from detector.media.images import swapped
 from detector.media.stamps import Stamp
 from detector.media.video import Display, VideoFrame
 
@@ -50,44 +50,6 @@ class Camera(Clip):
         self._capture.release()
 
 
-def newest(frames: Iterator[Frame]) -> Generator[Frame]:
-    """Reads `frames` in a thread, and hands on only the latest each time one is asked for."""
-    changed, stopping = threading.Condition(), threading.Event()
-    waiting: list[Frame] = []
-    ending: list[Exception | None] = []
-
-    def read() -> None:
-        failure = None
-        try:
-            for frame in frames:
-                with changed:
-                    waiting[:] = [frame]
-                    changed.notify()
-                if stopping.is_set():
-                    break
-        except Exception as error:  # raised again in the consumer
-            failure = error
-        with changed:
-            ending.append(failure)
-            changed.notify()
-
-    reader = threading.Thread(target=read, daemon=True)
-    reader.start()
-    try:
-        while True:
-            with changed:
-                changed.wait_for(lambda: waiting or ending)
-                frame = waiting.pop() if waiting else None
-            if frame is None:
-                break
-            yield frame
-        if ending[0]:
-            raise ending[0]
-    finally:
-        stopping.set()
-        reader.join()
-
-
 class Viewer:
     """OpenCV's window. Use it from the main thread."""
 
@@ -110,7 +72,10 @@ class Viewer:
         if (height, width) != self._shape:
             self._shape, fit = (height, width), min(1, 1280 / width, 800 / height)
             cv2.resizeWindow(self.TITLE, round(width * fit), round(height * fit))
-        cv2.imshow(self.TITLE, cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))
+        cv2.imshow(self.TITLE, swapped(pixels))
+        self.wait(seconds)
+
+    def wait(self, seconds: float) -> None:
         key = cv2.waitKey(max(round(seconds * 1000), 1)) & 0xFF
         self.closed = key in (ord("q"), _ESCAPE) or not cv2.getWindowProperty(
             self.TITLE, cv2.WND_PROP_VISIBLE

@@ -11,7 +11,7 @@ import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from detector.core.files import shared_depth
+from detector.core.files import free_name, shared_depth, write_whole
 
 _PATTERN = re.compile(rb"detect copy: (hidden|sharp), (\d{1,4}) up")
 _WITHIN = 1024  # bytes of either end of a file
@@ -53,6 +53,11 @@ class Stamp:
         chunk = struct.pack(">I", len(text)) + b"deTC" + text
         chunk += struct.pack(">I", zlib.crc32(chunk[4:]))
         return file[:_PNG_HEADER] + chunk + file[_PNG_HEADER:]
+
+    def save(self, path: Path, file: bytes) -> Path:
+        """Writes a JPEG or PNG with the stamp, under a name at `path` that is free."""
+        write_whole(path := free_name(path), self.put_in(file))
+        return path
 
     def append_to(self, path: Path) -> None:
         """An MP4 `free` box. Readers of GIF and TIFF never look past their own data."""

@@ -92,31 +92,33 @@ class Detector:
         max_size: float | None = None,
         threads: int | None = 1,
         regions: ArrayLike | None = None,
+        *,
+        bgr: bool = False,
     ) -> Detections:
-        """The objects in a path, PIL image or RGB array, best first.
+        """The objects in a path, file, bytes, PIL image or array, best first.
 
         `threshold` is the model's own unless given. `min_size` and `max_size` are object heights
         in pixels. `threads` spreads the pyramid's levels (None: one a core). `regions` are boxes
         that the objects' centres must lie in; each may go on with the least and the greatest
-        height to look for there.
+        height to look for there. `bgr` says that an array has OpenCV's order of colours.
         """
         threshold = self.threshold if threshold is None else threshold
         require_chance(threshold, "threshold")
         scope = self.scope(min_size, max_size, regions)
-        pixels = to_pixels(image, self.upsampling(min_size))
+        pixels = to_pixels(image, self.upsampling(min_size), bgr)
         found = self.find(pixels, scope, thread_count(threads))
-        return as_detections(found, threshold)
+        return as_detections(found, threshold).numbered(self.labels)
 
-    def score_boxes(self, image: ImageLike, boxes: ArrayLike) -> Detections:
+    def score_boxes(self, image: ImageLike, boxes: ArrayLike, *, bgr: bool = False) -> Detections:
         """These boxes, in order, each with the score and label of the best window close to it."""
-        pixels, given = to_pixels(image), geometry.as_boxes(boxes)
+        pixels, given = to_pixels(image, bgr=bgr), geometry.as_boxes(boxes)
         if np.isnan(given).any():
             raise DetectError("A box holds NaN.")
         given = geometry.clip(given, *pixels.shape[1::-1])
         found = self.judge_boxes(pixels, given)
         odds, labels = np.full(len(given), -np.inf), np.full(len(given), self.labels[0], object)
         odds[found.levels], labels[found.levels] = found.scores, found.labels
-        return Detections(given, sigmoid(odds), labels)
+        return Detections(given, sigmoid(odds), labels).numbered(self.labels)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         archive.save(as_path(path, "The model's file"), self, KINDS)

@@ -168,7 +168,7 @@ class HOGDescriptor(HogSettings):
 def _rgb(image: Array) -> Pixels:
     if not isinstance(image, np.ndarray) or image.dtype != np.uint8:
         raise DetectError("Expected a uint8 BGR or grey array. (cv2.imread gives None on failure.)")
-    return np.asarray(cv2.cvtColor(to_pixels(image), cv2.COLOR_BGR2RGB), np.uint8)
+    return to_pixels(image, bgr=True)
 
 
 def _as_found(places: Array, scores: Array) -> Found:

@@ -11,12 +11,7 @@ from detector.core.errors import DetectError, ItemError
 from detector.core.files import Scratch, write_whole, writing
 from detector.core.guard import (
     Kind,
-    digest_of,
-    leave_receipt,
-    partial_of,
-    remove_if_ours,
-    require_replaceable,
-    say_kept,
+    keep_result,
 )
 from detector.results import label_files
 from detector.results.label_files import Add, Names
@@ -120,15 +115,7 @@ class _File(Export):
                     self._stack.close()
                 return
             self._stack.close()
-            earlier = self._path.exists() and self._path.stat().st_size > 0
-            target = partial_of(self._path) if earlier and not finished else self._path
-            require_replaceable(target, self._format.kind)
-            scratch.keep(target)
-            leave_receipt(target, digest=digest_of(target))
-            if target == self._path:
-                remove_if_ours(partial_of(target), self._format.kind)
-            else:
-                say_kept(self._path)
+            keep_result(scratch, self._path, self._format.kind, finished)
 
     def _begin(self) -> tuple[Scratch, Add]:
         scratch = Scratch(self._path)

@@ -3,10 +3,11 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from detector.core.detections import ABSENT, Detections
+from detector.core.detections import ABSENT, SINGULAR, Detections
 from detector.core.errors import DetectError
 from detector.core.labels import as_label
 from detector.core.parsing import (
@@ -19,13 +20,13 @@ from detector.core.parsing import (
     parse_json,
 )
 
-_KEYS = {
-    "detected_as": "detected_as",
-    "class_scores": "class_score",
-    "ids": "id",
-    "bridged": "bridged",
-}
-"""A detection's key for each optional column."""
+_KEYS = {name: SINGULAR[name] for name in ABSENT if name != "class_ids"}
+"""A detection's key for each optional column that is stored."""
+
+
+def clock_text(clock: float) -> str:
+    """Local time in ISO 8601, with its offset."""
+    return datetime.fromtimestamp(clock).astimezone().isoformat(timespec="milliseconds")
 
 
 @dataclass(frozen=True)
@@ -38,23 +39,24 @@ class Record:
     found: Detections
     frame: int | None = None
     time: float | None = None
+    clock: float | None = None
+    """When a live source's frame came, as from `time.time`."""
+    gap: bool = False
+    """The live source was down just before this frame."""
 
     def rows(self) -> Iterator[tuple[list[float], float, str, dict[str, Any]]]:
         """Each detection's box, to a hundredth of a pixel, score, label, and other values."""
-        found, more = self.found, [dict[str, Any]() for _ in range(len(self.found))]
-        for name, key in _KEYS.items():
-            if (column := getattr(found, name)) is not None:
-                for values, value in zip(more, column.tolist(), strict=True):
-                    if value == value and value != ABSENT[name]:
-                        values[key] = value
-        columns = found.boxes.round(2).tolist(), found.scores.tolist(), found.labels.tolist()
-        return zip(*columns, more, strict=True)
+        for box, more in zip(self.found.boxes.round(2).tolist(), self.found.rows(), strict=True):
+            more.pop("class_id", None)
+            yield box, more.pop("score"), more.pop("label"), more
 
     def to_json(self) -> str:
         found = [
             {"box": b, "score": s, "label": label, **more} for b, s, label, more in self.rows()
         ]
         where = {"source": self.source, "frame": self.frame, "time": self.time}
+        where |= {} if self.clock is None else {"clock": clock_text(self.clock)}
+        where |= {"gap": True} if self.gap else {}
         return json.dumps(where | {"width": self.width, "height": self.height, "detections": found})
 
     @staticmethod
@@ -72,9 +74,16 @@ class Record:
         frame = None if item.get("frame") is None else int(number(item["frame"], where))
         found = checked(boxes, listed, labels)
         time = None if item.get("time") is None else number(item["time"], where, most=1e12)
-        return Record(
-            source, width, height, found.with_columns(**more) if more else found, frame, time
-        )
+        found = found.with_columns(**more) if more else found
+        live = _clock(item.get("clock"), where), flag(item.get("gap"), where)
+        return Record(source, width, height, found, frame, time, *live)
+
+
+def _clock(written: Any, where: str) -> float | None:
+    try:
+        return None if written is None else datetime.fromisoformat(written).timestamp()
+    except (TypeError, ValueError, OverflowError) as error:
+        raise DetectError(f'{where}: "clock" is not a time in ISO 8601.') from error
 
 
 def _value(written: Any, column: str, where: str) -> Any:

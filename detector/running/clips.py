@@ -1,114 +1,141 @@
 """Scanning a video. This thread decodes, the workers scan, and one more thread encodes."""
 
-import time
+import math
+import os
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
-from detector.core.arrays import Boxes, Pixels
+from detector.core.arrays import Pixels
 from detector.core.detections import Detections
 from detector.core.errors import ItemError
-from detector.core.files import Scratch, free_name, writing
 from detector.core.parallel import Workers
 from detector.core.progress import progress
-from detector.media.animation import Animation
-from detector.media.frames import Clip, Frame, Writer
-from detector.media.live import Camera, newest
+from detector.media.clips import Replay, open_clip
+from detector.media.feed import lasting, newest
+from detector.media.frames import Clip, Frame, Outage
 from detector.media.sources import Source
-from detector.media.video import Video
 from detector.results.records import Record
-from detector.running import motion
-from detector.running.following import HOLD_SECONDS, LEAST_RATE, Follower
-from detector.running.outputs import Outcome, Outputs, encode_crops
-from detector.running.review import NEAR_MISS, ClipReview, Doubt
+from detector.running import following, motion
+from detector.running.events import Event, Outcome
+from detector.running.options import RunOptions
+from detector.running.outputs import Outputs
+from detector.running.playback import Playback, Shot
+from detector.running.review import NEAR_MISS
 from detector.running.search import Query, Search
-from detector.running.tracking import GAP_SECONDS, Tracker
-from detector.viz.covers import with_covers
+from detector.tracking.matching import Observed
+from detector.tracking.tracker import Tracker
 
-MOST_HELD = 30  # frames, whatever the rate
-ENCODER_QUEUE = 4
+MOST_HELD = 30  # frames that `--blur` looks ahead, whatever the rate
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Frame | Outage)
+Shots = Iterator[Shot | Outage]
 
 
-@dataclass
-class _Shot:
-    """A frame on its way. `frame` is dropped when no output needs pixels; `record` is None for
-    a frame that is only copied."""
+def scan_clip(
+    source: Source, animation: bool, search: Search, outputs: Outputs, workers: Workers
+) -> Iterator[Event]:
+    outcome = Outcome(source.shown, frames=0)
+    target = source.target
+    try:
+        with ExitStack() as stack:
+            clip = open_clip(target, animation)
+            if not clip.live:  # or its reader closes it
+                stack.callback(clip.close)
+            reopen = partial(
+                open_clip, target.absolute() if isinstance(target, Path) else target, animation
+            )
+            yield from _Pipeline(
+                clip, reopen, source, search, outputs, workers, outcome, stack
+            ).run()
+    except ItemError as error:
+        named = outcome.source in str(error)
+        outcome.error = str(error) if named else f"{outcome.source}: {error}"
+    yield outcome
 
-    frame: Frame | None
-    record: Record | None = None
-    hidden: Boxes | None = None
-    weak: Detections | None = None
-    """With `--blur`: the boxes to hide, and the candidates that a reviewer should know of."""
+
+def chosen(frames: Iterable[F], options: RunOptions, outcome: Outcome) -> Iterator[F]:
+    """A failure is noted and ends the frames, so that those under way are still written."""
+    try:
+        for frame in frames:
+            if frame.time >= options.end:
+                return
+            if frame.time >= options.start or not options.start:
+                yield frame
+    except ItemError as error:
+        outcome.error = str(error)
+
+
+def tracked(shots: Shots, live: bool, outcome: Outcome) -> Shots:
+    tracker = Tracker(live)
+
+    def push(shot: Shot) -> list[Record]:
+        return tracker.push(shot.record, shot.observed or Observed.plain(shot.record.found))
+
+    def final(shot: Shot, record: Record) -> Shot:
+        outcome.tracks = tracker.count
+        return replace(shot, record=record)
+
+    return _delayed(shots, push, tracker.flush, final)
+
+
+def _delayed(
+    shots: Shots,
+    push: Callable[[Shot], list[T]],
+    flush: Callable[[], list[T]],
+    final: Callable[[Shot, T], Shot],
+) -> Shots:
+    """Through something that answers late, but in order."""
+    held: deque[Shot] = deque()
+    for shot in shots:
+        if isinstance(shot, Outage):
+            yield shot
+            continue
+        held.append(shot)
+        yield from (final(held.popleft(), answer) for answer in push(shot))
+    yield from (final(held.popleft(), answer) for answer in flush())
 
 
 @dataclass(frozen=True)
 class _Scanner:
     search: Search
+    track: bool
 
-    def __call__(self, job: tuple[Pixels, Query] | None) -> tuple[list[Detections], Record] | None:
+    def __call__(
+        self, job: tuple[Pixels, Query] | None
+    ) -> tuple[list[Detections], Record, Observed | None] | None:
         if job is None:
             return None
         candidates = self.search.candidates(*job)
-        return candidates, self.search.record("", job[0], candidates)
-
-
-def _delayed(
-    shots: Iterable[_Shot], push: Callable[[Record], list[T]], flush: Callable[[], list[T]]
-) -> Iterator[tuple[_Shot, T | None]]:
-    """Each shot with the answer to its record, from something that answers late but in order."""
-    held: deque[_Shot] = deque()
-
-    def release(answers: list[T]) -> Iterator[tuple[_Shot, T | None]]:
-        for answer in answers:
-            yield held.popleft(), answer
-            while held and held[0].record is None:
-                yield held.popleft(), None
-
-    for shot in shots:
-        if shot.record is None and not held:
-            yield shot, None
-            continue
-        held.append(shot)
-        if shot.record:
-            yield from release(push(shot.record))
-    yield from release(flush())
+        record = self.search.record("", job[0], candidates)
+        return (
+            candidates,
+            record,
+            self.search.observed(job[0], candidates, record) if self.track else None,
+        )
 
 
 def _is_light(job: tuple[Pixels, Query] | None) -> bool:
     return job is None or job[1].light
 
 
-def _open(source: Source, animation: bool) -> Clip:
-    if isinstance(source.target, int):
-        return Camera(source.target)
-    return Animation(Path(source.target)) if animation else Video(source.target)
-
-
-def scan_clip(
-    source: Source, animation: bool, search: Search, outputs: Outputs, workers: Workers
-) -> Outcome:
-    outcome = Outcome(source.shown, frames=0)
-    try:
-        with ExitStack() as stack:
-            clip = stack.enter_context(closing(_open(source, animation)))
-            _Pipeline(clip, source, search, outputs, workers, outcome, stack).run()
-    except ItemError as error:
-        named = outcome.source in str(error)
-        outcome.error = str(error) if named else f"{outcome.source}: {error}"
-    return outcome
+def _drained(frames: deque[Frame]) -> Iterator[Frame]:
+    while frames:
+        yield frames.popleft()
 
 
 @dataclass
 class _Pipeline:
-    video: Clip
+    clip: Clip
+    reopen: Callable[[], Clip]
     source: Source
     search: Search
     outputs: Outputs
@@ -117,55 +144,58 @@ class _Pipeline:
     stack: ExitStack
 
     def __post_init__(self) -> None:
-        options = self.outputs.options
-        if not self.video.timed:
-            options = replace(options, every=1, start=0, end=np.inf, motion=False)
+        options, target = self.outputs.options, self.source.target
+        if not self.clip.timed:
+            options = replace(options, every=1, start=0, end=math.inf, motion=False)
+        self.tracks = options.track and self.clip.timed
         self.options, self.draws = options, bool(options.out or options.show)
-        self.done = self.outputs.journal.last_frame(self.source.target)
+        again = not self.clip.live and (isinstance(target, str) or os.path.isfile(target))
+        self.replay = Replay(self.reopen) if again else None
+        # The tracker holds seconds of records back. To decode twice costs less than to hold frames.
+        self.holds = not (self.tracks and again)
+        self.held: deque[Frame] = deque()
 
-    def run(self) -> None:
-        shots = self._scanned(self._chosen())
-        if self.options.blur and self.video.timed:
+    def run(self) -> Iterator[Event]:
+        clip, options = self.clip, self.options
+        shots = self._scanned(chosen(self._frames(), options, self.outcome))
+        if options.blur and clip.timed:
             shots = self._followed(shots)
-        if self.options.track and self.video.timed:
-            shots = self._tracked(shots)
-        shots = self._recorded(shots)
-        if self.draws:
-            self._draw(shots)
-        else:
-            deque(shots, maxlen=0)
+        if self.tracks:
+            shots = tracked(shots, clip.live, self.outcome)
+        frames = _drained(self.held)
+        if not self.holds and (self.draws or options.crops):
+            clip = self.stack.enter_context(closing(self.reopen()))
+            frames = chosen(clip.frames(), options, self.outcome)
+        return Playback(self.source, self.outputs, self.outcome, self.stack).play(
+            shots, clip, frames
+        )
 
-    def _frames_in(self, seconds: float) -> int:
-        return int(np.clip(round(seconds * self.video.rate / self.options.every), 1, MOST_HELD))
+    def _frames(self) -> Iterable[Frame | Outage]:
+        frames: Iterable[Frame | Outage] = self.clip.frames()
+        if self.clip.live:
+            feed = newest(lasting(self.clip, self.reopen, self.options.retry))
+            frames = self.stack.enter_context(closing(feed))
+        return progress(frames, self.source.name.name, self.clip.length)
 
-    def _chosen(self) -> Iterator[Frame]:
-        """A failure is noted and ends the frames, so that those under way are still written."""
-        frames = self.video.frames()
-        if self.video.live:
-            frames = self.stack.enter_context(closing(newest(frames)))
-        try:
-            for frame in progress(frames, self.source.name.name, self.video.length):
-                if frame.time >= self.options.end:
-                    return
-                if frame.time >= self.options.start or not self.options.start:
-                    yield frame
-        except ItemError as error:
-            self.outcome.error = str(error)
-
-    def _scanned(self, frames: Iterator[Frame]) -> Iterator[_Shot]:
-        options, live = self.options, self.video.live
+    def _scanned(self, frames: Iterator[Frame | Outage]) -> Shots:
+        options, live = self.options, self.clip.live
         smallest = options.min_size or min(model.min_size for model in self.search.models)
         watcher = motion.Motion(smallest) if options.motion else None
         # To resume, frames that are done are scanned again only if later ones depend on them.
-        first = 0 if options.track or options.motion or self.draws else self.done + 1
-        waiting: deque[tuple[Frame, bool]] = deque()
+        done = self.outputs.journal.last_frame(self.source.target)
+        first = 0 if options.track or options.motion or self.draws else done + 1
+        waiting: deque[tuple[Frame | Outage, bool]] = deque()
 
         def jobs() -> Iterator[tuple[Pixels, Query] | None]:
             due = 0
             for frame in frames:
+                if isinstance(frame, Outage):
+                    waiting.append((frame, False))
+                    yield None
+                    continue
                 if wanted := frame.index >= due:
                     due = frame.index + options.every
-                if frame.index < first or not (wanted or self.draws):
+                if frame.index < first or not (wanted or (self.draws and self.holds)):
                     continue
                 query = watcher.query(frame.brightness()) if watcher and wanted else Query()
                 if live and not query.light:
@@ -174,112 +204,58 @@ class _Pipeline:
                 busy = wanted and (query.regions is None or len(query.regions))
                 yield (frame.pixels, query) if busy else None
 
-        nothing = [Detections()] * len(self.search.models)
+        nothing, connection = [Detections()] * len(self.search.models), 0
         ahead = 1 if live else motion.LAG if watcher else 0
-        for result in self.workers.map(_Scanner(self.search), jobs(), ahead, _is_light):
+        for result in self.workers.map(
+            _Scanner(self.search, self.tracks), jobs(), ahead, _is_light
+        ):
             frame, wanted = waiting.popleft()
-            shot = _Shot(frame if self.draws or options.crops else None)
-            if wanted:
-                candidates, record = result or (nothing, Record("", *frame.size, Detections()))
-                when = frame.time if self.video.timed else None
-                shot.record = replace(
-                    record, source=self.outcome.source, frame=frame.index, time=when
-                )
-                if options.blur:
-                    shot.hidden = record.found.boxes
-                    shot.weak = self.search.passing(candidates, NEAR_MISS)
-                if watcher:
-                    watcher.saw(self.search.passing(candidates, motion.WATCH_SHARE))
+            if isinstance(frame, Outage):
+                yield frame
+                continue
+            if self.holds:
+                self.held.append(frame)
+            if not wanted:
+                continue
+            candidates, record, observed = result or (
+                nothing,
+                Record("", *frame.size, Detections()),
+                None,
+            )
+            record = replace(
+                record,
+                source=self.outcome.source,
+                frame=frame.index,
+                time=frame.time if self.clip.timed else None,
+                clock=frame.clock,
+                gap=frame.connection != connection,
+            )
+            connection = frame.connection
+            shot = Shot(record, self._reader(frame), observed)
+            if options.blur:
+                weak = self.search.passing(candidates, NEAR_MISS)
+                shot = replace(shot, hidden=record.found.boxes, weak=weak)
+            if watcher:
+                watcher.saw(self.search.passing(candidates, motion.WATCH_SHARE))
             yield shot
 
-    def _followed(self, shots: Iterable[_Shot]) -> Iterator[_Shot]:
-        hold = self._frames_in(HOLD_SECONDS)
-        gap = hold if self.video.live else self._frames_in(GAP_SECONDS)
-        follower = Follower(gap, hold, self.video.rate >= LEAST_RATE and not self.video.live)
-        for shot, final in _delayed(shots, follower.push, follower.flush):
-            assert final is not None
-            yield replace(shot, record=final[0], hidden=final[1])
+    def _reader(self, frame: Frame) -> Callable[[], Pixels]:
+        if (replay := self.replay) is None:
+            return lambda: frame.pixels
+        alive, index = weakref.ref(frame), frame.index
+        return lambda: (alive() or replay.frame(index)).pixels
 
-    def _tracked(self, shots: Iterable[_Shot]) -> Iterator[_Shot]:
-        tracker = Tracker(self._frames_in(GAP_SECONDS), fill=not self.video.live)
-        for shot, record in _delayed(shots, tracker.push, tracker.flush):
-            self.outcome.tracks = tracker.count
-            yield replace(shot, record=record)
-
-    def _recorded(self, shots: Iterable[_Shot]) -> Iterator[_Shot]:
-        for shot in shots:
-            if shot.record and (shot.record.frame or 0) > self.done:
-                crop = shot.frame and self.options.crops and len(shot.record.found)
-                crops = encode_crops(shot.frame.picture, shot.record) if shot.frame and crop else []
-                self.outputs.journal.live |= self.video.live
-                self.outputs.add(shot.record, self.source, crops, self.outcome)
-                self.outcome.frames = (self.outcome.frames or 0) + 1
-            yield shot
-
-    def _draw(self, shots: Iterable[_Shot]) -> None:
-        window, record, write, clock = self.outputs.window, None, None, None
-        review = ClipReview(self.source.name.as_posix())
-        self.stack.callback(self._hand_in, review)
-        for shot in shots:
-            frame, record = shot.frame, shot.record or record  # boxes stay until the next scan
-            assert frame is not None and record is not None
-            if shot.hidden is None or shot.weak is None:
-                picture = self.search.annotated(frame.pixels, record)
-            else:
-                hidden = np.unique(np.vstack([shot.hidden, record.found.boxes]), axis=0)
-                picture = with_covers(frame.pixels, hidden, self.options.blur_style)
-                self.outcome.hid |= len(hidden) > 0
-                review.see(
-                    picture, record, Doubt.of(shot.weak, record.found, hidden), len(hidden) > 0
-                )
-            if self.options.out:
-                write = write or self._open_copy(self.options.out, frame)
-                write(frame, picture)
-            if window:
-                clock = clock or time.monotonic() - frame.time
-                window.show(
-                    picture, 0 if self.video.live else clock + frame.time - time.monotonic()
-                )
-                if window.closed:
-                    return
-
-    def _hand_in(self, review: ClipReview) -> None:
-        self.outputs.review(self.source, review.finish(self.outcome.hid))
-
-    def _open_copy(self, folder: Path, first: Frame) -> "_Copier":
-        name = folder / self.source.name.with_suffix(self.video.copy_suffix)
-        path, mark = self.outputs.place(self.source, name, self.options.blur)
-        start = first.time if self.options.start or self.video.live else min(first.time, 0)
-        scratch = self.stack.enter_context(closing(Scratch(path)))
-        with writing(path):
-            copier = _Copier(self.video.writer(scratch.path, start, mark), path)
-
-        def finish() -> None:  # also after Ctrl-C: what there is of the copy plays
-            copier.close()
-            self.outcome.written = free_name(name)
-            scratch.keep(self.outcome.written)
-
-        self.stack.callback(finish)
-        return copier
-
-
-class _Copier:
-    """A writer in a thread of its own, behind a short queue."""
-
-    def __init__(self, writer: Writer, path: Path) -> None:
-        self._writer, self._path, self._thread = writer, path, ThreadPoolExecutor(1)
-        self._queue: deque[Future[None]] = deque()
-
-    def __call__(self, frame: Frame, drawn: Pixels) -> None:
-        self._queue.append(self._thread.submit(self._writer.write, frame, drawn))
-        if len(self._queue) > ENCODER_QUEUE:
-            with writing(self._path):
-                self._queue[0].result()
-            self._queue.popleft()  # only now, so that a failure also spoils `close`
-
-    def close(self) -> None:
-        self._queue.append(self._thread.submit(self._writer.close))
-        self._thread.shutdown()
-        with writing(self._path):
-            for task in self._queue:
-                task.result()
+    def _followed(self, shots: Shots) -> Shots:
+        rate, live = float(self.clip.rate), self.clip.live
+        hold, gap = (
+            int(np.clip(round(seconds * rate), 1, MOST_HELD))
+            for seconds in (following.HOLD_SECONDS, following.GAP_SECONDS)
+        )
+        drops_blips = rate >= following.LEAST_RATE and not live
+        follower = following.Follower(hold if live else gap, hold, rate, drops_blips)
+        return _delayed(
+            shots,
+            lambda shot: follower.push(shot.record),
+            follower.flush,
+            lambda shot, answer: replace(shot, record=answer[0], hidden=answer[1]),
+        )

@@ -6,14 +6,15 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from detector.core.arrays import Array, Boxes
-from detector.core.boxes import as_boxes, scaled
+from detector.core.boxes import as_boxes
 from detector.results.records import Record
-from detector.running.tracking import Tracker
+from detector.tracking.matching import Matcher, Observed
 
+GAP_SECONDS = 1.0
 HOLD_SECONDS = 0.4  # an object is hidden this long before its first sighting, and after its last
 SURE = 0.5  # a box with this score is hidden even if no other frame has it
 LEAST_RATE = 5  # frames a second: under it, a true object may be in one frame only
-SPREAD = 2  # boxes are matched at this many times their size, so that fast objects are too
+MATCH_BONUS = 10.0  # it takes a box a whole side away: to mix two objects up does no harm here
 SPEED_OVER = 4  # sightings
 
 
@@ -43,9 +44,9 @@ class _Trail:
 class Follower:
     """It answers `gap` records late. Without `drops_blips`, every box counts."""
 
-    def __init__(self, gap: int, hold: int, drops_blips: bool) -> None:
+    def __init__(self, gap: int, hold: int, rate: float, drops_blips: bool) -> None:
         self._gap, self._hold, self._drops_blips = gap, hold, drops_blips
-        self._tracker = Tracker(gap, fill=False)
+        self._rate, self._matcher = rate, Matcher((gap + 1.5) / rate, MATCH_BONUS)
         self._trails: dict[int, _Trail] = {}
         self._held: deque[tuple[Record, list[_Trail]]] = deque()
         self._step = 0
@@ -54,9 +55,7 @@ class Follower:
         """Takes the next record. Returns those that are now final, without their blips, and with
         the boxes to hide."""
         found = record.found
-        spread = found.with_columns(boxes=scaled(found.boxes, SPREAD))
-        ids = self._tracker.push(replace(record, found=spread))[0].found.ids
-        assert ids is not None
+        ids = self._matcher.match(self._step / self._rate, Observed.plain(found))
         trails = [self._trails.setdefault(key, _Trail()) for key in ids.tolist()]
         for trail, box, score in zip(trails, found.boxes, found.scores, strict=True):
             trail.real |= bool(trail.steps) or score >= SURE or not self._drops_blips

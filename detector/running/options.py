@@ -1,12 +1,16 @@
 """What a run is asked to do, and which options go together."""
 
 import math
+import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 
-from detector.core.errors import UsageError
+from detector.core.errors import UsageError, require_chance, require_count
 from detector.core.guard import digest_of
-from detector.model.store import locate
+from detector.model.detector import Detector
+from detector.model.store import ModelLike, locate
 from detector.results.journal import Setting
 from detector.viz.covers import STYLES
 
@@ -18,7 +22,7 @@ BLUR_MODELS = ("face", "person")
 class RunOptions:
     """One field for each option of `detect run`."""
 
-    models: tuple[str, ...] = ()
+    models: tuple[ModelLike, ...] = ()
     threshold: float | None = None
     min_size: float | None = None
     max_size: float | None = None
@@ -42,8 +46,14 @@ class RunOptions:
     end: float = math.inf
     track: bool = False
     motion: bool = False
+    retry: float = 30.0
 
     def __post_init__(self) -> None:
+        require_chance(0 if self.threshold is None else self.threshold, "threshold")
+        require_count(self.every, "every")
+        for name in ("start", "end", "retry"):
+            if not (isinstance(value := getattr(self, name), Real) and float(value) >= 0):
+                raise UsageError(f"{name} is a number of seconds from 0, not {value!r}.")
         rules = {
             "--resume needs --json FILE.": self.resume and self.json in (None, "-"),
             "--blur needs --out or --show.": self.blur and not (self.out or self.show),
@@ -58,7 +68,7 @@ class RunOptions:
                 raise UsageError(message)
 
     @property
-    def chosen_models(self) -> tuple[str, ...]:
+    def chosen_models(self) -> tuple[ModelLike, ...]:
         return tuple(dict.fromkeys(self.models)) or (BLUR_MODELS if self.blur else ("person",))
 
     @property
@@ -70,10 +80,10 @@ class RunOptions:
 
     def settings(self) -> dict[str, Setting]:
         """All that a record depends on, which a resumed run must share."""
-        files = {
-            "--model": {name: locate(name) for name in self.chosen_models},
-            "--classify": {str(path): path for path in [self.classify] if path},
-            "--proposals": {str(path): path for path in [self.proposals] if path},
+        files: dict[str, Sequence[ModelLike | None]] = {
+            "--model": self.chosen_models,
+            "--classify": [self.classify],
+            "--proposals": [self.proposals],
         }
         values = {
             "--threshold": self.least_score,
@@ -86,13 +96,16 @@ class RunOptions:
             "--motion": self.motion,
             "--blur": self.blur,
         }
-        return {
-            option: (
-                " and ".join(named) or "not given",
-                " ".join(sorted(map(digest_of, named.values()))),
-            )
-            for option, named in files.items()
-        } | {option: (_shown(value), repr(value)) for option, value in values.items()}
+        named = {option: _named(list(filter(None, given))) for option, given in files.items()}
+        return named | {option: (_shown(value), repr(value)) for option, value in values.items()}
+
+
+def _named(files: list[ModelLike]) -> Setting:
+    paths = [file for file in files if not isinstance(file, Detector)]
+    if len(paths) < len(files):  # nothing can vouch that it is the same next time
+        return "a model in memory", uuid.uuid4().hex
+    digests = sorted(digest_of(locate(path)) for path in paths)
+    return " and ".join(map(str, paths)) or "not given", " ".join(digests)
 
 
 def _shown(value: float | None) -> str:

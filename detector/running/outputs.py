@@ -3,15 +3,15 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from detector.core.arrays import Pixels
 from detector.core.errors import DetectError, ItemError
-from detector.core.files import free_name, require_writable, write_whole
+from detector.core.files import require_writable
 from detector.core.guard import require_replaceable
 from detector.core.progress import log
 from detector.media.folders import is_picture
@@ -20,6 +20,7 @@ from detector.media.sources import Source, Sources
 from detector.media.stamps import Stamp
 from detector.results.journal import RECORDS_FILE, Journal, is_stream
 from detector.results.records import Record
+from detector.running.events import Outcome
 from detector.running.hiding import require_no_hidden, require_unmixed
 from detector.running.options import RunOptions
 from detector.running.review import Review, Tile
@@ -32,19 +33,8 @@ if TYPE_CHECKING:
 SHEET = "contact_sheet.jpg"
 
 
-@dataclass
-class Outcome:
-    """What came of one source."""
-
-    source: str
-    frames: int | None = None
-    """None for a still."""
-    counts: Counter[str] = field(default_factory=Counter)
-    last: Record | None = None
-    tracks: int = 0
-    hid: bool = False
-    written: Path | None = None
-    error: str | None = None
+Overlay = Callable[[Pixels], None]
+"""Draws on the annotated copy of the picture whose `Scan` was yielded last."""
 
 
 def encode_crops(picture: Picture, record: Record) -> list[bytes]:
@@ -62,7 +52,7 @@ def require_safe(options: RunOptions, sources: Sequence[str]) -> None:
         files += [(path, FILES[name].kind) for name, path in options.export if name in FILES]
         folders += [path for name, path in options.export if name not in FILES]
     inputs = [*sources, *options.models, options.proposals, options.classify, options.coco_ids]
-    taken = {os.path.realpath(path) for path in inputs if path}
+    taken = {os.path.realpath(path) for path in inputs if isinstance(path, str | os.PathLike)}
     for path, kind in files:
         if os.path.realpath(path) in taken or is_picture(path) or path.suffix == ".npz":
             raise DetectError(f"Writing {path} would overwrite an input or another result.")
@@ -77,9 +67,15 @@ class Outputs:
     """They are closed with `stack`. Unless `finished` is set by then, they replace nothing."""
 
     def __init__(
-        self, options: RunOptions, labels: Sequence[str], sources: Sources, stack: ExitStack
+        self,
+        options: RunOptions,
+        labels: Sequence[str],
+        sources: Sources,
+        stack: ExitStack,
+        overlay: Overlay | None = None,
     ) -> None:
-        self.options, self.finished = options, False
+        self.options, self.labels, self.overlay = options, tuple(labels), overlay
+        self.finished = False
         self.window: Viewer | None = None
         if options.show:
             from detector.media import live
@@ -117,21 +113,21 @@ class Outputs:
             except ItemError as error:
                 outcome.error = str(error)
         self.journal.write(record.to_json())
-        outcome.counts.update(record.found.labels.tolist())
+        counts = Counter[str](record.found.labels.tolist())
+        outcome.counts.update(counts)
+        outcome.peaks |= counts
         outcome.last = record
 
-    def place(self, source: Source, path: Path, hidden: bool) -> tuple[Path, Stamp]:
-        """A free name at `path` for a picture made from `source`, and the stamp that it gets."""
+    def stamp(self, source: Source, path: Path, hidden: bool) -> Stamp:
+        """For a picture at `path` that is made from `source`."""
         if not hidden:
             self._require_no_hidden(path.parent)
-        return free_name(path), Stamp.between(source.target, path.parent, hidden)
+        return Stamp.between(source.target, path.parent, hidden)
 
     def save_picture(
         self, source: Source, path: Path, content: bytes, hidden: bool = False
     ) -> Path:
-        path, stamp = self.place(source, path, hidden)
-        write_whole(path, stamp.put_in(content))
-        return path
+        return self.stamp(source, path, hidden).save(path, content)
 
     def review(self, source: Source, tiles: Sequence[Tile]) -> None:
         """For the contact sheets of hidden copies."""

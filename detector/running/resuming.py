@@ -34,7 +34,8 @@ def _require_possible(record: Record, search: Search) -> None:
     """A file from another machine has no receipt here, so its records must speak for it."""
     if strangers := set(record.found.labels.tolist()) - set(search.labels):
         raise _refusal(f"it has '{min(strangers)}', which this --model does not find")
-    if (record.found.scores < (least := min(search.thresholds))).any():
+    tracked = record.found.ids is not None  # weak detections continue a track
+    if not tracked and (record.found.scores < (least := min(search.thresholds))).any():
         raise _refusal(f"it has scores under this --threshold, {least:g}")
 
 

@@ -1,8 +1,8 @@
 """A whole run: every source, through every model, to every output."""
 
 import os
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
@@ -13,16 +13,20 @@ from detector.core.parallel import Workers, open_workers
 from detector.media.sources import Source, Sources, shown
 from detector.model.store import load
 from detector.results.records import Record
+from detector.running.events import Event, Outcome
 from detector.running.hiding import say_nothing_hidden
 from detector.running.options import RunOptions
-from detector.running.outputs import Outcome, Outputs, require_safe
+from detector.running.outputs import Outputs, Overlay, require_safe
 from detector.running.resuming import resume
 from detector.running.search import Query, Search
 from detector.running.stills import Moving, scan_stills
 
 
-def run(words: Sequence[str], options: RunOptions) -> Generator[Outcome]:
-    """Scans the sources as the iterator is read, and yields what came of each."""
+def run(
+    words: Sequence[str], options: RunOptions, overlay: Overlay | None = None
+) -> Generator[Event]:
+    """Scans the sources as the iterator is read. It yields each picture's record, and after a
+    source's last, what came of it."""
     sources = Sources(words, [options.out, options.crops])
     _require_suitable(sources, options)
     require_safe(options, words)
@@ -30,17 +34,19 @@ def run(words: Sequence[str], options: RunOptions) -> Generator[Outcome]:
     proposals = _proposals(options.proposals, sources) if options.proposals else None
     with ExitStack() as stack:
         workers = stack.enter_context(open_workers(options.threads, options.scheduler))
-        outputs = Outputs(options, search.labels, sources, stack)
+        outputs = Outputs(options, search.labels, sources, stack, overlay)
         resume(outputs, search)
         sharp, reached = list[str](), not sources.missing
         stack.callback(say_nothing_hidden, sharp)
         remote = {shown(target) for target in sources.targets if not isinstance(target, Path)}
-        for outcome in _outcomes(sources, search, proposals, outputs, workers):
-            if options.blur and outcome.written and not outcome.hid:
-                sharp.append(f"{outcome.source} -> {outcome.written}")
-            reached &= bool(outcome.last) or outcome.source not in remote
-            yield outcome
-            if outputs.window and outputs.window.closed:
+        events = stack.enter_context(closing(_events(sources, search, proposals, outputs, workers)))
+        for event in events:
+            if isinstance(event, Outcome):
+                if options.blur and event.written and not event.hid:
+                    sharp.append(f"{event.source} -> {event.written}")
+                reached &= bool(event.last) or event.source not in remote
+            yield event
+            if isinstance(event, Outcome) and outputs.window and outputs.window.closed:
                 return
         sources.say_left_out()
         outputs.finished = reached
@@ -73,13 +79,13 @@ def _search(options: RunOptions) -> Search:
     return search
 
 
-def _outcomes(
+def _events(
     sources: Sources,
     search: Search,
     proposals: dict[Path, Record] | None,
     outputs: Outputs,
     workers: Workers,
-) -> Iterator[Outcome]:
+) -> Generator[Event]:
     (first, *others), journal = sources.targets, outputs.journal
     lone = not (others or outputs.options.scheduler or os.path.isdir(str(first)))
     query = Query(threads=workers.count if lone else 1)
@@ -90,20 +96,22 @@ def _outcomes(
         record = proposals.get(Path(str(source.target)))
         return source, Query(proposals=record.found.boxes if record else as_boxes([]))
 
-    def clip(source: Source, animation: bool) -> Outcome:
+    def clip(source: Source, animation: bool) -> Iterable[Event]:
         if source.fault or proposals is not None:
             fault = source.fault or f"--proposals is for single images, and {source.shown} is none."
-            return Outcome(source.shown, error=fault)
+            return [Outcome(source.shown, error=fault)]
         from detector.running.clips import scan_clip  # PyAV is slow to import
 
         return scan_clip(source, animation, search, outputs, workers)
 
     left = (s for s in sources if not (isinstance(s.target, Path) and journal.finished(s.target)))
     for still, group in groupby(left, key=lambda source: source.still):
-        if still:
-            for result in scan_stills(map(job, group), search, outputs, workers):
-                yield (
-                    clip(result.source, result.animation) if isinstance(result, Moving) else result
-                )
-        else:
-            yield from (clip(source, animation=False) for source in group)
+        if not still:
+            for source in group:
+                yield from clip(source, animation=False)
+            continue
+        for event in scan_stills(map(job, group), search, outputs, workers):
+            if isinstance(event, Moving):
+                yield from clip(event.source, event.animation)
+            else:
+                yield event

@@ -3,15 +3,18 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from detector.core.arrays import Array, Boxes, Pixels
 from detector.core.detections import Detections
 from detector.model.detector import Detector, as_detections
 from detector.results.records import Record
 from detector.running.thorough import find_thoroughly
-from detector.viz.draw import region, with_boxes
+from detector.viz.draw import region
 
 if TYPE_CHECKING:
     from detector.classify.model import Classifier
+    from detector.tracking.matching import Observed
 
 
 @dataclass(frozen=True)
@@ -76,12 +79,16 @@ class Search:
             found = found.with_columns(
                 labels=guesses.labels, detected_as=found.labels, class_scores=guesses.scores
             )
-        return Record(source, pixels.shape[1], pixels.shape[0], found)
+        return Record(source, pixels.shape[1], pixels.shape[0], found.numbered(self.labels))
 
-    def annotated(self, pixels: Pixels, record: Record) -> Pixels:
-        captions, colours = [], []
-        for _, score, label, more in record.rows():
-            track = f" #{more['id']}" if "id" in more else ""
-            captions.append(f"{label}{track} {score:.2f}")
-            colours.append(more.get("id", self.labels.index(label)))
-        return with_boxes(pixels, record.found.boxes, captions, colours)
+    def observed(self, pixels: Pixels, candidates: list[Detections], record: Record) -> "Observed":
+        """For the tracker: the record's detections, and then the weak ones."""
+        from detector.tracking.appearance import describe
+        from detector.tracking.matching import WEAK, Observed
+
+        parts, strengths = [record.found], [np.ones(len(record.found))]
+        for found, least in zip(candidates, self.thresholds, strict=True):
+            parts.append(weak := found[(found.scores < least) & (found.scores >= WEAK * least)])
+            strengths.append(weak.scores / least)
+        found = Detections.concatenate(parts)
+        return Observed(found, np.concatenate(strengths), describe(pixels, found.boxes))

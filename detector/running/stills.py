@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from pathlib import Path
 
 from detector.core.arrays import Pixels
@@ -9,14 +10,16 @@ from detector.core.errors import ItemError
 from detector.core.parallel import Workers
 from detector.media.folders import is_image
 from detector.media.image_files import NotAnImageError, open_image, pages_of
-from detector.media.images import Picture, decode, encode_image
+from detector.media.images import Picture, decode, encode_image, read_image
 from detector.media.sources import Source
 from detector.results.records import Record
+from detector.running.events import Event, Outcome, Scan
 from detector.running.options import RunOptions
-from detector.running.outputs import Outcome, Outputs, encode_crops
+from detector.running.outputs import Outputs, encode_crops
 from detector.running.review import NEAR_MISS, Doubt, Tile
 from detector.running.search import Query, Search
 from detector.viz.covers import with_covers
+from detector.viz.draw import annotated
 
 SHOW_SECONDS = 3600  # in effect, until a key is pressed
 _PHOTOS = (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".heic", ".heif", ".hif")
@@ -29,8 +32,10 @@ class _Scanned:
     hid: bool
     copy: tuple[Path, bytes] | None
     crops: list[bytes]
-    picture: Pixels | None
+    drawn: Pixels | None
     tile: Tile | None
+    original: Picture | None
+    """In place of `copy`, when there is more to draw."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,7 @@ class _Scanner:
     options: RunOptions
     folder: Path
     """What relative paths start from, when a cluster's workers start from elsewhere."""
+    overlaid: bool
 
     def __call__(self, job: tuple[Source, Query]) -> _Scanned | Moving | Outcome:
         source, path = job[0], self.folder / str(job[0].target)
@@ -87,37 +93,53 @@ class _Scanner:
             doubt = Doubt.of(self.search.passing(candidates, NEAR_MISS), record.found, hidden)
             tile = Tile.of(drawn, source.name.as_posix(), doubt)
         elif options.out or options.show:
-            drawn = self.search.annotated(pixels, record)
-        if options.out and drawn is not None:
+            drawn = annotated(pixels, record.found)
+        later = self.overlaid and drawn is not None
+        if options.out and drawn is not None and not later:
             copy = _copy_of(source.name, picture, drawn)
         crops = encode_crops(picture, record) if options.crops else []
+        kept = drawn if options.show or later else None
         return _Scanned(
-            source, record, len(hidden) > 0, copy, crops, drawn if options.show else None, tile
+            source, record, len(hidden) > 0, copy, crops, kept, tile, picture if later else None
         )
 
 
 def scan_stills(
     jobs: Iterable[tuple[Source, Query]], search: Search, outputs: Outputs, workers: Workers
-) -> Iterator[Outcome | Moving]:
-    options = outputs.options
-    scanner = _Scanner(search, options, Path.cwd() if options.scheduler else Path())
+) -> Iterator[Event | Moving]:
+    options, here, read = outputs.options, Path.cwd(), lru_cache(1)(read_image)
+    scanner = _Scanner(
+        search, options, here if options.scheduler else Path(), bool(outputs.overlay)
+    )
     for result in workers.map(scanner, jobs):
         if not isinstance(result, _Scanned):
             yield result
             continue
         source, outcome = result.source, Outcome(result.record.source, hid=result.hid)
+        scan = Scan.of(
+            result.record, source, outputs.labels, partial(read, here / str(source.target))
+        )
+        if outputs.overlay:
+            yield scan
         try:
-            if options.out and result.copy:
-                name, content = result.copy
-                outcome.written = outputs.save_picture(
-                    source, options.out / name, content, options.blur
-                )
-                outputs.review(source, [result.tile] if result.tile else [])
-            outputs.add(result.record, source, result.crops, outcome)
+            _save(result, outputs, outcome)
         except ItemError as error:
             outcome.error = str(error)
+        if not outputs.overlay:
+            yield scan
         yield outcome
-        if outputs.window and result.picture is not None:
-            outputs.window.show(result.picture, SHOW_SECONDS)
+        if outputs.window and result.drawn is not None:
+            outputs.window.show(result.drawn, SHOW_SECONDS)
             if outputs.window.closed:
                 return
+
+
+def _save(result: _Scanned, outputs: Outputs, outcome: Outcome) -> None:
+    options, source, copy = outputs.options, result.source, result.copy
+    if outputs.overlay and result.original and result.drawn is not None:
+        outputs.overlay(result.drawn)
+        copy = _copy_of(source.name, result.original, result.drawn)
+    if options.out and copy:
+        outcome.written = outputs.save_picture(source, options.out / copy[0], copy[1], options.blur)
+        outputs.review(source, [result.tile] if result.tile else [])
+    outputs.add(result.record, source, result.crops, outcome)

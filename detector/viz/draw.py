@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from detector.core.arrays import Array, Boxes, Pixels
 from detector.core.boxes import clip
+from detector.core.detections import Detections
 from detector.features.extractor import resize_to
 
 Colour = tuple[int, int, int]
@@ -51,7 +52,7 @@ def with_boxes(
     pixels: Pixels, boxes: Boxes, captions: Sequence[str], colours: Sequence[int]
 ) -> Pixels:
     """A copy with each box outlined and captioned; the first lies on top."""
-    canvas, thickness = pixels.copy(), max(round(max(pixels.shape) / 400), 1)
+    canvas, thickness = pixels.copy(), line_width(pixels)
     for box, caption, number in reversed(list(zip(boxes, captions, colours, strict=True))):
         x1, y1, x2, y2 = box.round().astype(int).tolist()
         colour = PALETTE[number % len(PALETTE)]
@@ -61,6 +62,20 @@ def with_boxes(
             left = max(min(x1, canvas.shape[1] - strip.shape[1]), 0)
             paste(canvas, strip, left, max(y1 - len(strip), 0))
     return canvas
+
+
+def annotated(pixels: Pixels, found: Detections) -> Pixels:
+    """A copy with each detection's box, label, id and score, coloured by its id or its class."""
+    captions, colours = [], []
+    for each in found:
+        track = "" if each.id is None else f" #{each.id}"
+        captions.append(f"{each.label}{track} {each.score:.2f}")
+        colours.append((each.class_id or 0) if each.id is None else each.id)
+    return with_boxes(pixels, found.boxes, captions, colours)
+
+
+def line_width(pixels: Pixels) -> int:
+    return max(round(max(pixels.shape) / 400), 1)
 
 
 def region(pixels: Pixels, box: Array) -> Pixels:

@@ -1,15 +1,19 @@
 """Curves and confusion matrices as PNG files."""
 
+import io
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
-from typing import Literal
+from typing import IO, Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.text import Text
+from matplotlib.ticker import MaxNLocator
 
 from detector.core.arrays import Array
 from detector.core.files import replacing
@@ -31,22 +35,48 @@ def _short(text: str) -> str:
 
 
 @contextmanager
+def _figure(file: Path | IO[bytes], size: tuple[float, float]) -> Iterator[Figure]:
+    """One on which users' text stays text, saved when the block ends."""
+    with _ONE_AT_A_TIME:
+        yield (figure := Figure(size, dpi=120, layout="constrained"))
+        for text in figure.findobj(Text):
+            text.set(parse_math=False, usetex=False)
+        figure.savefig(file, format="png")
+
+
+@contextmanager
 def plot(
     path: Path, title: str, x: str, y: str, size: tuple[float, float] = (6.4, 4.8)
 ) -> Iterator[Axes]:
-    """Axes on which users' text stays text, saved to `path` when the block ends."""
-    with _ONE_AT_A_TIME:
-        figure = Figure(size, dpi=120, layout="constrained")
-        axes = figure.add_subplot(title=title, xlabel=x, ylabel=y)
-        yield axes
-        for text in figure.findobj(Text):
-            text.set(parse_math=False, usetex=False)
-        with replacing(path) as scratch:
-            figure.savefig(scratch)
+    with replacing(path) as scratch, _figure(scratch, size) as figure:
+        yield figure.add_subplot(title=title, xlabel=x, ylabel=y)
+
+
+def plot_over_time(
+    title: str, times: Any, unit: str, panels: Mapping[str, Sequence[tuple[str, Array]]]
+) -> bytes:
+    """A PNG with a panel for each quantity that has any named series."""
+    panels = {quantity: series for quantity, series in panels.items() if series}
+    with _figure(file := io.BytesIO(), (8, 1.2 + 2.6 * len(panels))) as figure:
+        column = figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
+        for axes, (quantity, series) in zip(column, panels.items(), strict=True):
+            _steps(axes, [(name, times, y) for name, y in series], "steps-pre", "upper left")
+            axes.set(ylabel=quantity, ylim=(0, max(axes.get_ylim()[1], 1)))
+            axes.yaxis.set_major_locator(MaxNLocator(integer=True))
+        column[0].set_title(_short(title))
+        column[-1].set_xlabel(unit)
+        if isinstance(times[0], datetime):
+            column[-1].xaxis.set_major_formatter(
+                ConciseDateFormatter(axes.xaxis.get_major_locator())
+            )
+    return file.getvalue()
 
 
 def _steps(
-    axes: Axes, lines: Sequence[Line], style: str, corner: Literal["lower left", "lower right"]
+    axes: Axes,
+    lines: Sequence[Line],
+    style: str,
+    corner: Literal["lower left", "lower right", "upper left"],
 ) -> None:
     drawn = [axes.plot(x, y, drawstyle=style)[0] for _, x, y in lines]
     names = [_short(name) for name, _, _ in lines]  # given apart, so that "_name" is not hidden

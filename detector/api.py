@@ -1,0 +1,152 @@
+"""`run`, `count`, `draw` and `hide` as Python callers give their arguments."""
+
+import os
+from collections.abc import Callable, Generator, Iterable, Mapping
+from contextlib import closing
+from dataclasses import fields
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from detector.core.arrays import Pixels
+from detector.core.boxes import as_boxes
+from detector.core.detections import Detections
+from detector.core.errors import DetectError, listing, suggestion
+from detector.core.files import as_path
+from detector.media.images import ImageLike, swapped, to_pixels
+from detector.model.detector import Detector
+from detector.model.store import ModelLike, locate
+from detector.running import run as running
+from detector.running.events import Outcome, Scan
+from detector.running.options import RunOptions
+from detector.viz.covers import STYLES, with_covers
+from detector.viz.draw import annotated
+
+Word = str | os.PathLike[str] | int
+Models = ModelLike | Iterable[ModelLike] | None
+Places = Mapping[str, object] | None
+
+_PATHS = ("proposals", "classify", "out", "crops", "coco_ids")
+
+
+def run(source: Word | Iterable[Word], model: Models = None, **options: Any) -> Generator[Scan]:
+    """A record for each image or frame, scanned as it is asked for.
+
+    `source` is a file, folder, URL or camera index, or a list of them. `options` are those of
+    `detect run`. A source that fails raises `DetectError` once the rest are done.
+    """
+    events = running.run(_words(source), _options(model, options))
+
+    def records() -> Generator[Scan]:
+        errors = list[str | None]()
+        with closing(events):
+            for event in events:
+                if isinstance(event, Scan):
+                    yield event
+                elif isinstance(event, Outcome):
+                    errors.append(event.error)
+        _raise(errors)
+
+    return records()
+
+
+def count(
+    source: Word | Iterable[Word],
+    model: Models = None,
+    *,
+    lines: Places = None,
+    zones: Places = None,
+    interval: float | None = None,
+    csv: str | os.PathLike[str] | None = None,
+    on_row: Callable[[dict[str, Any]], object] | None = None,
+    **options: Any,
+) -> list[dict[str, Any]]:
+    """The rows of `detect count`'s table. `lines` and `zones` map names to coordinates.
+
+    A live source has no end, so `on_row` gets each row as its interval ends.
+    """
+    from detector.counting import count as counting
+    from detector.counting.places import places_of
+
+    if not all(given is None or isinstance(given, Mapping) for given in (lines, zones)):
+        raise DetectError('lines and zones map names to points: lines={"door": (0, 9, 80, 9)}.')
+    table, errors = list[dict[str, Any]](), list[str | None]()
+
+    def take(rows: list[dict[str, Any]], _: bool) -> None:
+        table.extend(rows)
+        if on_row:
+            for row in rows:
+                on_row(row)
+
+    counting.count(
+        _words(source),
+        _options(model, {"retry": counting.RETRY_SECONDS} | options),
+        places_of((lines or {}).items(), (zones or {}).items()),
+        interval,
+        None if csv is None else str(as_path(csv, "csv")),
+        take,
+        lambda totals: errors.append(totals.error),
+    )
+    _raise(errors)
+    return table
+
+
+def draw(image: ImageLike, found: Detections, *, bgr: bool = False) -> Pixels:
+    """A copy with the boxes and captions of `detect run --out`. With `bgr`, an array comes and
+    goes in OpenCV's order of colours."""
+    if not isinstance(found, Detections):
+        raise DetectError(f"draw takes Detections, not {type(found).__name__}.")
+    drawn = annotated(to_pixels(image, bgr=bgr), found)
+    return swapped(drawn) if bgr else drawn
+
+
+def hide(
+    image: ImageLike, found: Detections | ArrayLike, style: str = "box", *, bgr: bool = False
+) -> Pixels:
+    """A copy in which these detections or boxes are covered, as by `--blur-style`."""
+    if style not in STYLES:
+        raise DetectError(f"There is no style '{style}'. {suggestion(str(style), STYLES)}")
+    boxes = found.boxes if isinstance(found, Detections) else as_boxes(found)
+    if not np.isfinite(boxes).all() or (boxes[:, 2:] < boxes[:, :2]).any():
+        raise DetectError("A box to hide is x1, y1, x2, y2, and does not end before it starts.")
+    hidden = with_covers(to_pixels(image, bgr=bgr), boxes, style)
+    return swapped(hidden) if bgr else hidden
+
+
+def _words(source: Any) -> list[str]:
+    one = isinstance(source, str | bytes | np.ndarray) or not isinstance(source, Iterable)
+    words = []
+    for each in [source] if one else source:
+        if not isinstance(each, str | os.PathLike | Integral):
+            raise DetectError(
+                f"A source is a path, a URL or a camera's index, not {type(each).__name__}. "
+                "For a picture in memory, use model.detect."
+            )
+        words.append(os.fspath(each) if isinstance(each, os.PathLike) else str(each))
+    if not words:
+        raise DetectError("There is no source.")
+    return words
+
+
+def _options(model: Any, given: dict[str, Any]) -> RunOptions:
+    known = {field.name for field in fields(RunOptions)} - {"models"}
+    for name in given.keys() - known:
+        raise DetectError(f"There is no option '{name}'. {suggestion(name, known)}")
+    given = {name: value for name, value in given.items() if value is not None}
+    given |= {name: as_path(given[name], name) for name in _PATHS if name in given}
+    if "json" in given:
+        given["json"] = str(as_path(given["json"], "json"))
+    given["blur"] = given.get("blur") or "blur_style" in given
+    given["export"] = tuple((k, as_path(v, k)) for k, v in dict(given.get("export", ())).items())
+    models = tuple(model if isinstance(model, list | tuple) else filter(None, [model]))
+    for each in models:
+        if not isinstance(each, Detector):
+            locate(each)
+    return RunOptions(models, **given)
+
+
+def _raise(errors: list[str | None]) -> None:
+    if messages := list(filter(None, errors)):
+        raise DetectError(listing(messages))

@@ -1,0 +1,133 @@
+"""`detect count`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from detector.cli import options, printing, startup
+
+if TYPE_CHECKING:
+    from detector.counting.count import Totals
+    from detector.counting.tally import Row
+
+
+@click.command("count")
+@options.sources
+@options.models
+@click.option(
+    "--line",
+    "lines",
+    multiple=True,
+    metavar="NAME=X1,Y1,X2,Y2",
+    help='Count who crosses this. Drawn downwards, "in" is to the right; drawn to the right, '
+    "it is upwards. Coordinates are pixels, or shares such as 50%.",
+)
+@click.option(
+    "--zone",
+    "zones",
+    multiple=True,
+    metavar="NAME=X,Y,X,Y,X,Y...",
+    help="Count who is in this polygon, and for how long.  [default: the whole picture]",
+)
+@click.option(
+    "--interval",
+    type=options.SECONDS,
+    metavar="SECONDS",
+    help="The time that a row of the table covers.  [default: a whole file; 60 when live]",
+)
+@click.option("--csv", metavar="FILE|-", help="Write the table here.")
+@click.option(
+    "--out",
+    type=options.FOLDER,
+    metavar="DIR",
+    help="Write a frame with a pixel grid, a plot, a map and the annotated clip here.",
+)
+@options.json
+@options.show
+@options.threshold
+@options.min_size
+@options.max_size
+@options.classify
+@options.video
+@options.retry(default="inf")
+@options.threads
+@options.scheduler
+def command(
+    sources: tuple[str, ...],
+    lines: tuple[str, ...],
+    zones: tuple[str, ...],
+    interval: float | None,
+    csv: str | None,
+    **given: Any,
+) -> None:
+    """Count who crosses a line or stands in a zone, in videos, cameras, streams or records.
+
+    \b
+    Examples:
+      detect count shop.mp4 --out counted --json shop.jsonl
+      detect count shop.jsonl --line door=50%,0,50%,100% --interval 60 --csv door.csv
+      detect count 0 --zone till=100,300,400,300,400,480,100,480 --csv till.csv
+    """
+    options.check_sizes(given["min_size"], given["max_size"])
+    startup.prepare()
+    from detector.counting.count import count
+    from detector.counting.places import places_of
+    from detector.running.options import RunOptions
+
+    named = ([text.rpartition("=")[::2] for text in each] for each in (lines, zones))
+    aside, failed = "-" in (csv, given["json"]), list[str]()
+
+    def show_rows(rows: list["Row"], live: bool) -> None:
+        for row in rows if live and csv != "-" else ():
+            printing.say(f"{row['start'][11:19]}-{row['end'][11:19]} {_sentence(row)}", aside)
+
+    def show_totals(totals: "Totals") -> None:
+        if totals.rows:
+            printing.say(_describe(totals), aside)
+        if totals.error:
+            printing.say(f"Error: {totals.error}", aside=True)
+            failed.append(totals.source)
+
+    count(sources, RunOptions(**given), places_of(*named), interval, csv, show_rows, show_totals)
+    if failed:
+        raise click.exceptions.Exit(1)
+
+
+def _describe(totals: "Totals") -> str:
+    head = totals.source + ("" if totals.seconds is None else f", {_duration(totals.seconds)}")
+    head += f" (down for {_duration(totals.down)})" if totals.down > 0.05 else ""
+    # Of many classes, those that were seen; and one row for a place where none was.
+    seen = [row for row in totals.rows if row["in"] or row["out"] or row["peak"]]
+    firsts = {row["name"]: row for row in reversed(totals.rows)}
+    rows = [
+        row
+        for row in totals.rows
+        if row in seen
+        or (row is firsts[row["name"]] and all(r["name"] != row["name"] for r in seen))
+    ]
+    written = [f"-> {', '.join(map(str, totals.written))}"] * bool(totals.written)
+    return "\n  ".join([f"{head}:", *map(_sentence, rows), *written])
+
+
+def _sentence(row: "Row") -> str:
+    place = row["name"] + (f" ({row['label']})" if row["label"] else "")
+    if row["start"] is None:
+        there = (
+            "nothing crosses a line in a photo" if row["peak"] is None else f"{row['peak']} there"
+        )
+        return f"{place}: {there}"
+    if row["in"] is None:
+        return f"{place}: not counted, as the source was down"
+    text = f"{place}: {row['in']} in, {row['out']} out"
+    if row["peak"] is not None:
+        text += f"; {row['average']:.1f} there on average, {row['peak']} at most"
+    return text + (
+        "" if row["stay"] is None else f"; the average stay was {_duration(row['stay'])}"
+    )
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 59.95:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"

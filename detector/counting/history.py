@@ -1,0 +1,42 @@
+"""What the plot and the map show, in a fixed amount of memory."""
+
+import numpy as np
+
+from detector.core.arrays import Array
+from detector.counting.tally import Key, Span
+
+MOST_SAMPLES = 600
+MAP_CELLS = 200  # along the picture's longer side
+
+
+class History:
+    def __init__(self, size: tuple[int, int]) -> None:
+        self._cell = max(size) / MAP_CELLS
+        self.stood = np.zeros([max(round(side / self._cell), 1) for side in size[::-1]])
+        """Seconds that feet spent in each cell of the picture."""
+        self._scale = np.divide(self.stood.shape[::-1], size)
+        self._pitch = 0.05
+        self._samples: list[tuple[float, float, dict[Key, tuple[int, int, float]]]] = []
+
+    def add(self, total: Span, feet: Array, seconds: float) -> None:
+        cols, rows = (feet * self._scale).astype(int).T
+        np.add.at(self.stood, (rows, cols), seconds)
+        if not self._samples or total.end >= self._samples[-1][0] + self._pitch:
+            self.close(total)
+
+    def close(self, total: Span) -> None:
+        if len(self._samples) >= MOST_SAMPLES:  # they are running sums, so to thin them loses none
+            self._samples, self._pitch = self._samples[::2], 2 * self._pitch
+        sums = {key: (c.inward, c.outward, c.seconds) for key, c in total.cells.items()}
+        self._samples.append((total.end, total.watched, sums))
+
+    def times(self) -> Array:
+        return np.array([time for time, _, _ in self._samples])
+
+    def series(self, key: Key) -> Array:
+        """Rows of in and out so far, and of the number inside: NaN while nobody was watching."""
+        sums = np.array([each.get(key, (0, 0, 0)) for _, _, each in self._samples], float).T
+        watched = np.diff([seconds for _, seconds, _ in self._samples], prepend=0)
+        known = watched > np.diff(self.times(), prepend=-np.inf) / 2
+        sums[2] = np.diff(sums[2], prepend=0) / np.where(known, watched, np.nan)
+        return sums

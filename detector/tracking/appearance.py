@@ -1,0 +1,67 @@
+"""What a box looks like: histograms of brightness and two opponent colours, in stripes."""
+
+import numpy as np
+
+from detector.core.arrays import Array, Boxes, Pixels
+from detector.core.jit import small_kernel
+
+STRIPES, BINS = 6, 9
+ROWS, COLS = 24, 12  # of pixels that are sampled
+SIZE = STRIPES * 3 * BINS
+CHROMA_RANGE = 0.8  # of a difference of colours over the brightness
+DARK = 30  # grey levels added to that brightness, so that noise in black is no colour
+# The middle of a box is the object, and its sides are mostly background.
+_COLUMN_WEIGHTS = np.exp(-0.5 * (((np.arange(COLS) + 0.5) / COLS - 0.5) / 0.2) ** 2)
+
+UNLIKE = 0.08  # the Hellinger distance, squared, that speaks neither for nor against a match
+SAME = 0.01  # under this, a distance is noise
+
+
+def describe(pixels: Pixels, boxes: Boxes) -> Array:
+    """(n, SIZE) rows of unit length, whose dot product is the Bhattacharyya coefficient."""
+    counts = np.zeros((len(boxes), STRIPES + 1, 3, BINS + 1), np.float32)
+    _vote(pixels, boxes, _COLUMN_WEIGHTS, counts)
+    return unit(np.sqrt(counts[:, :STRIPES, :, :BINS]).reshape(len(boxes), SIZE))
+
+
+def unit(looks: Array) -> Array:
+    """Rows of zeros, which stand for an unknown look, stay so."""
+    return np.asarray(looks / (np.sqrt((looks * looks).sum(axis=-1, keepdims=True)) + 1e-9))
+
+
+def likeness(a: Array, b: Array) -> Array:
+    """(len(a), len(b)): above 0 where two looks speak for one object, and 0 if one is unknown."""
+    shared = a @ b.T
+    return np.where(shared > 0, np.log((UNLIKE + SAME) / (1 + SAME - shared)), 0)
+
+
+@small_kernel
+def _vote(pixels: Pixels, boxes: Boxes, column_weights: Array, counts: Array) -> None:
+    """Each sample is shared between two stripes and two bins."""
+    height, width = pixels.shape[:2]
+    for n in range(len(boxes)):
+        x1, y1, x2, y2 = boxes[n, 0], boxes[n, 1], boxes[n, 2], boxes[n, 3]
+        for row in range(ROWS):
+            y = min(max(int(y1 + (row + 0.5) / ROWS * (y2 - y1)), 0), height - 1)
+            down = min(max((row + 0.5) / ROWS * STRIPES - 0.5, 0.0), STRIPES - 1.0)
+            stripe, lower = int(down), down - int(down)
+            for col in range(COLS):
+                x = min(max(int(x1 + (col + 0.5) / COLS * (x2 - x1)), 0), width - 1)
+                red, green = np.float64(pixels[y, x, 0]), np.float64(pixels[y, x, 1])
+                blue = np.float64(pixels[y, x, 2])
+                grey = (red + green + blue) / 3
+                gain = 1 / ((grey + DARK) * CHROMA_RANGE)
+                shares = (
+                    np.sqrt(grey / 255),
+                    0.5 + (red - green) * gain,
+                    0.5 + ((red + green) / 2 - blue) * gain,
+                )
+                for channel in range(3):
+                    place = min(max(shares[channel], 0.0), 1.0) * (BINS - 1)
+                    left = int(place)
+                    right = (place - left) * column_weights[col]
+                    rest = column_weights[col] - right
+                    counts[n, stripe, channel, left] += rest * (1 - lower)
+                    counts[n, stripe, channel, left + 1] += right * (1 - lower)
+                    counts[n, stripe + 1, channel, left] += rest * lower
+                    counts[n, stripe + 1, channel, left + 1] += right * lower

@@ -1,0 +1,161 @@
+"""From each frame's detections to tracks: tracklets are joined across gaps, blips are dropped,
+and what is left gets ids and smooth boxes."""
+
+import math
+from collections import deque
+from dataclasses import replace
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from detector.core.boxes import as_boxes, clip
+from detector.core.detections import ABSENT, NO_ID, Detections
+from detector.results.records import Record
+from detector.tracking.matching import Matcher, Observed, best_pairs
+from detector.tracking.tracks import Sighting, Track, join_gains
+
+GAP_SECONDS, GAP_STEPS = 4.0, 2.5  # the longer of these is the longest occlusion
+SETTLE_SECONDS = 1.5  # for which a new tracklet is watched before it is joined to an old one
+BATCH_SECONDS = 0.5
+# A blip has fewer strong sightings than fit in this time, but the limits on that number hold.
+BLIP_SECONDS, BLIP_SIGHTINGS = 0.25, (2, 5)
+SPARSE_SECONDS = 1.0  # between frames: over it, a true object may be in one frame only
+_ABOUT = ("labels", "class_ids", "detected_as", "class_scores")
+
+
+def longest_gap(step: float) -> float:
+    """The seconds for which an object may be unseen, in frames that are `step` seconds apart."""
+    return max(GAP_SECONDS, GAP_STEPS * step)
+
+
+class Tracker:
+    """For a file it answers some seconds late, and so can fill gaps and report a track from its
+    start. When `live` it answers at once: a track appears when it is no blip, and only its id
+    crosses a gap."""
+
+    def __init__(self, live: bool = False) -> None:
+        self.count = 0
+        self._live, self._matcher = live, Matcher()
+        self._tracks: dict[int, Track] = {}
+        """By their latest tracklet."""
+        self._held: deque[tuple[float, Record]] = deque()
+        self._steps: deque[float] = deque(maxlen=9)
+        self._time = self._due = -math.inf
+
+    def push(self, record: Record, seen: Observed) -> list[Record]:
+        """Takes the next record, which is later than the last; returns those that are now final."""
+        assert record.time is not None
+        if self._time > -math.inf:
+            self._steps.append(record.time - self._time)
+        self._time = now = record.time
+        self._note(seen, self._matcher.match(now, seen).tolist())
+        self._held.append((now, record))
+        if now < self._due:
+            return []
+        self._due = now + (0 if self._live else BATCH_SECONDS)
+        settled, needed = now - SETTLE_SECONDS, self._needed()
+        sure = needed if self._live else math.inf
+        self._join([t for t in self._unsettled() if t.born <= settled or t.strong >= sure])
+        final = settled - self._gap()  # no join reaches back further
+        records = self._release(now if self._live else final, needed)
+        self._forget(final)
+        return records
+
+    def flush(self) -> list[Record]:
+        if not self._held:
+            return []
+        self._join(self._unsettled())
+        # In a clip of a few frames, nothing can be told from a blip.
+        return self._release(math.inf, min(self._needed(), (len(self._steps) + 2) // 2))
+
+    def _step(self) -> float:
+        return median(self._steps or [0.0])
+
+    def _gap(self) -> float:
+        return longest_gap(self._step())
+
+    def _needed(self) -> int:
+        least, most = BLIP_SIGHTINGS
+        if (step := self._step()) > SPARSE_SECONDS:
+            return 1
+        return max(math.ceil(BLIP_SECONDS / max(step, BLIP_SECONDS / most)), least)
+
+    def _unsettled(self) -> list[Track]:
+        return [track for track in self._tracks.values() if not track.settled]
+
+    def _note(self, seen: Observed, numbers: list[int]) -> None:
+        if not (rows := [row for row, number in enumerate(numbers) if number != NO_ID]):
+            return
+        found, looks = seen.found, seen.looks * seen.clearness[:, None]
+        boxes, scores, strengths = (a.tolist() for a in (found.boxes, found.scores, seen.strengths))
+        columns = {n: c.tolist() for n in _ABOUT if (c := getattr(found, n)) is not None}
+        for row in rows:
+            if (number := numbers[row]) not in self._tracks:
+                self._tracks[number] = Track(str(seen.kinds[row]), self._time, number)
+            track, strong = self._tracks[number], strengths[row] >= 1
+            about = {n: c[row] for n, c in columns.items()} if strong else track.sightings[-1].about
+            track.add(Sighting(self._time, boxes[row], scores[row], strong, about), looks[row])
+
+    def _join(self, due: list[Track]) -> None:
+        """Younger tracks compete for the old ones too, but are not yet joined."""
+        if not due:
+            return
+        gap, heads = self._gap(), self._unsettled()
+
+        def fits(tail: Track, head: Track) -> bool:
+            earliest = max(head.born - gap, tail.sightings[0].time)
+            return earliest <= tail.last_strong < head.born and tail.kind == head.kind
+
+        if tails := [t for t in self._tracks.values() if any(fits(t, head) for head in due)]:
+            size = self._held[-1][1].width, self._held[-1][1].height
+            possible = [[fits(tail, head) for head in heads] for tail in tails]
+            rows, cols = best_pairs(np.where(possible, join_gains(tails, heads, size), 0))
+            pairs = [(tails[row], heads[col]) for row, col in zip(rows, cols, strict=True)]
+            for tail, head in sorted(pairs, key=lambda pair: -pair[1].born):
+                if head in due:
+                    self._matcher.end(tail.tracklet)
+                    self._tracks[head.tracklet] = self._tracks.pop(tail.tracklet)
+                    tail.absorb(head)
+        for track in due:
+            track.settled = True
+
+    def _release(self, until: float, needed: int) -> list[Record]:
+        batch = []
+        while self._held and self._held[0][0] <= until:
+            batch.append(self._held.popleft())
+        if not batch:
+            return []
+        times, rows = [time for time, _ in batch], [list[dict[str, Any]]() for _ in batch]
+        for track in sorted(self._tracks.values(), key=lambda track: track.born):
+            if track.strong >= needed or track.id != NO_ID:
+                self._report(track, times, rows)
+        return [_with_rows(record, ours) for (_, record), ours in zip(batch, rows, strict=True)]
+
+    def _forget(self, before: float) -> None:
+        for number, track in list(self._tracks.items()):
+            track.forget_before(before)
+            if track.sightings[-1].time < before:
+                self._matcher.end(number)
+                del self._tracks[number]
+
+    def _report(self, track: Track, times: list[float], rows: list[list[dict[str, Any]]]) -> None:
+        within = [k for k, t in enumerate(times) if track.born <= t <= track.sightings[-1].time]
+        if not within:
+            return
+        if track.id == NO_ID:
+            track.id = self.count = self.count + 1
+        for k, box in zip(within, track.path([times[k] for k in within]), strict=True):
+            at = track.sightings[index := track.index(times[k])]
+            row = at.about | {"boxes": box, "scores": at.score, "ids": track.id}
+            if at.time > times[k]:
+                row |= {"scores": min(at.score, track.sightings[index - 1].score), "bridged": True}
+            rows[k].append(row)
+
+
+def _with_rows(record: Record, rows: list[dict[str, Any]]) -> Record:
+    rows.sort(key=lambda row: -row["scores"])
+    names = {"boxes", "scores", "labels", "class_ids", "ids", "bridged"}.union(*rows)
+    columns: dict[str, Any] = {n: [row.get(n, ABSENT.get(n)) for row in rows] for n in names}
+    columns["boxes"] = clip(as_boxes(columns["boxes"]), record.width, record.height)
+    return replace(record, found=Detections(**columns))

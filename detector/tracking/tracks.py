@@ -1,0 +1,105 @@
+"""One object's sightings: which track continues them, and the smooth path through them."""
+
+from bisect import bisect_left
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from detector.core.arrays import Array, Boxes
+from detector.core.detections import NO_ID
+from detector.tracking import appearance, kalman
+
+SMOOTH_SECONDS = 0.1  # the deviation of the Gaussian over sightings
+WEAK_SHARE = 0.3  # of a strong sighting's weight
+END_SECONDS = 1.5  # of sightings, from which the state at a track's end is fitted
+# A join's gain is its log density, and these.
+JOIN_BONUS = -1.5
+JOIN_LOOK_WEIGHT = 4.0
+
+_TIME = attrgetter("time")
+
+
+class Sighting(NamedTuple):
+    time: float
+    box: list[float]
+    score: float
+    strong: bool
+    about: dict[str, Any]
+    """Its label, and other columns. A weak sighting has those of the strong one before it."""
+
+
+@dataclass(eq=False)
+class Track:
+    kind: str
+    born: float
+    tracklet: int
+    """The number of its latest piece."""
+    sightings: list[Sighting] = field(default_factory=list)
+    """The recent ones."""
+    look: Array = field(default_factory=lambda: np.zeros(appearance.SIZE))
+    strong: int = 0
+    """How many of all its sightings were."""
+    last_strong: float = 0.0
+    settled: bool = False
+    """It is known to continue no other."""
+    id: int = NO_ID
+
+    def add(self, sighting: Sighting, look: Array) -> None:
+        self.sightings.append(sighting)
+        if sighting.strong:
+            self.strong, self.last_strong = self.strong + 1, sighting.time
+            self.look += look
+
+    def absorb(self, later: "Track") -> None:
+        self.sightings[self.index(later.born) :] = later.sightings
+        self.look, self.strong = self.look + later.look, self.strong + later.strong
+        self.last_strong, self.tracklet = later.last_strong, later.tracklet
+
+    def index(self, time: float) -> int:
+        """Of the first sighting from then on."""
+        return bisect_left(self.sightings, time, key=_TIME)
+
+    def forget_before(self, time: float) -> None:
+        """But for the one that a gap starts from, and those that `state_at` needs."""
+        del self.sightings[: max(self.index(time - END_SECONDS) - 1, 0)]
+
+    def state_at(self, end: float) -> Array:
+        """At its first or its last strong sighting, with time running away from the others."""
+        near = [s for s in self.sightings if s.strong and abs(s.time - end) <= END_SECONDS]
+        ages, boxes = np.array([abs(s.time - end) for s in near]), np.array([s.box for s in near])
+        return kalman.fitted(ages, kalman.measured(boxes))
+
+    def path(self, times: list[float]) -> Boxes:
+        """Local linear regression on the sightings, and straight lines between them."""
+        first, last = max(self.index(times[0]) - 1, 0), self.index(times[-1])
+        knots = np.array([s.time for s in self.sightings[first : last + 1]])
+        reach = 3 * SMOOTH_SECONDS
+        near = self.sightings[self.index(knots[0] - reach) : self.index(knots[-1] + reach)]
+        apart = (np.array([s.time for s in near]) - knots[:, None]) / SMOOTH_SECONDS
+        weights = np.exp(-apart * apart / 2) * [1 if s.strong else WEAK_SHARE for s in near]
+        weights /= weights.sum(axis=1, keepdims=True)
+        mean = (weights * apart).sum(axis=1, keepdims=True)
+        spread = (weights * (apart - mean) ** 2).sum(axis=1, keepdims=True) + 1e-6
+        smooth = (weights * (1 - mean * (apart - mean) / spread)) @ [s.box for s in near]
+        boxes = np.transpose([np.interp(times, knots, edge) for edge in smooth.T])
+        return np.hstack([boxes[:, :2], np.maximum(boxes[:, 2:], boxes[:, :2])])
+
+
+def join_gains(tails: list[Track], heads: list[Track], size: tuple[int, int]) -> Array:
+    """(tails, heads): above 0 where the head is likelier that object again than a new one."""
+    gaps = np.array([[[max(h.born - t.last_strong, 0)] for h in heads] for t in tails])
+    ends = np.array([tail.state_at(tail.last_strong) for tail in tails])[:, None]
+    starts = np.array([head.state_at(head.born) for head in heads])[None]
+    looks = (appearance.unit(np.array([track.look for track in each])) for each in (tails, heads))
+    gains = JOIN_BONUS + JOIN_LOOK_WEIGHT * appearance.likeness(*looks)
+    apart = np.linalg.norm((ends - starts)[:, :, 0, :2], axis=-1)
+    far = apart > np.exp(ends[:, :, 0, 2:].max(axis=-1))
+    for one, other in (ends, starts), (starts, ends):
+        ahead = kalman.predicted(one, gaps)
+        gains += kalman.log_density(ahead, other[:, :, 0], kalman.BOX_NOISE) / 2
+        # What leaves the picture comes back, if at all, where it left.
+        centres = ahead[:, :, 0, :2]
+        gains[far & ((centres < 0) | (centres > size)).any(axis=-1)] = -np.inf
+    return np.asarray(gains)
