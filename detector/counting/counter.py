@@ -75,7 +75,7 @@ class Counts:
     def wait(self, clock: float) -> None:
         """The live source is down, and has been since its last frame."""
         if not self._down:
-            self.tally.advance(min(self._time + self._last_step(), clock - 1e-3), self.inside)
+            self.tally.advance(self._time + self._last_step(clock - self._time), self.inside)
         self._down = True
         self.tally.advance(clock, None)
 
@@ -98,9 +98,9 @@ class Counts:
     def _rows(self, span: Span) -> list[Row]:
         return self.tally.rows(span, self.source, self.shapes, self.labels or [""])
 
-    def _last_step(self) -> float:
+    def _last_step(self, room: float = math.inf) -> float:
         """For how long the last frame stands."""
-        return max(self._step, 1e-3)
+        return max(min(self._step, room / 2), 1e-3)
 
     def _still(self, record: Record, feet: list[Point]) -> list[Row]:
         """In a photo nothing moves, so only a zone has a count."""

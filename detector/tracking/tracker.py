@@ -56,7 +56,7 @@ class Tracker:
         self._due = now + (0 if self._live else BATCH_SECONDS)
         settled, needed = now - SETTLE_SECONDS, self._needed()
         sure = needed if self._live else math.inf
-        self._join([t for t in self._unsettled() if t.born <= settled or t.strong >= sure])
+        self._join([t for t in self._unsettled() if t.born <= settled or t.evidence >= sure])
         final = settled - self._gap()  # no join reaches back further
         records = self._release(now if self._live else final, needed)
         self._forget(final)
@@ -87,7 +87,7 @@ class Tracker:
     def _note(self, seen: Observed, numbers: list[int]) -> None:
         if not (rows := [row for row, number in enumerate(numbers) if number != NO_ID]):
             return
-        found, looks = seen.found, seen.looks * seen.clearness[:, None]
+        found, clearness = seen.found, seen.clearness.tolist()
         boxes, scores, strengths = (a.tolist() for a in (found.boxes, found.scores, seen.strengths))
         columns = {n: c.tolist() for n in _ABOUT if (c := getattr(found, n)) is not None}
         for row in rows:
@@ -95,7 +95,8 @@ class Tracker:
                 self._tracks[number] = Track(str(seen.kinds[row]), self._time, number)
             track, strong = self._tracks[number], strengths[row] >= 1
             about = {n: c[row] for n, c in columns.items()} if strong else track.sightings[-1].about
-            track.add(Sighting(self._time, boxes[row], scores[row], strong, about), looks[row])
+            sighting = Sighting(self._time, boxes[row], scores[row], strong, about)
+            track.add(sighting, seen.looks[row], clearness[row])
 
     def _join(self, due: list[Track]) -> None:
         """Younger tracks compete for the old ones too, but are not yet joined."""
@@ -128,7 +129,7 @@ class Tracker:
             return []
         times, rows = [time for time, _ in batch], [list[dict[str, Any]]() for _ in batch]
         for track in sorted(self._tracks.values(), key=lambda track: track.born):
-            if track.strong >= needed or track.id != NO_ID:
+            if track.evidence >= needed or track.id != NO_ID:
                 self._report(track, times, rows)
         return [_with_rows(record, ours) for (_, record), ours in zip(batch, rows, strict=True)]
 

@@ -15,8 +15,8 @@ SMOOTH_SECONDS = 0.1  # the deviation of the Gaussian over sightings
 WEAK_SHARE = 0.3  # of a strong sighting's weight
 END_SECONDS = 1.5  # of sightings, from which the state at a track's end is fitted
 # A join's gain is its log density, and these.
-JOIN_BONUS = -1.5
 JOIN_LOOK_WEIGHT = 4.0
+BLIND_COST = 3.0  # without looks, motion must speak more clearly
 
 _TIME = attrgetter("time")
 
@@ -39,22 +39,23 @@ class Track:
     sightings: list[Sighting] = field(default_factory=list)
     """The recent ones."""
     look: Array = field(default_factory=lambda: np.zeros(appearance.SIZE))
-    strong: int = 0
-    """How many of all its sightings were."""
+    evidence: int = 0
+    """Its strong sightings."""
     last_strong: float = 0.0
     settled: bool = False
     """It is known to continue no other."""
     id: int = NO_ID
 
-    def add(self, sighting: Sighting, look: Array) -> None:
+    def add(self, sighting: Sighting, look: Array, clearness: float) -> None:
         self.sightings.append(sighting)
         if sighting.strong:
-            self.strong, self.last_strong = self.strong + 1, sighting.time
-            self.look += look
+            self.evidence, self.last_strong = self.evidence + 1, sighting.time
+            self.look += clearness * look
 
     def absorb(self, later: "Track") -> None:
+        """Two blips make no track."""
         self.sightings[self.index(later.born) :] = later.sightings
-        self.look, self.strong = self.look + later.look, self.strong + later.strong
+        self.look, self.evidence = self.look + later.look, max(self.evidence, later.evidence)
         self.last_strong, self.tracklet = later.last_strong, later.tracklet
 
     def index(self, time: float) -> int:
@@ -93,7 +94,8 @@ def join_gains(tails: list[Track], heads: list[Track], size: tuple[int, int]) ->
     ends = np.array([tail.state_at(tail.last_strong) for tail in tails])[:, None]
     starts = np.array([head.state_at(head.born) for head in heads])[None]
     looks = (appearance.unit(np.array([track.look for track in each])) for each in (tails, heads))
-    gains = JOIN_BONUS + JOIN_LOOK_WEIGHT * appearance.likeness(*looks)
+    alike = appearance.likeness(*looks)
+    gains = np.where(alike == 0, -BLIND_COST, JOIN_LOOK_WEIGHT * alike)
     apart = np.linalg.norm((ends - starts)[:, :, 0, :2], axis=-1)
     far = apart > np.exp(ends[:, :, 0, 2:].max(axis=-1))
     for one, other in (ends, starts), (starts, ends):

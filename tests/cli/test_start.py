@@ -1,10 +1,12 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import cv2
 import pytest
 
 from detector.cli.main import COMMANDS
@@ -97,3 +99,18 @@ def test_every_command_and_snippet_in_the_docs_runs(page, tmp_path, monkeypatch,
 def test_nan_is_wrong_usage(example, detect, option):
     result = detect("run", example / "photo.jpg", option, "nan")
     assert result.exit_code == 2 and "not a number" in result.stderr
+
+
+def test_the_python_recipes_run(example, tmp_path, monkeypatch):
+    """The clip stands in for the camera, and nothing is shown."""
+    pytest.importorskip("pandas"), pytest.importorskip("supervision")
+    monkeypatch.chdir(shutil.copytree(example, tmp_path / "example"))
+    capture, shown, names = cv2.VideoCapture, [], {}
+    monkeypatch.setattr(cv2, "VideoCapture", lambda _: capture("clip.mp4"))
+    monkeypatch.setattr(cv2, "imshow", lambda _, picture: shown.append(picture))
+    monkeypatch.setattr(cv2, "waitKey", lambda _: 0)
+    text = (ROOT / "docs" / "recipes.md").read_text()
+    for snippet in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(snippet, names)
+    assert len(shown) == 20 and set(names["table"].label) == {"face"}
+    assert names["detections"].tracker_id.tolist() == [1] and names["counts"]["in"].sum() == 1

@@ -14,6 +14,7 @@ from detector import DetectError
 from detector.core.files import write_whole
 from detector.datasets.loading import read_dataset
 from detector.media.images import write_image
+from detector.running.events import Outcome
 from detector.running.options import RunOptions
 from detector.running.run import run
 from tests.helpers import DETECT, assert_fails, records, write_video
@@ -93,7 +94,10 @@ def test_a_second_run_on_one_json_file_is_refused(tmp_path, detect):
     next(outcomes)
     for extra in ([], ["--resume"]):
         assert_fails(detect("run", "photos", "--json", "a.jsonl", *extra), "Another run")
-    assert len(list(outcomes)) == 2 and len(records((tmp_path / "a.jsonl").read_text())) == 3
+    assert (
+        sum(isinstance(each, Outcome) for each in outcomes) == 3
+        and len(records((tmp_path / "a.jsonl").read_text())) == 3
+    )
 
 
 @pytest.mark.parametrize("moved", [False, True], ids=["here", "from another machine"])

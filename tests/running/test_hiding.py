@@ -147,7 +147,7 @@ def test_the_styles_differ_and_each_implies_blur(tmp_path, detect):
 
 def followed(frames, drops_blips=True):
     """Each frame is a list of boxes with their scores."""
-    follower, done = Follower(10, 4, drops_blips), []
+    follower, done = Follower(10, 4, 10, drops_blips), []
     for rows in frames:
         rows = np.reshape(rows, (-1, 5))
         done += follower.push(Record("", 900, 200, found(rows[:, :4], rows[:, 4])))

@@ -1,21 +1,31 @@
+import csv
 import functools
+import itertools
 import shutil
+import signal
 import socket
+import subprocess
 import threading
 import time
+from datetime import datetime
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from itertools import pairwise
 
 import av
 import pytest
 from PIL import Image
 
+from detector.counting.tally import COLUMNS
 from detector.media.addresses import without_secrets
-from detector.media.live import newest
+from detector.media.feed import newest
 from tests.helpers import (
+    DETECT,
     assert_fails,
     frames_of,
     records,
     run_faces,
+    wait_for_lines,
+    write_video,
 )
 
 
@@ -38,6 +48,7 @@ def test_a_live_source_drops_stale_frames():
 @pytest.fixture
 def served(tmp_path):
     """The address of a server for `tmp_path`, at which /live is a camera that dies."""
+    visits = itertools.count()
 
     class Handler(SimpleHTTPRequestHandler):
         def do_GET(self):
@@ -45,6 +56,8 @@ def served(tmp_path):
                 self.send_response(200)
                 self.end_headers()
                 return self.wfile.write((tmp_path / "a.webm").read_bytes())
+            if self.path == "/live-once" and next(visits):
+                return self.send_error(503)
             if not self.path.startswith(("/live", "/slow")):
                 return super().do_GET()
             self.send_response(200)
@@ -80,6 +93,7 @@ def test_a_stream_that_dies_keeps_its_output_and_hides_its_password(
         "-",
         "--out",
         tmp_path,
+        *("--retry", 0),
     )
     assert_fails(result, "stopped after 60 frames")
     assert "secret" not in result.stdout + result.stderr.split("GET")[-1].partition("\n")[2]
@@ -106,7 +120,15 @@ def test_a_camera_of_jpegs_is_timed_by_arrival(portrait, served, tmp_path, detec
     run_faces(detect, tmp_path / "photo.jpg")  # so that nothing compiles meanwhile
     (earlier := tmp_path / "a.csv").write_bytes(b"image,x1,y1,x2,y2,label,score,frame,time,id\r\n")
     _, scanned = run_faces(
-        detect, f"http://{served}/slow", "--out", tmp_path / "out", "--export", "csv", earlier
+        detect,
+        f"http://{served}/slow",
+        "--retry",
+        0,
+        "--out",
+        tmp_path / "out",
+        "--export",
+        "csv",
+        earlier,
     )
     assert scanned[-1]["frame"] == 9 and scanned[-1]["time"] > 1.2  # at FFmpeg's 25 a second: 0.36
     assert frames_of(tmp_path / "out" / "stream.mp4")[-1][0] > 1.2
@@ -156,3 +178,52 @@ def test_a_token_reaches_neither_records_nor_messages(example, served, tmp_path,
     )
     ours = [line for line in result.output.splitlines() if '"GET ' not in line]
     assert len(scanned) == 20 and "SECRET" not in "".join(ours) + (tmp_path / "a.csv").read_text()
+
+
+def test_a_stream_that_drops_is_opened_again(portrait, served, tmp_path, detect):
+    Image.fromarray(portrait).save(tmp_path / "photo.jpg")
+    run_faces(detect, tmp_path / "photo.jpg")
+    result, scanned = run_faces(detect, f"http://{served}/live", "--end", 4, "--out", tmp_path)
+    assert result.exit_code == 0 and "Opening it again" in result.stderr
+    for key in ("frame", "time", "clock"):
+        assert all(a[key] < b[key] for a, b in pairwise(scanned))
+    assert any(record.get("gap") for record in scanned) and scanned[-1]["frame"] >= 60
+    assert len(frames_of(tmp_path / "stream.mp4")) == len(scanned)
+
+
+def test_a_stream_that_stays_down_is_given_up(portrait, served, tmp_path, detect):
+    Image.fromarray(portrait).save(tmp_path / "photo.jpg")
+    result, scanned = run_faces(detect, f"http://{served}/live-once", "--retry", 1)
+    assert_fails(result, "stopped after 60 frames", "did not come back in 1 s")
+    assert scanned
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])
+def test_live_rows_come_as_they_end_show_the_gap_and_are_never_lost(
+    portrait, served, tmp_path, detect, stop
+):
+    Image.fromarray(portrait).save(tmp_path / "photo.jpg")
+    detect("count", write_video(tmp_path / "a.mp4", [portrait]), "-m", "face")  # compiles
+    earlier = b"s,2020-01-01T00:00:00+00:00,2020-01-01T00:01:00+00:00,picture,face,0,0,0,0,\r\n"
+    (path := tmp_path / "a.csv").write_bytes(",".join(COLUMNS).encode() + b"\r\n" + earlier)
+    words = [
+        *DETECT,
+        "count",
+        f"http://{served}/live",
+        "-m",
+        "face",
+        "--interval",
+        "1",
+        "--csv",
+        path,
+    ]
+    restore = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True, preexec_fn=restore) as process:
+        wait_for_lines(path, 9, process)
+        process.send_signal(stop)
+        assert "(down for " in process.stdout.read()
+    kept, *rows = csv.DictReader(path.read_text().splitlines())
+    assert kept["source"] == "s" and all(a["end"] == b["start"] for a, b in pairwise(rows))
+    assert abs(datetime.fromisoformat(rows[-1]["end"]).timestamp() - time.time()) < 60
+    assert {row["peak"] for row in rows} >= {"", "1"} and sum(int(r["in"] or 0) for r in rows) == 1
+    assert_fails(detect("count", tmp_path / "a.mp4", "--csv", path), "counts of a live source")

@@ -11,9 +11,7 @@ import pytest
 
 from detector.core.boxes import as_boxes, iou
 from detector.core.detections import Detections
-from detector.results.records import Record
 from detector.running.motion import Motion
-from detector.running.tracking import Tracker
 from scripts.example_data import write_clip
 from tests.helpers import (
     DETECT,
@@ -196,22 +194,6 @@ def test_a_gap_is_bridged_by_tracks_and_covered_by_blur(astronaut, tmp_path, det
             )
         ).max()
         < 30
-    )
-
-
-def test_crossing_objects_keep_their_ids_and_boxes_are_smoothed(rng):
-    tracker, done = Tracker(gap=3), []
-    true = [
-        as_boxes([[5 * n, 0, 5 * n + 40, 80], [200 - 5 * n, 20, 240 - 5 * n, 100]])
-        for n in range(40)
-    ]
-    noisy = true + rng.normal(0, 1.5, (40, 2, 4))
-    for boxes in noisy:
-        done += tracker.push(Record("", 300, 200, found(boxes, [0.9, 0.8])))
-    done += tracker.flush()
-    assert [record.found.ids.tolist() for record in done] == [[1, 2]] * 40
-    assert np.std([r.found.boxes for r in done[10:]] - np.array(true[10:])) < 0.85 * np.std(
-        noisy - true
     )
 
 

@@ -1,0 +1,234 @@
+import csv
+import json
+from datetime import datetime
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+
+import detector
+from detector.core.errors import DetectError
+from detector.media.images import read_image
+from detector.results.records import Record
+from tests.helpers import assert_fails, found, frames_of, seeds
+
+DOOR = {"door": (300, 0, 300, 480)}
+SQUARE = {"till": [(200, 200), (400, 200), (400, 400), (200, 400)]}
+
+
+@pytest.fixture(autouse=True)
+def in_scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def walks(*paths, rate=10, ids=True, clock=None, label="person"):
+    """A records file of people 100 px tall. A path has each frame's feet, or None."""
+    with open("a.jsonl", "w") as file:  # noqa: PTH123
+        for n in range(max(map(len, paths))):
+            feet = {k: p[n] for k, p in enumerate(paths, 1) if n < len(p) and p[n] is not None}
+            boxes = [[x - 20, y - 100, x + 20, y] for x, y in feet.values()]
+            ours = found(boxes, [0.9] * len(feet), label).with_columns(
+                ids=list(feet) if ids else None
+            )
+            when = n / rate, clock and clock + n / rate
+            print(Record("gone.mp4", 640, 480, ours, n, *when).to_json(), file=file)
+    return "a.jsonl"
+
+
+def along(xs, y=300):
+    return [(x, y) for x in xs]
+
+
+def table(path):
+    with open(path, encoding="utf-8", newline="") as file:  # noqa: PTH123
+        return list(csv.DictReader(file))
+
+
+@pytest.mark.parametrize(
+    ("xs", "expected"),
+    [
+        (range(100, 500, 10), (1, 0)),
+        (range(500, 100, -10), (0, 1)),
+        ([100, 600], (1, 0)),
+        ([200, 300, 400], (1, 0)),
+        ([200, *[290, 312] * 20, 400], (1, 0)),
+        ([200, *[290, 312] * 20, 200], (0, 0)),
+        ([290, 312] * 20, (0, 0)),
+        ([200, 400, 200, 400], (2, 1)),
+        ([290, 310, 400], (1, 0)),
+    ],
+    ids=str,
+)
+def test_a_crossing_counts_once_it_is_clear(xs, expected):
+    (row,) = detector.count(walks(along(xs)), lines=DOOR)
+    assert (row["in"], row["out"], row["average"], row["stay"]) == (*expected, None, None)
+
+
+def test_a_line_is_a_segment_and_an_object_is_at_its_feet():
+    people = [along(range(100, 500, 10), y) for y in (190, 210, 290, 310)]
+    round_and_back = [(200, 250), (200, 400), (400, 400), (400, 250), (200, 250)]
+    (row,) = detector.count(walks(*people, round_and_back), lines={"a": "300,200,300,300"})
+    assert (row["in"], row["out"]) == (2, 1)
+
+
+def test_the_pictures_edge_loses_nobody():
+    leaving = [(100, y) for y in range(400, 481, 10)]
+    cut_off = along(range(100, 500, 10), 480)
+    lines = {"low": (0, 470, 200, 470), "tall": (300, 0, 300, 479)}
+    rows = detector.count(walks(leaving, cut_off), lines=lines)
+    assert [(row["in"], row["out"]) for row in rows] == [(0, 1), (1, 0)]
+
+
+def test_a_zone_has_visits_an_average_a_peak_and_stays():
+    through, waits = along(range(5, 605, 10)), [None] * 20 + along([300] * 40)
+    lingers = along([150, *[195, 205] * 20, 150], 250)
+    (row,) = detector.count(walks(through, waits), zones=SQUARE)
+    assert (row["start"], row["end"], row["in"], row["out"], row["peak"]) == (0, 6, 2, 1, 2)
+    assert row["average"] == 1 and row["stay"] == pytest.approx(3, abs=0.1)
+    assert detector.count(walks(lingers), zones=SQUARE)[0]["in"] == 0
+
+
+def test_a_narrow_zone_and_one_just_entered_count():
+    strip = {"mat": "290,0 310,0 310,480 290,480"}
+    assert detector.count(walks(along(range(100, 500, 4))), zones=strip)[0]["in"] == 1
+    assert detector.count(walks(along([150] + [205] * 20)), zones=SQUARE)[0]["in"] == 1
+
+
+def test_a_crossing_is_in_the_interval_in_which_it_happened():
+    rows = detector.count(walks(along(range(208, 400, 5))), lines=DOOR, interval=1)
+    assert [(r["start"], r["end"], r["in"]) for r in rows] == [
+        (0, 1, 0),
+        (1, 2, 1),
+        (2, 3, 0),
+        (3, 3.9, 0),
+    ]
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=15)
+@given(seeds)
+def test_intervals_add_up_and_a_reversed_line_swaps_in_and_out(seed):
+    rng = np.random.default_rng(seed)
+    paths = [(300 + rng.normal(0, 25, (n, 2)).cumsum(axis=0)).tolist() for n in (30, 60, 90)]
+    places = {"lines": DOOR | {"back": (300, 480, 300, 0)}, "zones": SQUARE}
+    door, back, till = whole = detector.count(walks(*paths), **places)
+    assert (door["in"], door["out"]) == (back["out"], back["in"])
+    parts = detector.count("a.jsonl", interval=rng.uniform(0.1, 4), **places)
+    for k, row in enumerate(whole):
+        assert all(sum(part[key] for part in parts[k::3]) == row[key] for key in ("in", "out"))
+    seconds = sum(part["average"] * (part["end"] - part["start"]) for part in parts[2::3])
+    assert seconds == pytest.approx(9 * till["average"], abs=0.1)
+    assert max(part["peak"] for part in parts[2::3]) == till["peak"]
+
+
+def test_records_without_ids_are_tracked_and_the_whole_picture_is_the_default(detect):
+    walks([None] * 9 + along(range(100, 500, 10)), along([600] * 99, 450), ids=False)
+    assert (
+        "picture (person): 2 in, 1 out; 1.4 there on average, 2 at most"
+        in detect("count", "a.jsonl").stdout
+    )
+
+
+def test_a_live_sources_records_have_clock_times():
+    noon = datetime(2030, 5, 6, 12).timestamp()
+    rows = detector.count(walks(along([300] * 100), rate=1, clock=noon - 30))
+    assert [row["end"][11:19] for row in rows] == ["12:00:00", "12:01:00", "12:01:10"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_records_as_windows_saves_them_count_the_same(tmp_path, encoding):
+    expected = detector.count(walks(along(range(100, 500, 10))), lines=DOOR)
+    text = (tmp_path / "a.jsonl").read_text().replace("\n", "\r\n\r\n")
+    (tmp_path / "b.txt").write_bytes(text.encode(encoding))
+    assert detector.count("b.txt", lines=DOOR) == expected
+
+
+@pytest.mark.parametrize(
+    ("change", "phrase"),
+    [
+        (lambda text: text[:-30], "line 40: not JSON"),
+        (lambda text: text + text, "line 41: its time is not after"),
+        (lambda text: text.replace('"width": 640, ', ""), '"width"'),
+        (lambda _: "", "holds no records"),
+        (lambda _: json.dumps([{"bbox": [1, 2, 3, 4]}]), '"source" is missing'),
+    ],
+)
+def test_bad_records_are_named(tmp_path, detect, change, phrase):
+    path = tmp_path / walks(along(range(100, 500, 10)))
+    path.write_text(change(path.read_text()))
+    assert_fails(detect("count", path), phrase)
+
+
+@pytest.mark.parametrize(
+    ("words", "phrase"),
+    [
+        ("--line a=700,0,700,480", "outside the picture, which is 640x480"),
+        ("--line a=0,100%,100%,100%", "on its very edge"),
+        ("--line a=0.5,0,0.5,1", "as in 50%"),
+        ("--line a=1,2,3", "needs X1,Y1,X2,Y2"),
+        ("--line a=1,2,3,nan", "'nan' where a number"),
+        ("--zone a=0,0,9,9", "three points"),
+        ("--zone a=0,0,9,9,18,18", "no area"),
+        ("--zone a=0,0,99,0,0,99,99,99", "crosses itself"),
+        ("--zone a=700,0,800,0,800,99", "outside the picture"),
+        ("--line a=9,0,9,99 --zone a=0,0,99,0,0,99", "Two lines or zones"),
+        ("--interval 0", "at least 0.1"),
+    ],
+)
+def test_wrong_usage_is_named_and_writes_nothing(tmp_path, detect, words, phrase):
+    result = detect("count", walks(along([9, 9])), *words.split(), "--csv", "a.csv", "--out", "out")
+    assert_fails(result, phrase, status=2)
+    assert [path.name for path in tmp_path.iterdir()] == ["a.jsonl"]
+
+
+def test_names_stay_text_and_shares_are_of_the_picture(tmp_path, detect):
+    walks(along(range(100, 500, 10)), label="@$x_$")
+    lines = "--line", "=1+1=50%,0,50 %,100%", "--line", "Tür, $^$=(320, 0), (320, 480)"
+    assert detect("count", "a.jsonl", *lines, "--csv", "a.csv", "--out", ".").exit_code == 0
+    assert [list(row.values()) for row in table("a.csv")] == [
+        ["gone.mp4", "0.0", "4.0", name, "'@$x_$", "1", "0", "", "", ""]
+        for name in ("'=1+1", "Tür, $^$")
+    ]
+    assert read_image(tmp_path / "a-grid.jpg").shape == (480, 640, 3)
+
+
+def test_only_our_own_unedited_table_is_replaced_and_only_by_a_whole_one(tmp_path, detect):
+    words = "count", walks(along(range(100, 500, 10))), "--csv"
+    assert_fails(detect(*words, "a.jsonl"), "not a table of counts")
+    assert (
+        detect(*words, "a.csv").exit_code == detect(*words, "a.csv", "--interval", 1).exit_code == 0
+    )
+    assert_fails(detect(*words, "a.csv", "absent.mp4"), "a.csv.partial")
+    assert len(table("a.csv")) == 4
+    (tmp_path / "a.csv").write_bytes((tmp_path / "a.csv").read_bytes() + b"my note")
+    assert_fails(detect(*words, "a.csv"), "has been edited")
+
+
+def test_a_video_and_its_records_give_the_same_table_and_pictures(example, tmp_path, detect):
+    line = "--line", "a=50%,0,50%,100%", "--zone", "b=0,0,100%,0,100%,100%", "--interval", 1
+    scan = example / "clip.mp4", "-m", "face", "--json", "a.jsonl"
+    for name, source in ("one", scan), ("two", ["a.jsonl"]):
+        result = detect("count", *source, *line, "--csv", f"{name}.csv", "--out", name)
+        assert result.exit_code == 0, result.output
+        names = {path.name for path in (tmp_path / name).iterdir()}
+        assert names == {"clip.mp4", "clip-grid.jpg", "clip-map.jpg", "clip-counts.png"}
+    assert table("one.csv") == table("two.csv") and len(table("one.csv")) == 4
+    one, two = (
+        np.array([p for _, p in frames_of(f"{name}/clip.mp4")], int) for name in ("one", "two")
+    )
+    assert len(one) == 20 and np.abs(one - two).mean() < 1
+    assert np.abs(one[9, -40, one.shape[2] // 2] - (255, 190, 0)).max() < 60
+
+
+def test_a_photo_has_only_the_number_in_each_zone(example, tmp_path):
+    halves = {"top": "0,0,100%,0,100%,60%,0,60%", "bottom": "0,60%,100%,60%,100%,100%,0,100%"}
+    rows = detector.count(example / "photo.jpg", "face", zones=halves, out="out")
+    assert [(row["start"], row["in"], row["peak"]) for row in rows] == [
+        (None, None, 1),
+        (None, None, 0),
+    ]
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {"photo.jpg", "photo-grid.jpg"}
+
+
+def test_too_many_intervals_are_refused():
+    with pytest.raises(DetectError, match="Choose longer"):
+        detector.count(walks(along([9, 9]), rate=1e-9), interval=1)
