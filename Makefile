@@ -24,7 +24,8 @@ models: $(VENV)/.installed
 	$(BIN)/python -m scripts.build_models
 
 bench: $(VENV)/.installed $(PEERS)/.installed
-	for part in peers models running training objects classify inversion; do \
+	$(BIN)/pip install --quiet -e '.[bench]'
+	for part in peers models running tracking training objects classify inversion; do \
 	  DETECTOR_PEERS=$(PEERS)/bin/python $(BIN)/python -m scripts.bench_$$part || exit 1; \
 	done
 

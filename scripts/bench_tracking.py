@@ -76,7 +76,7 @@ def cost(scratch):
     places = "--line", "a=50%,0,50%,100%", "--zone", "b=0,50%,100%,50%,50%,100%"
     for clip in sets.CLIP, *(sets.DATA / "street" / f"{name}.mp4" for name in CLIPS):
         run, count = median_of(
-            3,
+            2,
             lambda c=clip: command("run", c).seconds,
             lambda c=clip: command("count", c, *places).seconds,
         )

@@ -20,6 +20,7 @@ ABSENT: dict[str, Any] = {
     "bridged": False,
 }
 """What each optional column holds for a row that has no such value."""
+_TYPES = {"scores": float, "labels": str} | {name: type(value) for name, value in ABSENT.items()}
 SINGULAR = {
     "scores": "score",
     "labels": "label",
@@ -77,28 +78,33 @@ class Detections:
         labels: ArrayLike = (),
         **more: ArrayLike | None,
     ) -> None:
-        columns = {
-            "boxes": as_boxes(boxes),
-            "scores": np.array(scores, np.float64).reshape(-1),
-            "labels": np.array(labels, np.str_).reshape(-1),
-        }
-        for name, column in more.items():
-            if name not in ABSENT:
+        self._fill({}, {"boxes": boxes, "scores": scores, "labels": labels, **more})
+
+    def _fill(self, checked: dict[str, Array], given: dict[str, Any]) -> "Detections":
+        columns = vars(self)
+        columns.update(checked)
+        for name, column in given.items():
+            if name == "boxes":
+                columns[name] = as_boxes(column)
+            elif name not in _TYPES:
                 raise DetectError(f"Detections have no column '{name}'.")
-            if column is not None:
-                columns[name] = np.array(column, type(ABSENT[name])).reshape(-1)
-        if len({len(column) for column in columns.values()}) != 1:
+            elif column is None and name in ABSENT:
+                columns.pop(name, None)
+            else:
+                columns[name] = np.array(column, _TYPES[name]).reshape(-1)
+        if given and len(set(map(len, columns.values()))) != 1:
             raise DetectError("Boxes, scores and labels must have the same length.")
-        for name, array in columns.items():
-            array.flags.writeable = False
-            object.__setattr__(self, name, array)
+        for array in columns.values():
+            array.setflags(write=False)
+        return self
 
     def __len__(self) -> int:
         return len(self.scores)
 
     def __getitem__(self, index: Any) -> "Detections":
         """The rows that an integer, slice, mask or index array selects."""
-        return Detections(**{name: column[index] for name, column in vars(self).items()})
+        rows = np.arange(len(self))[index].reshape(-1)
+        return _blank()._fill({name: each[rows] for name, each in vars(self).items()}, {})
 
     def __iter__(self) -> Iterator[Detection]:
         return (
@@ -130,7 +136,7 @@ class Detections:
 
     def with_columns(self, **columns: Any) -> "Detections":
         """A copy in which these columns are added or replaced."""
-        return Detections(**(vars(self) | columns))
+        return _blank()._fill(vars(self), columns)
 
     def best_first(self) -> "Detections":
         return self[np.argsort(-self.scores, kind="stable")]
@@ -152,3 +158,7 @@ class Detections:
                 for name in {name for part in listed for name in vars(part)}
             }
         )
+
+
+def _blank() -> Detections:
+    return object.__new__(Detections)

@@ -5,8 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from detector.core.detections import NO_ID
 from detector.counting.history import History
 from detector.counting.passages import Crossing, Visit
@@ -49,11 +47,15 @@ class Counts:
 
     def push(self, record: Record) -> None:
         self.labels |= dict.fromkeys(record.found.labels.tolist())
-        boxes = record.found.boxes * np.tile(np.divide(self.size, (record.width, record.height)), 2)
-        feet = np.column_stack([boxes[:, ::2].mean(axis=1), boxes[:, 3]])
-        feet = feet.clip(INSET, np.subtract(self.size, INSET))
+        (width, height), boxes = self.size, record.found.boxes
+        if (record.width, record.height) != self.size:  # a stream came back at another size
+            boxes = boxes * ((width / record.width, height / record.height) * 2)
+        feet = [
+            (min(max((x1 + x2) / 2, INSET), width - INSET), min(max(y2, INSET), height - INSET))
+            for x1, _, x2, y2 in boxes.tolist()
+        ]
         if not self.timed:
-            self._stills += self._still(record, feet.tolist())
+            self._stills += self._still(record, feet)
             return
         now = _time_of(record)
         if record.gap or self._down:
@@ -64,7 +66,7 @@ class Counts:
         self._time, self._down, self.inside = now, False, Counter()
         self.history.add(self.tally.total, feet, self._step)
         ids = [] if record.found.ids is None else record.found.ids.tolist()
-        rows = zip(ids, record.found.labels.tolist(), boxes.tolist(), feet.tolist(), strict=False)
+        rows = zip(ids, record.found.labels.tolist(), boxes.tolist(), feet, strict=False)
         for number, label, box, place in rows:
             if number != NO_ID:
                 self._follow(number, label, box, place)

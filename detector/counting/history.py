@@ -3,6 +3,7 @@
 import numpy as np
 
 from detector.core.arrays import Array
+from detector.counting.places import Point
 from detector.counting.tally import Key, Span
 
 MOST_SAMPLES = 600
@@ -11,16 +12,16 @@ MAP_CELLS = 200  # along the picture's longer side
 
 class History:
     def __init__(self, size: tuple[int, int]) -> None:
-        self._cell = max(size) / MAP_CELLS
-        self.stood = np.zeros([max(round(side / self._cell), 1) for side in size[::-1]])
+        rows, cols = (max(round(MAP_CELLS * side / max(size)), 1) for side in size[::-1])
+        self.stood = np.zeros((rows, cols))
         """Seconds that feet spent in each cell of the picture."""
-        self._scale = np.divide(self.stood.shape[::-1], size)
+        self._scale = cols / size[0], rows / size[1]
         self._pitch = 0.05
         self._samples: list[tuple[float, float, dict[Key, tuple[int, int, float]]]] = []
 
-    def add(self, total: Span, feet: Array, seconds: float) -> None:
-        cols, rows = (feet * self._scale).astype(int).T
-        np.add.at(self.stood, (rows, cols), seconds)
+    def add(self, total: Span, feet: list[Point], seconds: float) -> None:
+        for x, y in feet:
+            self.stood[int(y * self._scale[1]), int(x * self._scale[0])] += seconds
         if not self._samples or total.end >= self._samples[-1][0] + self._pitch:
             self.close(total)
 

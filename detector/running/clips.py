@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -34,6 +35,7 @@ from detector.tracking.matching import Observed
 from detector.tracking.tracker import Tracker
 
 MOST_HELD = 30  # frames that `--blur` looks ahead, whatever the rate
+BURST = 24
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Frame | Outage)
@@ -84,7 +86,13 @@ def tracked(shots: Shots, live: bool, outcome: Outcome) -> Shots:
         outcome.tracks = tracker.count
         return replace(shot, record=record)
 
-    return _delayed(shots, push, tracker.flush, final)
+    return _delayed(shots if live else _in_bursts(shots), push, tracker.flush, final)
+
+
+def _in_bursts(shots: Shots) -> Shots:
+    """A scan empties the CPU's caches. Between each two, the tracker takes twice as long."""
+    while burst := list(islice(shots, BURST)):
+        yield from burst
 
 
 def _delayed(

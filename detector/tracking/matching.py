@@ -90,7 +90,7 @@ class Matcher:
         """The number of each detection's tracklet, or NO_ID."""
         old = self._tracklets[self._tracklets["firm"] >= min(time - self._lost, self._before_last)]
         numbers = np.full(len(seen.found), NO_ID)
-        if len(numbers):
+        if len(numbers) and (len(old) or seen.strengths.max() >= 1):
             old = self._advanced(old, time, seen, numbers)
         self._tracklets, self._before_last, self._last = old, self._last, time
         return numbers
