@@ -25,11 +25,16 @@ def small_kernel(function: F) -> F:
     return _compiled(function, nogil=False)
 
 
-def _compiled(function: F, nogil: bool) -> F:
+def exact_kernel(function: F) -> F:
+    """A kernel that rounds as NumPy does, for values that are compared with a protocol's limit."""
+    return _compiled(function, nogil=True, fastmath=False)
+
+
+def _compiled(function: F, **changes: bool) -> F:
     try:
-        return cast(F, numba.njit(cache=True, nogil=nogil, **_OPTIONS)(function))
+        return cast(F, numba.njit(cache=True, **_OPTIONS | changes)(function))
     except RuntimeError:  # a read-only install with no home folder has nowhere to cache
-        return cast(F, numba.njit(nogil=nogil, **_OPTIONS)(function))
+        return cast(F, numba.njit(**_OPTIONS | changes)(function))
 
 
 def inlined(function: F) -> F:

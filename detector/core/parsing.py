@@ -4,7 +4,7 @@ import codecs
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -102,10 +102,12 @@ def flag(value: Any, where: str) -> bool:
     return word in ("true", "yes", "y") or number(word, where) != 0
 
 
-def parse_json(text: bytes | str, path: Path, where: str = "") -> Any:
-    """`where` is the place of `text` in a JSON Lines file."""
+def parse_json(
+    text: bytes | str, path: Path, where: str = "", hook: Callable[[Any], Any] | None = None
+) -> Any:
+    """`where` is the place of `text` in a JSON Lines file. `hook` replaces each object."""
     try:
-        return json.loads(text)
+        return json.loads(text, object_hook=hook)
     except json.JSONDecodeError as error:
         raise DetectError(f"{where or at(path, error.lineno)}: not JSON ({error.msg}).") from error
     except RecursionError as error:

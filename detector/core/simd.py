@@ -23,6 +23,7 @@ from detector.core.jit import kernel
 
 LANES = 16
 WIDE = 2 * LANES
+RUN = 8  # neighbouring cells that `products` takes at once
 LOCAL = 64 * WIDE
 LINE = 64  # bytes; a load that straddles two cache lines costs two
 
@@ -228,10 +229,6 @@ def transpose_bytes(
     run, row = Vector(types.uint8, LANES), Vector(types.uint8, WIDE)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        def shuffled(a: Any, b: Any, lanes: Iterable[int]) -> Any:
-            order = ir.Constant(ir.VectorType(ir.IntType(32), row.lanes), list(lanes))
-            return builder.shuffle_vector(a, b, order)
-
         def address(array: int, index: Any, vector: Vector) -> Any:
             data = context.make_array(signature.args[array])(context, builder, args[array]).data
             pointer = context.get_value_type(vector).as_pointer()
@@ -242,12 +239,12 @@ def transpose_bytes(
         for n in range(row.lanes):
             first = builder.add(builder.load(builder.gep(firsts, [_INTP(n)])), args[2])
             runs.append(builder.load(address(0, first, run), align=1))
-        rows = [shuffled(runs[n], runs[LANES + n], range(row.lanes)) for n in range(LANES)]
+        rows = [_lanes(builder, runs[n], range(row.lanes), runs[LANES + n]) for n in range(LANES)]
         # Interleaving within each 16 bytes is one instruction on any CPU; four rounds transpose.
         low = [half + k + b for half in (0, LANES) for k in range(8) for b in (0, row.lanes)]
         for _round in range(4):
             rows = [
-                shuffled(rows[n], rows[n + 8], (lane + high for lane in low))
+                _lanes(builder, rows[n], (lane + high for lane in low), rows[n + 8])
                 for n in range(8)
                 for high in (0, 8)
             ]
@@ -258,6 +255,68 @@ def transpose_bytes(
     fits = source.dtype == target.dtype == types.uint8 and starts.dtype == types.intp
     index = types.intp
     return (types.void(source, starts, index, target, index, index), build) if fits else None
+
+
+_PRODUCTS = Vector(types.int16, RUN * LANES)
+_PAIRED = {"+avx512bw": ("avx512.pmaddubs.w.512", 64), "+avx2": ("avx2.pmadd.ub.sw", 32)}
+
+
+def _lanes(builder: Any, a: Any, lanes: Iterable[int], b: Any = None) -> Any:
+    order = list(lanes)
+    mask = ir.Constant(ir.VectorType(ir.IntType(32), len(order)), order)
+    return builder.shuffle_vector(a, a if b is None else b, mask)
+
+
+def _pair_sums(builder: Any, values: Any) -> Any:
+    return builder.add(*(_lanes(builder, values, range(k, values.type.count, 2)) for k in (0, 1)))
+
+
+@_intrinsic
+def no_products(_: Any) -> Any:
+    return _PRODUCTS(), lambda context, b, s, a: ir.Constant(
+        context.get_value_type(_PRODUCTS), None
+    )
+
+
+@_intrinsic
+def products(_: Any, cells: Any, index: Any, weights: Any) -> Any:
+    """`RUN` cells of 32 unsigned bytes, each times the 32 signed `weights`, added in pairs."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        features = context.codegen().magic_tuple()[2].split(",")
+        name, size = next((_PAIRED[key] for key in _PAIRED if key in features), ("", WIDE))
+        first = _address(context, builder, signature, args, Vector(types.uint8, size))
+        signed, parts = _lanes(builder, args[2], [k % WIDE for k in range(size)]), []
+        for n in range(RUN * WIDE // size):
+            unsigned = builder.load(builder.gep(first, [_INTP(n)]), align=1)
+            if name:
+                pairs = ir.VectorType(ir.IntType(16), size // 2)
+                parts.append(_call(builder, f"llvm.x86.{name}", pairs, unsigned, signed))
+            else:
+                shorts = ir.VectorType(ir.IntType(16), size)
+                each = builder.mul(builder.zext(unsigned, shorts), builder.sext(signed, shorts))
+                parts.append(_pair_sums(builder, each))
+        while len(parts) > 1:
+            both = range(2 * parts[0].type.count)
+            parts = [
+                _lanes(builder, a, both, b) for a, b in zip(parts[::2], parts[1::2], strict=True)
+            ]
+        return parts[0]
+
+    return _PRODUCTS(cells, index, weights), build
+
+
+@_intrinsic
+def run_totals(_: Any, vector: Any) -> Any:
+    """Of `products`: the sum for each of the `RUN` cells."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        sums = builder.sext(args[0], ir.VectorType(ir.IntType(32), vector.lanes))
+        while sums.type.count > RUN:
+            sums = _pair_sums(builder, sums)
+        return sums
+
+    return Vector(types.int32, RUN)(vector), build
 
 
 def _define(operations: tuple[Any, ...], on_floats: str, on_integers: str) -> None:

@@ -5,8 +5,9 @@ import io
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import IO
 
-from detector.core.files import write_whole
+from detector.core.files import replacing
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
@@ -20,10 +21,15 @@ def from_cell(text: str) -> str:
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
+def _write(file: IO[str], rows: Iterable[Iterable[object]]) -> None:
+    csv.writer(file).writerows(map(to_cell, row) for row in rows)
+
+
 def csv_text(rows: Iterable[Iterable[object]]) -> str:
-    csv.writer(text := io.StringIO()).writerows(map(to_cell, row) for row in rows)
+    _write(text := io.StringIO(), rows)
     return text.getvalue()
 
 
 def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
-    write_whole(path, csv_text(rows))
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        _write(file, rows)

@@ -1,20 +1,24 @@
 """A file of detections, in any form that has scores, paired with images."""
 
 import re
+from array import array
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from detector.core.detections import Detections
 from detector.core.errors import DetectError
 from detector.core.labels import UNNAMED, as_label
-from detector.core.parsing import Id, as_id, corners, member, parse_json, read_text
+from detector.core.parsing import Id, as_id, corners, member, number, parse_json, read_text
 from detector.datasets.formats import format_of
 from detector.datasets.label_file import LabelFile, NotLabelsError
 from detector.media.folders import is_image
 from detector.results.pairing import Images, Name
-from detector.results.records import Record, checked, records_in
+from detector.results.records import Record, backwards, checked, records_in
 
 _RECORD = re.compile(r'\{[^\r\n]*"detections"\s*:|\Z')
 
@@ -34,9 +38,13 @@ def read_detections(
         raise DetectError(f"There is no file {path}.")
     text = read_text(path).lstrip()
     if text.startswith("["):
-        items = parse_json(text, path)
-        names = _category_names(items, path, categories or {}, counted_from_zero)
-        return _coco_results(items, path, images or {}, names), Path()
+        results = _Results(path, images or {})
+        for index, item in enumerate(parse_json(text, path, hook=results.take)):
+            if item is not results:
+                member(item, "image_id", f"{path}, result {index}")
+        del text
+        names = _category_names(results.bare_categories, path, categories or {}, counted_from_zero)
+        return results.records(names), Path()
     if path.suffix.lower() in (".json", ".csv", ".tsv") and not _RECORD.match(text):
         return _scored_labels(path), path.parent
     return records_in(text, path), Path()
@@ -61,10 +69,8 @@ def _scored_labels(path: Path) -> list[Record]:
 
 
 def _category_names(
-    items: list[Any], path: Path, categories: Mapping[Id, str], counted_from_zero: bool
+    used: set[Id], path: Path, categories: Mapping[Id, str], counted_from_zero: bool
 ) -> Mapping[Id, str]:
-    bare = [item for item in items if isinstance(item, dict) and not item.get("label")]
-    used = {as_id(item["category_id"]) for item in bare if "category_id" in item}
     if not categories:
         return {}
     shifted = {key + 1 if isinstance(key, int) else key: name for key, name in categories.items()}
@@ -84,30 +90,51 @@ def _category_names(
     return categories
 
 
-def _coco_results(
-    items: list[Any], path: Path, images: Mapping[Id, Path], categories: Mapping[Id, str]
-) -> list[Record]:
-    by_source = defaultdict(list)
-    for index, item in enumerate(items):
-        where = f"{path}, result {index}"
-        key = as_id(member(item, "image_id", where))
-        # Without a name, an id that the labels lack is no file's number.
-        name = images.get(
-            key, f"image id {key}" if images and isinstance(key, int) else item["image_id"]
+class _Results:
+    """COCO results, each packed as it is parsed: a million dicts would take a gigabyte."""
+
+    def __init__(self, path: Path, images: Mapping[Id, Path]) -> None:
+        self._name, self._images, self._count = str(path), images, 0
+        self._rows: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
+        self._classes: dict[tuple[str | None, Id], int] = {}
+        self._sources: dict[Id, str] = {}
+        self.bare_categories: set[Id] = set()
+        """Of the results that have no label."""
+
+    def take(self, item: dict[str, Any]) -> object:
+        if item.get("image_id") is None:
+            return item
+        where, self._count = f"{self._name}, result {self._count}", self._count + 1
+        x1, y1, x2, y2 = box = corners(item, where)
+        if x2 < x1 or y2 < y1:
+            raise backwards(where)
+        label, category = item.get("label"), as_id(item.get("category_id", UNNAMED))
+        if not label and "category_id" in item:
+            self.bare_categories.add(category)
+        kind = self._classes.setdefault(
+            (str(label) if label else None, category), len(self._classes)
         )
-        by_source[str(item.get("file_name") or (key if isinstance(name, float) else name))].append(
-            (where, item)
-        )
-    records = []
-    for source, listed in by_source.items():
-        boxes = [corners(item, where) for where, item in listed]
-        keys = [as_id(item.get("category_id", UNNAMED)) for _, item in listed]
-        labels = [
-            as_label(item.get("label") or categories.get(key, key))
-            for key, (_, item) in zip(keys, listed, strict=True)
+        source = str(item.get("file_name") or self._source(item["image_id"]))
+        self._rows[source].extend((*box, number(member(item, "score", where), where), kind))
+        return self
+
+    def records(self, categories: Mapping[Id, str]) -> list[Record]:
+        labels = np.array([as_label(label or categories.get(k, k)) for label, k in self._classes])
+        tables = ((source, np.reshape(rows, (-1, 6))) for source, rows in self._rows.items())
+        return [
+            Record(
+                source, 0, 0, Detections(rows[:, :4], rows[:, 4], labels[rows[:, 5].astype(int)])
+            )
+            for source, rows in tables
         ]
-        records.append(Record(source, 0, 0, checked(boxes, listed, labels)))
-    return records
+
+    def _source(self, written: Any) -> str:
+        if (key := as_id(written)) not in self._sources:
+            # Without a name, an id that the labels lack is no file's number.
+            unknown = f"image id {key}" if self._images and isinstance(key, int) else written
+            name = self._images.get(key, unknown)
+            self._sources[key] = str(key if isinstance(name, float) else name)
+        return self._sources[key]
 
 
 def by_image(

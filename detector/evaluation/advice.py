@@ -2,37 +2,37 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
 
-from detector.core.boxes import iou
+import numpy as np
+
+from detector.core.boxes import sizes
 from detector.evaluation.result import Evaluation
 from detector.metrics import mistakes as kinds
-from detector.metrics.mistakes import Mistake
+from detector.metrics.mistakes import Mistakes
+from detector.metrics.tables import Truth
 
 FEW_OBJECTS = 100  # of a class, to train on
 CONFIDENT = 0.8
 MOST_LETTERS = 40
 
 
-def advice_for(result: Evaluation, mistakes: Sequence[Mistake]) -> dict[str, str]:
+def advice_for(result: Evaluation, mistakes: Mistakes) -> dict[int, str]:
     """By kind of error. There is none for a kind that did not occur."""
     model = result.model
     card = model.card if model else {}
     config = card.get("config", {})
-    ours = {
-        k: [m for m in mistakes if m.kind == k] for k in (*kinds.FALSE_KINDS, *kinds.MISS_KINDS)
-    }
+    ours = [mistakes.kinds == kind for kind in range(len(kinds.KINDS))]
     upgrade = " Or train with --config best." * bool(model and config.get("method") != "transfer")
     few = model and card.get("objects", math.inf) < FEW_OBJECTS * len(model.labels)
     count = f" It was trained on only {card['objects']}." if few else ""
     stricter = f"Train with --set overlap={0.75 * model.overlap:.2g}." if model else "Tighten NMS."
-    sure = sum(mistake.score >= CONFIDENT for mistake in ours[kinds.BACKGROUND])
-    smallest = min((m.box[3] - m.box[1] for m in ours[kinds.TOO_SMALL]), default=1)
+    sure = int((mistakes.scores[ours[kinds.BACKGROUND]] >= CONFIDENT).sum())
+    smallest = min(sizes(mistakes.boxes[ours[kinds.TOO_SMALL]])[:, 1], default=1)
     advice = {
         kinds.LOCALISATION: "Near an object, but not on it. Check that the labels are drawn alike."
         + upgrade,
         kinds.DUPLICATE: f"A second box on a found object. {stricter}",
-        kinds.OTHER_CLASS: _on_classes(result, ours[kinds.OTHER_CLASS], upgrade),
+        kinds.OTHER_CLASS: _on_classes(result, mistakes[ours[kinds.OTHER_CLASS]], upgrade),
         kinds.BACKGROUND: "Nothing is labelled there. "
         + f"See whether those that score over {CONFIDENT} ({sure}) lack a label. " * bool(sure)
         + "Add such scenes to the training photos, under neg/."
@@ -40,15 +40,15 @@ def advice_for(result: Evaluation, mistakes: Sequence[Mistake]) -> dict[str, str
         kinds.TOO_SMALL: f"Smaller than it looked for. Try --min-size {max(smallest, 1):.0f}.",
         kinds.MISSED: f"Label more objects like these.{count}{upgrade}",
     }
-    return {kind: advice[kind] if ours[kind] else "" for kind in ours}
+    return {kind: text if ours[kind].any() else "" for kind, text in advice.items()}
 
 
-def _on_classes(result: Evaluation, mistakes: Sequence[Mistake], upgrade: str) -> str:
-    pairs: Counter[tuple[str, str]] = Counter()
-    for mistake in mistakes:
-        sample = result.samples[mistake.image]
-        others = sample.select(sample.labels != mistake.label)
-        pairs[others.labels[iou(mistake.box[None], others.boxes).argmax()], mistake.label] += 1
+def _on_classes(result: Evaluation, mistakes: Mistakes, upgrade: str) -> str:
+    pairs, truth = Counter[tuple[str, str]](), Truth.of(result.samples)
+    for said in np.unique(mistakes.labels).tolist():
+        others = truth[truth.labels != said]
+        nearest = mistakes[mistakes.labels == said].nearest(others)[1]
+        pairs.update((true, said) for true in others.labels[nearest].tolist())
     if not pairs:
         return ""
     true, said = max(pairs, key=pairs.__getitem__)

@@ -16,7 +16,7 @@ from detector.datasets.loading import PathsLike, read_dataset
 from detector.evaluation.pairing import align_labels, detections_in
 from detector.evaluation.result import Evaluation
 from detector.media.images import read_image
-from detector.metrics.protocols import require_protocol, score_label
+from detector.metrics.protocols import require_protocol, score_labels
 from detector.model.detector import Detector
 from detector.model.store import ModelLike, load
 from detector.results.reports import REPORT
@@ -146,7 +146,9 @@ class Job:
             raise DetectError(
                 f"{listing(unreadable)}\nThere is no labelled object to score against.".strip()
             )
-        theirs = model.labels if model else sorted({str(k) for each in found for k in each.labels})
+        theirs = (
+            model.labels if model else sorted({k for each in found for k in each.labels.tolist()})
+        )
         found, shared = align_labels(found, theirs, dataset.labels)
         # A file does not say what it looked for: a class that it never found scores 0.
         labels = shared if model else dataset.labels
@@ -154,7 +156,7 @@ class Job:
             log.warning(
                 "Scoring %s only: %s knows no other of these classes.", ", ".join(labels), name
             )
-        scores = [score_label(dataset.samples, found, label, self.protocol) for label in labels]
+        scores = score_labels(dataset.samples, found, labels, self.protocol)
         lowest = min((sizes(each.boxes)[:, 1].min() for each in found if len(each)), default=0)
         min_size = (self.min_size or model.min_size) if model else float(lowest)
         return Evaluation(

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
 from detector.core.detections import Detections
 from detector.core.errors import DetectError, counted
 from detector.core.labels import UNNAMED
@@ -70,10 +68,8 @@ def align_labels(
         )
     if strangers := [name for name in theirs if names[name] not in ours]:
         log.warning("Not scored, as no label has the class: %s.", ", ".join(strangers[:20]))
-    renamed = [
-        Detections(
-            found.boxes, found.scores, np.array([names[name] for name in found.labels], np.str_)
-        )
-        for found in detections
-    ]
-    return renamed, shared
+    if any(name != new for name, new in names.items()):
+        detections = [
+            x.with_columns(labels=[names[k] for k in x.labels.tolist()]) for x in detections
+        ]
+    return detections, shared

@@ -4,7 +4,6 @@ import base64
 import hashlib
 import json
 import re
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from detector.core.arrays import Array
+from detector.core.boxes import sizes
 from detector.core.errors import ItemError
 from detector.core.files import write_whole
 from detector.core.sample import Sample
@@ -20,7 +20,8 @@ from detector.evaluation.result import Evaluation
 from detector.explain.hoggles import as_seen
 from detector.media.images import encode_image, read_image
 from detector.metrics import mistakes as kinds
-from detector.metrics.mistakes import Mistake, find_mistakes, gains
+from detector.metrics.mistakes import Mistakes, find_mistakes, gains
+from detector.metrics.tables import Truth
 from detector.viz.contact import outlined, with_context
 from detector.viz.draw import fitted
 
@@ -36,19 +37,18 @@ _PAGE = Path(__file__).with_name("report.html")
 
 def write_report(path: Path, results: Sequence[Evaluation]) -> None:
     """Curves for all the results; mistakes for the first."""
-    first = results[0]
-    by_label = [find_mistakes(first.samples, score, first.min_size) for score in first.by_label]
-    won = [
-        gains(first.samples, s, m, first.protocol)
-        for s, m in zip(first.by_label, by_label, strict=True)
-    ]
-    mistakes = [mistake for each in by_label for mistake in each]
-    counts = Counter(mistake.kind for mistake in mistakes)
-    false = sorted((m for m in mistakes if m.kind in kinds.FALSE_KINDS), key=lambda m: -m.score)
-    misses = sorted(
-        (m for m in mistakes if m.kind in kinds.MISS_KINDS), key=lambda m: m.box[1] - m.box[3]
-    )
-    unlabelled = [m for m in false if m.kind == kinds.BACKGROUND and m.score >= CONFIDENT]
+    first, truth = results[0], Truth.of(results[0].samples)
+    by_label = [find_mistakes(truth, score, first.min_size) for score in first.by_label]
+    won = [gains(s, m, first.protocol) for s, m in zip(first.by_label, by_label, strict=True)]
+    mistakes = Mistakes.joined(by_label)
+    del by_label
+    counts = np.bincount(mistakes.kinds, minlength=len(kinds.KINDS)).tolist()
+    order = np.argsort(-mistakes.scores, kind="stable")
+    false = order[mistakes.kinds[order] < kinds.TOO_SMALL]
+    order = np.argsort(-sizes(mistakes.boxes)[:, 1], kind="stable")
+    misses = order[mistakes.kinds[order] >= kinds.TOO_SMALL]
+    sure = (mistakes.kinds == kinds.BACKGROUND) & (mistakes.scores >= CONFIDENT)
+    unlabelled = false[sure[false]]
     data = {
         "name": first.name[-MOST_LETTERS:],
         "summary": f"AP {first.ap:.3f}, log-average miss rate {first.log_average_miss_rate:.1%} "
@@ -56,16 +56,16 @@ def write_report(path: Path, results: Sequence[Evaluation]) -> None:
         "curves": _curves(results),
         "kinds": [
             {
-                "kind": kind,
+                "kind": kinds.KINDS[kind],
                 "count": counts[kind],
                 "gain": np.mean([w[kind] for w in won]),
                 "advice": advice,
             }
             for kind, advice in advice_for(first, mistakes).items()
         ],
-        "false": [_tile(first.samples, mistake) for mistake in false[:TILES]],
-        "misses": [_tile(first.samples, mistake) for mistake in misses[:TILES]],
-        "unlabelled": [_facts(first.samples, mistake) for mistake in unlabelled[:200]],
+        "false": [_tile(first.samples, mistakes[row]) for row in false[:TILES]],
+        "misses": [_tile(first.samples, mistakes[row]) for row in misses[:TILES]],
+        "unlabelled": [_facts(first.samples, mistakes[row]) for row in unlabelled[:200]],
     }
     page = _PAGE.read_text("utf-8")
     script = re.findall(r"<script>(.*?)</script>", page, re.DOTALL)[0]
@@ -89,25 +89,24 @@ def _curves(results: Sequence[Evaluation]) -> list[dict[str, Any]]:
     return curves
 
 
-def _facts(samples: Sequence[Sample], mistake: Mistake) -> dict[str, Any]:
-    path = samples[mistake.image].path
+def _facts(samples: Sequence[Sample], one: Mistakes) -> dict[str, Any]:
     return {
-        "file": str(Path(*path.parts[-2:]))[-MOST_LETTERS:],
-        "label": mistake.label[:MOST_LETTERS],
-        "kind": mistake.kind,
-        "score": mistake.score,
-        "box": mistake.box.round().tolist(),
+        "file": str(Path(*samples[int(one.images)].path.parts[-2:]))[-MOST_LETTERS:],
+        "label": str(one.labels)[:MOST_LETTERS],
+        "kind": kinds.KINDS[int(one.kinds)],
+        "score": float(one.scores),
+        "box": one.boxes.round().tolist(),
     }
 
 
-def _tile(samples: Sequence[Sample], mistake: Mistake) -> dict[str, Any]:
+def _tile(samples: Sequence[Sample], one: Mistakes) -> dict[str, Any]:
     try:
-        pixels = read_image(samples[mistake.image].path)
+        pixels = read_image(samples[int(one.images)].path)
     except ItemError:  # a detections file can be scored without its images
-        return _facts(samples, mistake) | {"pictures": []}
-    photo = outlined(pixels, mistake.box, TILE_SIDE, colour=1)
-    seen = fitted(as_seen(with_context(pixels, mistake.box)[0]), TILE_SIDE)
-    return _facts(samples, mistake) | {"pictures": [_data_url(photo), _data_url(seen)]}
+        return _facts(samples, one) | {"pictures": []}
+    photo = outlined(pixels, one.boxes, TILE_SIDE, colour=1)
+    seen = fitted(as_seen(with_context(pixels, one.boxes)[0]), TILE_SIDE)
+    return _facts(samples, one) | {"pictures": [_data_url(photo), _data_url(seen)]}
 
 
 def _data_url(picture: Array) -> str:

@@ -1,6 +1,7 @@
 """The result of scoring one model or detections file."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,10 @@ class Evaluation:
 
     def confusion(self) -> tuple[list[str], Array]:
         """The classes and "background", and counts of true (rows) against predicted."""
+        return self._confusion
+
+    @cached_property
+    def _confusion(self) -> tuple[list[str], Array]:
         labels = [score.label for score in self.by_label]
         counts = detection_confusion(self.samples, self.detections, labels, self.threshold)
         return [*labels, "background"], counts
@@ -58,7 +63,7 @@ class Evaluation:
                 "ap": score.ap,
                 "log_average_miss_rate": score.curve.log_average_miss_rate(),
                 "objects": score.curve.objects,
-                "detections": sum(map(len, score.found)),
+                "detections": len(score.found),
                 "best_f1": score.curve.best_f1(),
             }
             for score in self.by_label

@@ -40,9 +40,36 @@ def pooled_votes(image: Pixels, pool: int, votes: Array, colour: bool = False) -
 
     With `colour`, the last three channels hold mean brightness, red - green and blue - yellow.
     """
+    return _pool_votes(_rows_of(image), pool, votes, colour)
+
+
+def smoothed(image: Pixels) -> Pixels:
+    """As `cv2.GaussianBlur` at 3x3, in a fifth of its time."""
+    _smooth(_rows_of(image), (result := np.empty_like(image, order="C")).reshape(len(image), -1))
+    return result
+
+
+def _rows_of(image: Pixels) -> Array:
     flat = image.reshape(len(image), -1)
     flat.flags.writeable = False  # one compiled signature, whatever the caller's array
-    return _pool_votes(flat, pool, votes, colour)
+    return flat
+
+
+@kernel
+def _smooth(image: Array, result: Array) -> None:
+    last, length = len(image) - 1, image.shape[1]
+    sums, inner = np.empty(length + 6, np.uint16), 3 * (length > 3)
+    for y in range(last + 1):
+        above, below = (
+            np.uintp(min(abs(y - 1), last)),
+            np.uintp(abs(last - abs(last - y - 1)) * (last > 0)),
+        )
+        for x in range(length):
+            sums[x + 3] = image[above, x] + 2 * image[y, x] + image[below, x]
+        for c in range(3):
+            sums[c], sums[length + 3 + c] = sums[3 + inner + c], sums[length - inner + c]
+        for x in range(length):
+            result[y, x] = np.uint16(sums[x] + 2 * sums[x + 3] + sums[x + 6] + 8) >> 4
 
 
 @kernel

@@ -10,7 +10,6 @@ cells, and gradients are taken once for several scales (see `resample`).
 
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 
 from detector.core import simd
@@ -18,7 +17,13 @@ from detector.core.arrays import Array, Grid, Pixels
 from detector.core.jit import kernel
 from detector.core.simd import LANES, WIDE
 from detector.features.extractor import Extractor, Lattice
-from detector.features.gradients import mirrored_bins, orientation_votes, pooled_votes, vote_table
+from detector.features.gradients import (
+    mirrored_bins,
+    orientation_votes,
+    pooled_votes,
+    smoothed,
+    vote_table,
+)
 from detector.features.resample import Placing, placing, resample_row, taps_for
 
 SIGNED, UNSIGNED = 18, 9
@@ -43,7 +48,7 @@ class Hog(Extractor):
 
     def prepare(self, image: Pixels) -> Array:
         if self.cell >= SMOOTH_FROM and image.size:
-            image = np.asarray(cv2.GaussianBlur(image, (3, 3), 0), np.uint8)
+            image = smoothed(image)
         return pooled_votes(image, self.pool, _VOTES)
 
     def grid(self, prepared: Array, lattice: Lattice) -> Grid:

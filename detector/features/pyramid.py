@@ -7,7 +7,7 @@ belongs to the tile that holds its object's centre, so tiles give the windows of
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import cv2
 import numpy as np
@@ -34,6 +34,8 @@ class Level:
     step: float
     centres: Box
     """The level answers for the objects whose centres lie in this box, in cells."""
+    shared: dict[str, Array] = field(default_factory=dict)
+    """For the templates that scan it."""
 
     def to_pixels(self, cells: Array, box: Box) -> Boxes:
         """`box`, which is in cells, moved to each x and y of `cells`."""

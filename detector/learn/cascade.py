@@ -16,7 +16,7 @@ from detector.core.archive import require
 from detector.core.arrays import Array, Grid
 from detector.core.jit import kernel
 from detector.core.stage import Shape
-from detector.learn.scanner import Portrait, Scanner, WindowSize
+from detector.learn.scanner import Portrait, Scanner, Shared, WindowSize
 from detector.learn.tree_scan import TreeScan
 
 LEAF_UNIT = 1 / 1024
@@ -92,7 +92,9 @@ class Cascade(Scanner):
         for count in (*(4**k for k in range(1, 7) if 4**k < trees), trees):
             yield f"{count} trees", type(self)(*(array[:count] for array in arrays))
 
-    def scan(self, grid: Grid, size: WindowSize) -> tuple[Array, Array]:
+    def scan(
+        self, grid: Grid, size: WindowSize, shared: Shared | None = None
+    ) -> tuple[Array, Array]:
         known = self.__dict__.setdefault("_scans", {})
         if (shape := (*size, grid.shape[2])) not in known:
             known[shape] = TreeScan(self.features, self.thresholds, self.leaves, self.floors, shape)

@@ -8,15 +8,13 @@ from typing import Self
 
 import numpy as np
 
-from detector.core import simd
 from detector.core.archive import require
 from detector.core.arrays import Array, Grid
-from detector.core.jit import kernel, small_kernel
-from detector.core.simd import LANES
 from detector.core.stage import Shape
-from detector.learn.scanner import Portrait, Scanner, WindowSize
+from detector.learn.byte_scan import ByteWeights, as_bytes, windows_over
+from detector.learn.scanner import Portrait, Scanner, Shared, WindowSize
 
-BLOCK = 6  # windows scored together: their sums and one weight fill AVX2's 16 registers
+_NONE = np.zeros((0, 2), np.intp), np.zeros(0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +41,9 @@ class Linear(Scanner):
     def without_rejection(self) -> Self:
         return replace(self, floor=-np.inf)
 
+    def over(self, floor: float) -> Self:
+        return replace(self, floor=max(self.floor, floor))
+
     def fits(self, shape: Shape, dtype: type) -> bool:
         return len(self.weights) == math.prod(shape) and dtype is np.float32
 
@@ -63,72 +64,34 @@ class Linear(Scanner):
     def hyperplane(self) -> tuple[Array, float]:
         return self.weights, self.bias
 
-    def scan(self, grid: Grid, size: WindowSize) -> tuple[Array, Array]:
-        found = _over(self.score_map(grid, size), float(self.floor))
-        return found[:, :2].astype(np.intp), found[:, 2]
+    def scan(
+        self, grid: Grid, size: WindowSize, shared: Shared | None = None
+    ) -> tuple[Array, Array]:
+        if grid.shape[0] < size[0] or grid.shape[1] < size[1]:
+            return _NONE
+        shared = {} if shared is None else shared
+        if "bytes" not in shared:
+            shared["bytes"] = as_bytes(np.ascontiguousarray(grid))
+        if size not in self._plans:
+            self._plans[size] = self._plan(size)
+        found = windows_over(np.ascontiguousarray(grid), shared["bytes"], *self._plans[size])
+        return (found[:, :2].astype(np.intp), found[:, 2] + self.bias) if len(found) else _NONE
 
     def score_map(self, grid: Grid, size: WindowSize) -> Array:
-        """The score of the window at every cell where one fits."""
-        rows, cols = max(grid.shape[0] - size[0] + 1, 0), max(grid.shape[1] - size[1] + 1, 0)
-        scores = np.empty((rows, cols), np.float32)
-        if scores.size:
-            weights = self._aligned_weights.reshape(size[0], -1)
-            _correlate(np.ascontiguousarray(grid), weights, float(self.bias), scores)
+        """The score of the window at every cell where one fits; -inf if that is under the floor."""
+        scores = np.full(np.maximum(np.subtract(grid.shape[:2], size) + 1, 0), -np.inf)
+        cells, found = self.scan(grid, size)
+        scores[cells[:, 1], cells[:, 0]] = found
         return scores
 
     @cached_property
-    def _aligned_weights(self) -> Array:
-        weights = simd.aligned(len(self.weights))
-        weights[:] = self.weights
-        return weights
+    def _plans(self) -> dict[WindowSize, tuple[Array, Array, int, float]]:
+        return {}
 
-
-@small_kernel
-def _over(scores: Array, floor: float) -> Array:
-    """The x, y and value of each score over `floor`, row by row."""
-    flat, count = scores.reshape(-1), 0
-    for i in range(len(flat)):
-        count += flat[i] > floor
-    found, i = np.empty((count, 3)), 0
-    for n in range(count):
-        while not flat[i] > floor:
-            i += 1
-        found[n, 0], found[n, 1], found[n, 2] = i % scores.shape[1], i // scores.shape[1], flat[i]
-        i += 1
-    return found
-
-
-@kernel
-def _correlate(grid: Array, weights: Array, bias: float, scores: Array) -> None:
-    """`weights` is (window rows, window cols * channels): a window's row is contiguous."""
-    _, width, channels = grid.shape
-    rows, cols = scores.shape
-    length = weights.shape[1]
-    vectors = length - length % LANES
-    flat = grid.reshape(-1)
-    for row in range(rows):
-        for first in range(0, cols, BLOCK):
-            # Past the last column, the last is scored again.
-            last = min(BLOCK, cols - first) - 1
-            x1, x2, x3 = min(1, last) * channels, min(2, last) * channels, min(3, last) * channels
-            x4, x5 = min(4, last) * channels, last * channels
-            s0 = s1 = s2 = s3 = s4 = s5 = simd.floats(0)
-            for y in range(len(weights)):
-                start = ((row + y) * width + first) * channels
-                for i in range(0, vectors, LANES):
-                    weight, at = simd.load(weights, y * length + i), start + i
-                    s0 += simd.load(grid, at) * weight
-                    s1 += simd.load(grid, at + x1) * weight
-                    s2 += simd.load(grid, at + x2) * weight
-                    s3 += simd.load(grid, at + x3) * weight
-                    s4 += simd.load(grid, at + x4) * weight
-                    s5 += simd.load(grid, at + x5) * weight
-            sums = (s0, s1, s2, s3, s4, s5)
-            for k in range(last + 1):
-                scores[row, first + k] = bias + simd.total(sums[k])
-        for y in range(len(weights) if vectors < length else 0):
-            for col in range(cols):
-                start, rest = ((row + y) * width + col) * channels, np.float32(0)
-                for i in range(vectors, length):
-                    rest += flat[np.uintp(start + i)] * weights[y, np.uintp(i)]
-                scores[row, col] += rest
+    def _plan(self, size: WindowSize) -> tuple[Array, Array, int, float]:
+        rough, least = (
+            ByteWeights.of(self.weights.reshape(*size, -1)),
+            float(self.floor - self.bias),
+        )
+        least_sum = int(np.clip((least - rough.slack) / rough.unit, -(2**30), 2**30))
+        return np.array(self.weights.reshape(size[0], -1)), rough.values, least_sum, least

@@ -1,7 +1,7 @@
 """A first stage."""
 
 from abc import abstractmethod
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from detector.core.arrays import Array, Grid
 from detector.core.errors import DetectError
@@ -9,6 +9,8 @@ from detector.core.stage import Shape, TemplateStage
 
 WindowSize = tuple[int, int]
 """Rows and columns of cells. A window's features are its (rows, cols, channels), flattened."""
+Shared = dict[str, Array]
+"""What one scanner has made of a grid, for the others that scan it."""
 
 
 class Portrait(NamedTuple):
@@ -24,7 +26,9 @@ class Scanner(TemplateStage):
     """It scores every window of a grid."""
 
     @abstractmethod
-    def scan(self, grid: Grid, size: WindowSize) -> tuple[Array, Array]:
+    def scan(
+        self, grid: Grid, size: WindowSize, shared: Shared | None = None
+    ) -> tuple[Array, Array]:
         """The windows that pass: (n, 2) first cells as x and y, and (n,) scores."""
 
     @abstractmethod
@@ -33,6 +37,10 @@ class Scanner(TemplateStage):
 
     @abstractmethod
     def portraits(self, shape: Shape, label: str) -> list[Portrait]: ...
+
+    def over(self, floor: float) -> Self:
+        """One that may drop the windows that score under `floor`, if that saves it work."""
+        return self
 
     def hyperplane(self) -> tuple[Array, float]:
         """Weights and a bias that give its scores, for another program."""

@@ -9,8 +9,8 @@ from detector.core.arrays import Array
 from detector.core.detections import Detections
 from detector.core.sample import Sample
 from detector.metrics.curve import Curve
-from detector.metrics.matching import WRONG, match_coco
-from detector.metrics.protocols import ranked
+from detector.metrics.matching import IGNORED, match_coco
+from detector.metrics.tables import Found, Truth
 
 
 def count_pairs(true: Array, predicted: Array, classes: int) -> Array:
@@ -31,21 +31,18 @@ def detection_confusion(
     threshold: float,
 ) -> Array:
     """With one more row and column for the background. Boxes are matched whatever their class."""
+    truth, found = Truth.of(samples), Found.of([x[x.scores >= threshold] for x in detections])
+    truth, found = (
+        truth[np.isin(truth.labels, labels)],
+        found[np.isin(found.labels, labels)].ranked(),
+    )
     number, background = {label: n for n, label in enumerate(labels)}, len(labels)
-    pairs = []
-    for sample, found in zip(samples, detections, strict=True):
-        truth = sample.select(np.isin(sample.labels, labels))
-        found = ranked(found[(found.scores >= threshold) & np.isin(found.labels, labels)])
-        missed = ~truth.ignore
-        for label, match in zip(found.labels, match_coco(found.boxes, truth), strict=True):
-            if match >= 0:
-                pairs.append((number[truth.labels[match]], number[label]))
-                missed[match] = False
-            elif match == WRONG:
-                pairs.append((background, number[label]))
-        pairs += [(number[label], background) for label in truth.labels[missed]]
-    true, predicted = np.array(pairs, np.intp).reshape(-1, 2).T
-    return count_pairs(true, predicted, background + 1)
+    true, said = (np.array([number[x] for x in t.labels.tolist()], int) for t in (truth, found))
+    matches, missed = match_coco(found, truth), ~truth.ignore
+    missed[matches[matches >= 0]] = False
+    rows = np.append(np.append(true, background)[matches[matches != IGNORED]], true[missed])
+    columns = np.append(said[matches != IGNORED], np.full(missed.sum(), background))
+    return count_pairs(rows, columns, background + 1)
 
 
 def roc(scores: Array, positive: Array) -> tuple[Array, Array, float]:

@@ -1,67 +1,73 @@
-"""Which detections in one image are right, under each protocol."""
+"""Which detections are right, under each protocol. Each image's come best first."""
+
+from dataclasses import replace
 
 import numpy as np
 
 from detector.core import boxes as geometry
 from detector.core.arrays import Array, Boxes
-from detector.core.sample import Sample
+from detector.core.jit import exact_kernel
+from detector.core.overlaps import overlap
+from detector.metrics.tables import Found, Truth
 
 WRONG, IGNORED = -1, -2
-"""A right detection gets the index of its true box instead."""
+"""A right detection gets the row of its true box instead."""
 
 CALTECH_ASPECT = 0.41
-_ROWS_AT_ONCE = 1024
 
 
-def match_voc(boxes: Boxes, truth: Sample) -> Array:
-    """Boxes, best first, go to the true box of highest IoU: right if over 0.5 and not taken."""
-    outcome = np.full(len(boxes), WRONG)
-    if not len(truth.boxes):
-        return outcome
-    taken = np.zeros(len(truth.boxes), bool)
-    for first in range(0, len(boxes), _ROWS_AT_ONCE):
-        part = boxes[first : first + _ROWS_AT_ONCE]
-        overlaps = geometry.iou(part, truth.boxes)
-        for i in np.flatnonzero(overlaps.max(axis=1) > 0.5):
-            best = overlaps[i].argmax()
-            if truth.ignore[best]:
-                outcome[first + i] = IGNORED
-            elif not taken[best]:
-                outcome[first + i], taken[best] = best, True
-    wrong = np.flatnonzero(outcome == WRONG)
-    in_crowd = geometry.covered(boxes[wrong], truth.boxes[truth.crowd]) > 0.5
-    outcome[wrong[in_crowd.any(axis=1)]] = IGNORED
+def match_voc(found: Found, truth: Truth) -> Array:
+    """A box goes to the true box of highest IoU: right if that is over 0.5 and not taken."""
+    outcome = np.full(len(found), WRONG)
+    overlaps, best = found.nearest(truth)
+    close = np.flatnonzero(overlaps > 0.5)
+    taken, first = np.unique(best[close], return_index=True)
+    outcome[close[first]] = taken
+    outcome[close[truth.ignore[best[close]]]] = IGNORED
+    in_crowd = found.nearest(truth[truth.crowd], share=True)[0] > 0.5
+    outcome[in_crowd & (outcome == WRONG)] = IGNORED
     return outcome
 
 
-def match_coco(boxes: Boxes, truth: Sample, least: float = 0.5) -> Array:
-    """Boxes, best first, go to the best true box not yet taken, at IoU >= `least`.
+def match_coco(found: Found, truth: Truth, least: float = 0.5) -> Array:
+    """A box goes to the best true box not yet taken, at IoU >= `least`.
 
-    Failing that they may go to an ignored box. A crowd takes any number, by covered share.
+    Failing that it may go to an ignored box. A crowd takes any number, by covered share.
     """
-    outcome = np.full(len(boxes), WRONG)
-    free = np.ones(len(truth.boxes), bool)
-    for first in range(0, len(boxes), _ROWS_AT_ONCE):
-        part = boxes[first : first + _ROWS_AT_ONCE]
-        overlaps = geometry.iou(part, truth.boxes)
-        overlaps[:, truth.crowd] = geometry.covered(part, truth.boxes[truth.crowd])
-        for i in np.flatnonzero((overlaps >= least).any(axis=1)):
-            close = free & (overlaps[i] >= least)
-            options = np.flatnonzero(
-                close & ~truth.ignore if (close & ~truth.ignore).any() else close
-            )
-            if len(options):
-                best = options[::-1][overlaps[i, options[::-1]].argmax()]  # a tie goes to the last
-                outcome[first + i] = IGNORED if truth.ignore[best] else best
-                free[best] = truth.crowd[best]
+    outcome, free = np.full(len(found), WRONG), np.ones(len(truth), bool)
+    columns = truth.boxes, truth.ignore, truth.crowd
+    _match_greedily(found.boxes, found.ranges_in(truth), *columns, float(least), free, outcome)
     return outcome
 
 
-def match_caltech(boxes: Boxes, truth: Sample) -> Array:
+@exact_kernel
+def _match_greedily(
+    boxes: Boxes,
+    ranges: Array,
+    true: Boxes,
+    ignore: Array,
+    crowd: Array,
+    least: float,
+    free: Array,
+    outcome: Array,
+) -> None:
+    for i in range(len(boxes)):
+        best, merit = -1, 0.0
+        for j in range(ranges[0, i], ranges[1, i]):
+            value = overlap(boxes, i, true, j, crowd[j]) if free[j] else 0.0
+            # One that counts beats one that is ignored, and a tie goes to the last.
+            rival = best >= 0 and (value < merit if ignore[j] == ignore[best] else ignore[j])
+            if value >= least and not rival:
+                best, merit = j, value
+        if best >= 0:
+            outcome[i], free[best] = IGNORED if ignore[best] else best, crowd[best]
+
+
+def match_caltech(found: Found, truth: Truth) -> Array:
     """As COCO at 0.5, with widths set to 0.41 x height, and every ignored box a region."""
     standard = np.where(truth.ignore[:, None], truth.boxes, _standard_width(truth.boxes))
-    regions = Sample(truth.path, standard, truth.labels, truth.ignore, truth.ignore)
-    return match_coco(_standard_width(boxes), regions)
+    regions = replace(truth, boxes=standard, crowd=truth.ignore)
+    return match_coco(replace(found, boxes=_standard_width(found.boxes)), regions)
 
 
 def _standard_width(boxes: Boxes) -> Boxes:

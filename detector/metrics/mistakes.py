@@ -3,97 +3,83 @@
 After Hoiem, Chodpathumwan and Dai (2012), and Bolya and others' TIDE (2020).
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from detector.core.arrays import Array
-from detector.core.boxes import iou, sizes
-from detector.core.detections import Detections
-from detector.core.sample import Sample
+from detector.core.boxes import sizes
 from detector.metrics.matching import WRONG
-from detector.metrics.protocols import LabelScore, score_label
+from detector.metrics.protocols import LabelScore, score
+from detector.metrics.tables import Found, Truth
 
-LOCALISATION, DUPLICATE, OTHER_CLASS, BACKGROUND = FALSE_KINDS = (
+KINDS = (
     "poor localisation",
     "duplicate",
     "other class",
     "background",
+    "missed by size",
+    "missed otherwise",
 )
-TOO_SMALL, MISSED = MISS_KINDS = ("missed by size", "missed otherwise")
+LOCALISATION, DUPLICATE, OTHER_CLASS, BACKGROUND, TOO_SMALL, MISSED = range(len(KINDS))
 NEAR_IOU = 0.1
 
 
-@dataclass(frozen=True)
-class Mistake:
-    kind: str
-    label: str
-    image: int
-    row: int
-    """In the image's matched detections, or for a miss in its true boxes."""
-    box: Array
-    score: float = 0.0
-    target: int = -1
-    """The true box that a poorly placed detection was meant for."""
+@dataclass(frozen=True, eq=False)
+class Mistakes(Found):
+    """False boxes, and then misses, which score 0."""
+
+    kinds: Array
+    rows: Array
+    """Among the class's matched detections, or for a miss among its true boxes."""
+    targets: Array
+    """The true box that a poorly placed detection was meant for, or -1."""
 
 
-def find_mistakes(samples: Sequence[Sample], result: LabelScore, min_size: float) -> list[Mistake]:
+def find_mistakes(everything: Truth, result: LabelScore, min_size: float) -> Mistakes:
     """An object that a poorly placed box was meant for counts under that kind, not as a miss."""
-    mistakes = []
-    for image, sample in enumerate(samples):
-        found, outcome = result.found[image], result.outcomes[image]
-        ours = sample.labels == result.label
-        missed = ours & ~sample.ignore
-        missed[outcome[outcome >= 0]] = False
-        for row in np.flatnonzero(outcome == WRONG).tolist():
-            overlaps = iou(found.boxes[row, None], sample.boxes)[0]
-            own = np.append(overlaps * (ours & ~sample.ignore), 0)
-            if own.max() > 0.5:
-                kind = DUPLICATE
-            elif (overlaps[~ours] > 0.5).any():
-                kind = OTHER_CLASS
-            else:
-                kind = LOCALISATION if own.max() >= NEAR_IOU else BACKGROUND
-            target = int(own.argmax()) if kind == LOCALISATION and missed[own.argmax()] else -1
-            if target >= 0:
-                missed[target] = False
-            mistakes.append(
-                Mistake(kind, result.label, image, row, found.boxes[row], found.scores[row], target)
-            )
-        for row in np.flatnonzero(missed).tolist():
-            kind = TOO_SMALL if sizes(sample.boxes)[row, 1] < min_size else MISSED
-            mistakes.append(Mistake(kind, result.label, image, row, sample.boxes[row]))
-    return mistakes
+    truth, outcomes = result.truth, result.outcomes
+    counted, rows = np.flatnonzero(~truth.ignore), np.flatnonzero(outcomes == WRONG)
+    false = result.found[rows]
+    own, targets = false.nearest(truth[counted])
+    other = false.nearest(everything[everything.labels != result.label])[0]
+    tests = [own > 0.5, other > 0.5, own >= NEAR_IOU]
+    kinds = np.select(tests, [DUPLICATE, OTHER_CLASS, LOCALISATION], BACKGROUND)
+    missed = ~truth.ignore
+    missed[outcomes[outcomes >= 0]] = False
+    near = np.flatnonzero(kinds == LOCALISATION)
+    meant, first = np.unique(counted[targets[near]], return_index=True)
+    targets = np.full(len(rows), -1)
+    targets[near[first]] = np.where(missed[meant], meant, -1)
+    missed[meant] = False
+    lost, none = truth[missed], np.zeros(missed.sum())
+    why = np.where(sizes(lost.boxes)[:, 1] < min_size, TOO_SMALL, MISSED)
+    misses = (
+        lost.images,
+        lost.boxes,
+        lost.labels,
+        none,
+        why,
+        missed.nonzero()[0],
+        none.astype(int) - 1,
+    )
+    return Mistakes.joined(
+        [Mistakes(**vars(false), kinds=kinds, rows=rows, targets=targets), Mistakes(*misses)]
+    )
 
 
-def gains(
-    samples: Sequence[Sample], result: LabelScore, mistakes: Sequence[Mistake], protocol: str
-) -> Mapping[str, float]:
+def gains(result: LabelScore, mistakes: Mistakes, protocol: str) -> Mapping[int, float]:
     """A false box is mended by removing it, or by moving it onto the object that it nearly found.
     A miss is mended by not counting the object."""
-    won = {}
-    for kind in (*FALSE_KINDS, *MISS_KINDS):
-        ours = [mistake for mistake in mistakes if mistake.kind == kind]
-        won[kind] = _mended_ap(samples, result, ours, protocol) - result.ap if ours else 0.0
-    return won
-
-
-def _mended_ap(
-    samples: Sequence[Sample], result: LabelScore, mistakes: list[Mistake], protocol: str
-) -> float:
-    boxes = [found.boxes.copy() for found in result.found]
-    keep = [np.ones(len(found), bool) for found in result.found]
-    truths = [replace(sample, ignore=sample.ignore.copy()) for sample in samples]
-    for mistake in mistakes:
-        if mistake.kind in MISS_KINDS:
-            truths[mistake.image].ignore[mistake.row] = True
-        elif mistake.target >= 0:
-            boxes[mistake.image][mistake.row] = samples[mistake.image].boxes[mistake.target]
+    won = dict.fromkeys(range(len(KINDS)), 0.0)
+    for kind in np.unique(mistakes.kinds).tolist():
+        ours, found, truth = mistakes[mistakes.kinds == kind], result.found, result.truth
+        if kind >= TOO_SMALL:
+            truth = replace(truth, ignore=truth.ignore | np.isin(np.arange(len(truth)), ours.rows))
         else:
-            keep[mistake.image][mistake.row] = False
-    mended = [
-        Detections(b, f.scores, f.labels)[k]
-        for b, f, k in zip(boxes, result.found, keep, strict=True)
-    ]
-    return score_label(truths, mended, result.label, protocol).ap
+            moved, boxes = ours.targets >= 0, found.boxes.copy()
+            boxes[ours.rows[moved]] = truth.boxes[ours.targets[moved]]
+            found = replace(found, boxes=boxes)[np.delete(np.arange(len(found)), ours.rows[~moved])]
+        won[kind] = score(result.label, found, truth, result.curve.images, protocol).ap - result.ap
+    return won

@@ -1,19 +1,19 @@
-"""The four ways of scoring one class over a set of images."""
+"""The four ways of scoring each class over a set of images."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
-from detector.core.arrays import Array, Boxes
+from detector.core.arrays import Array
 from detector.core.detections import Detections
 from detector.core.errors import DetectError, suggestion
 from detector.core.sample import Sample
 from detector.metrics.curve import Curve
 from detector.metrics.matching import IGNORED, match_caltech, match_coco, match_voc
+from detector.metrics.tables import Found, Truth
 
-Matcher = Callable[[Boxes, Sample], Array]
+Matcher = Callable[[Found, Truth], Array]
 
 MATCHERS: dict[str, Matcher] = {
     "voc": match_voc,
@@ -30,10 +30,11 @@ class LabelScore:
     ap: float
     curve: Curve
     """At IoU 0.5."""
-    found: list[Detections]
-    """For each image, the detections that were matched, best first."""
-    outcomes: list[Array]
-    """For each of those, the index of its true box in the image, `WRONG` or `IGNORED`."""
+    found: Found
+    """The detections that were matched, each image's best first."""
+    truth: Truth
+    outcomes: Array
+    """For each of `found`, the row of its true box, `WRONG` or `IGNORED`."""
 
 
 def require_protocol(name: str) -> None:
@@ -41,40 +42,39 @@ def require_protocol(name: str) -> None:
         raise DetectError(f"There is no protocol '{name}'. {suggestion(name, MATCHERS)}")
 
 
-def ranked(found: Detections, protocol: str = "voc") -> Detections:
-    """Best first. Ties go by position, except under COCO, where pycocotools keeps their order."""
-    if protocol == "coco":
-        return found.best_first()
-    return found[np.lexsort((*found.boxes.T, -found.scores))]
+def score_labels(
+    samples: Sequence[Sample],
+    detections: Sequence[Detections],
+    labels: Sequence[str],
+    protocol: str = "voc",
+) -> list[LabelScore]:
+    require_protocol(protocol)
+    parts = Found.of(detections).by_label(labels), Truth.of(samples).by_label(labels)
+    return [score(*each, len(samples), protocol) for each in zip(labels, *parts, strict=True)]
 
 
 def score_label(
     samples: Sequence[Sample], detections: Sequence[Detections], label: str, protocol: str = "voc"
 ) -> LabelScore:
-    require_protocol(protocol)
-    rows = [np.flatnonzero(sample.labels == label) for sample in samples]
-    truths = [sample.select(ours) for sample, ours in zip(samples, rows, strict=True)]
-    most = COCO_MOST if protocol == "coco" else None
-    found = [ranked(each[each.labels == label], protocol)[:most] for each in detections]
-    scores = np.concatenate([each.scores for each in found])
-    objects = sum(int((~truth.ignore).sum()) for truth in truths)
+    return score_labels(samples, detections, [label], protocol)[0]
 
-    def match(matcher: Matcher) -> list[Array]:
-        return [matcher(each.boxes, truth) for each, truth in zip(found, truths, strict=True)]
 
-    def curve_of(outcomes: list[Array], ties: bool = True) -> Curve:
-        outcome = np.concatenate(outcomes)
-        counted = outcome != IGNORED
-        return Curve.of(scores[counted], outcome[counted] >= 0, objects, len(samples), ties)
+def score(label: str, found: Found, truth: Truth, images: int, protocol: str) -> LabelScore:
+    found = found.ranked(by_position=protocol != "coco")  # pycocotools keeps the order of ties
+    if protocol == "coco":
+        found = found[np.arange(len(found)) - found.ranges_in(found)[0] < COCO_MOST]
+    order, objects = np.argsort(-found.scores, kind="stable"), int((~truth.ignore).sum())
 
-    outcomes = match(MATCHERS[protocol])
+    def curve_of(outcomes: Array, ties: bool = True) -> Curve:
+        counted = order[outcomes[order] != IGNORED]
+        return Curve.of(found.scores[counted], outcomes[counted] >= 0, objects, images, ties)
+
+    outcomes = MATCHERS[protocol](found, truth)
     curve = curve_of(outcomes)
     if protocol == "coco":
-        matchers = [partial(match_coco, least=least) for least in np.linspace(0.5, 0.95, 10)]
-        curves = [curve_of(match(matcher), ties=False) for matcher in matchers]
+        matched = (match_coco(found, truth, least) for least in np.linspace(0.5, 0.95, 10))
+        curves = (curve_of(each, ties=False) for each in matched)
         ap = float(np.mean([each.mean_precision(np.linspace(0, 1, 101)) for each in curves]))
     else:
         ap = curve.mean_precision(np.arange(11) / 10) if protocol == "voc07" else curve.area()
-    for outcome, ours in zip(outcomes, rows, strict=True):
-        outcome[outcome >= 0] = ours[outcome[outcome >= 0]]
-    return LabelScore(label, ap, curve, found, outcomes)
+    return LabelScore(label, ap, curve, found, truth, outcomes)

@@ -9,7 +9,6 @@ from detector.core.arrays import Array, Pixels
 from detector.features.extractor import Lattice
 from detector.features.pyramid import Level, Pyramid, rescale
 from detector.model.template import Window
-from detector.model.windows import whole_windows
 
 _ANYWHERE = (-math.inf, -math.inf, math.inf, math.inf)
 
@@ -63,12 +62,3 @@ class Patch:
     def levels_nearby(self, shift: Array | float = 0.0, zoom: float = 1.0) -> list[Level]:
         """They hold the 27 windows within a cell and a scale of that one."""
         return [self.level(shift, zoom * nudge, spare=1) for nudge in (1, 2**-0.125, 2**0.125)]
-
-    def nearby(self, shift: Array | float = 0.0, zoom: float = 1.0) -> tuple[Array, Array]:
-        """Those windows' features and boxes."""
-        windows, boxes = [], []
-        for level in self.levels_nearby(shift, zoom):
-            cells = self.window.every_cell(level)
-            windows.append(whole_windows(level.grid, cells, self.window.size))
-            boxes.append(self.window.boxes(level, cells))
-        return np.concatenate(windows), np.concatenate(boxes)

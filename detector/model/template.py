@@ -111,7 +111,7 @@ class Template:
         window, height = self.window, self.window.height * level.step
         if not scope.covers(height):
             return NO_CANDIDATES
-        cells, scores = self.first.scan(level.grid, window.size)
+        cells, scores = self.first.scan(level.grid, window.size, level.shared)
         if not len(cells):
             return NO_CANDIDATES
         if not window.owns_all(level):

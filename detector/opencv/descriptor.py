@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -126,7 +127,7 @@ class HOGDescriptor(HogSettings):
         places, margin = self._places(pixels, stride, padding, given)
         scores = np.full(len(places), -np.inf)
         if len(self.svmDetector):
-            linear = self.linear()
+            linear = replace(self.linear(), floor=least - 1e-6)
             for rows, grid, cells in self._grids(pixels, places, margin):
                 scores[rows] = linear.score_map(grid, self.window)[cells[:, 1], cells[:, 0]]
         return places[scores >= least], scores[scores >= least]

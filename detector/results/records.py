@@ -94,10 +94,14 @@ def _value(written: Any, column: str, where: str) -> Any:
     return flag(written, where) if column == "bridged" else number(written, where)
 
 
+def backwards(where: str) -> DetectError:
+    return DetectError(f"{where}: the box ends before it starts.")
+
+
 def checked(boxes: list[Any], listed: list[tuple[str, Any]], labels: list[str]) -> Detections:
     for (x1, y1, x2, y2), (where, _) in zip(boxes, listed, strict=True):
         if x2 < x1 or y2 < y1:
-            raise DetectError(f"{where}: the box ends before it starts.")
+            raise backwards(where)
     scores = [number(member(one, "score", where), where) for where, one in listed]
     return Detections(boxes, scores, labels)
 

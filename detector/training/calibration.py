@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from detector.core.arrays import Array
-from detector.core.boxes import as_boxes, covered, iou
+from detector.core.boxes import as_boxes
 from detector.core.candidates import Candidates
-from detector.core.detections import Detections
 from detector.core.progress import log
 from detector.core.sample import Sample
 from detector.learn.calibration import fit_platt
@@ -17,6 +16,7 @@ from detector.media.images import read_image
 from detector.metrics.curve import Curve
 from detector.metrics.matching import IGNORED
 from detector.metrics.protocols import LabelScore, score_label
+from detector.metrics.tables import Found, Truth
 from detector.model.detector import Detector, as_detections
 from detector.model.template import Template
 from detector.training.fitting import assemble, fit_without
@@ -166,27 +166,19 @@ def fit_correction(results: list[LabelScore], samples: Sequence[Sample]) -> tupl
 
 
 def _judged(results: list[LabelScore], samples: Sequence[Sample]) -> tuple[Array, Array]:
-    """The scores of the detections that are known to be right or wrong, and which are right."""
-    found = [pair for result in results for pair in zip(result.found, samples, strict=True)]
-    chances = np.concatenate([each.scores for each, _ in found])
-    outcome = np.concatenate([each for result in results for each in result.outcomes])
-    known = np.concatenate([_judgeable(*pair) for pair in found]) & (outcome != IGNORED)
-    return chances[known], outcome[known] >= 0
-
-
-def _judgeable(found: Detections, sample: Sample) -> Array:
-    """Where labels are incomplete, a box away from all of them may well be right."""
-    if sample.exhaustive or not len(sample.boxes):
-        return np.ones(len(found), bool)
-    on_label = (iou(found.boxes, sample.boxes) > 0.5) | (covered(found.boxes, sample.boxes) > PART)
-    return np.asarray(on_label.any(axis=1))
+    """The scores of the detections that are known to be right or wrong, and which are right.
+    Where labels are incomplete, a box away from all of them may well be right."""
+    found, truth = Found.joined([result.found for result in results]), Truth.of(samples)
+    outcome = np.concatenate([result.outcomes for result in results])
+    known = np.array([s.exhaustive or not len(s.boxes) for s in samples])[found.images]
+    known |= (found.nearest(truth)[0] > 0.5) | (found.nearest(truth, share=True)[0] > PART)
+    known &= outcome != IGNORED
+    return found.scores[known], outcome[known] >= 0
 
 
 def _merit(result: LabelScore) -> float:
     """AP, with the squared error of the scores to part the many ties of a small set."""
-    scores = np.concatenate([found.scores for found in result.found])
-    outcome = np.concatenate(result.outcomes)
-    error = ((scores - (outcome >= 0)) ** 2)[outcome != IGNORED].sum()
+    error = ((result.found.scores - (result.outcomes >= 0)) ** 2)[result.outcomes != IGNORED].sum()
     return result.ap - 0.1 * float(error) / max(result.curve.objects, 1)
 
 

@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from detector.core.arrays import Array, Pixels
-from detector.core.boxes import iou
-from detector.features.pyramid import Pyramid
+from detector.core.overlaps import greatest
+from detector.features.pyramid import Level, Pyramid
 from detector.media.images import read_image
 from detector.model.patch import Patch
 from detector.model.template import Template, Window
+from detector.model.windows import whole_windows
 from detector.training.augment import Viewpoint, cropped, relit
 from detector.training.config import Config
 from detector.training.job import Job
@@ -50,7 +51,8 @@ class Cut:
     window: Window
     copies: int
     roll: float = 0.0
-    aligner: Template | None = None
+    aligners: tuple[Template, Template] | None = None
+    """For an object as it is, and for one that is used in the mirror. They reject no window."""
 
 
 @dataclass(frozen=True)
@@ -73,19 +75,17 @@ class Cutter:
         config, window = self.config, cut.window
         order = self.pyramid.extractor.mirror(*window.size) if member.flipped else slice(None)
         windows, patch = [], None
+        aligner = cut.aligners and cut.aligners[member.flipped]
         varied = config.tilt or config.stretch or config.overhead or config.cropped
         for copy in range(cut.copies):
             if patch is None or varied or config.grey or config.light:
                 patch, box = self._patch(pixels, member, cut, rng, plain=copy == 0)
             noise = rng.uniform(-1, 1, 3) * config.jitter * (copy > 0)
             shift, zoom = noise[:2], 2 ** (ZOOM_JITTER * noise[2])
-            if cut.aligner is None:
+            if not aligner:
                 windows.append(patch.level(shift, zoom).grid.ravel()[order])
                 continue
-            nearby, boxes = patch.nearby(shift, zoom)
-            overlaps, nearby = iou(boxes, box[None])[:, 0], nearby[:, order]
-            allowed = overlaps >= min(REALIGN_IOU, overlaps.max())
-            windows.append(nearby[allowed][cut.aligner.decision(nearby[allowed]).argmax()])
+            windows.append(_best_window(aligner, patch.levels_nearby(shift, zoom), box)[order])
         return np.array(windows)
 
     def _patch(
@@ -106,6 +106,20 @@ class Cutter:
             return relit(view.of(crop, place, (box[3] - box[1]) * scale), config, rng)
 
         return Patch(self.pyramid, cut.window, pixels, centre, step, self.first_step, alter), box
+
+
+def _best_window(aligner: Template, levels: list[Level], box: Array) -> Array:
+    """Its features, of those that fit `box` well."""
+    window = aligner.window
+    scans = [aligner.first.scan(level.grid, window.size) for level in levels]
+    boxes = [window.boxes(level, cells) for level, (cells, _) in zip(levels, scans, strict=True)]
+    overlaps = greatest(np.concatenate(boxes), box[None])
+    scores = np.concatenate([scores for _, scores in scans])
+    best = int(np.where(overlaps >= min(REALIGN_IOU, overlaps.max()), scores, -np.inf).argmax())
+    number, row = divmod(best, len(boxes[0]))
+    return np.asarray(
+        whole_windows(levels[number].grid, scans[number][0][row, None], window.size)[0]
+    )
 
 
 def cut_members(

@@ -12,8 +12,10 @@ from detector.training.views import View
 
 def cut_positives(job: Job, views: Sequence[View], aligners: Sequence[Template] = ()) -> None:
     """As labelled, or each at its aligner's best window."""
+    lenient = [template.without_rejection() for template in aligners]
+    pairs = [(each, each.mirrored(job.pyramid.extractor)) for each in lenient]
     cuts = [
-        Cut(view.window, view.copies, view.roll, aligners[n] if aligners else None)
+        Cut(view.window, view.copies, view.roll, pairs[n] if pairs else None)
         for n, view in enumerate(views)
     ]
     cutter = Cutter(job.pyramid, job.geometry.first_step, job.config, cuts, job.seed)

@@ -1,22 +1,25 @@
 """Box regression: ridge from a firing window's features to its object's box."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 
-from detector.core.arrays import Array
-from detector.core.boxes import as_boxes, iou, moves
+from detector.core.arrays import Array, Boxes, Pixels
+from detector.core.boxes import areas, as_boxes, moves
 from detector.core.candidates import Candidates
+from detector.core.overlaps import nearest
 from detector.core.sample import Sample
 from detector.features.pyramid import Level, Pyramid
+from detector.features.regions import Region
 from detector.media.images import read_image
 from detector.model.stages import BoxRegressor
-from detector.model.template import Template, Window
+from detector.model.template import Template, Window, footprint_of
 from detector.model.windows import Picks, windows_of
 from detector.training.cutting import completed
 from detector.training.job import Job
-from detector.training.mining import flipped, scan_levels
+from detector.training.mining import flipped, in_batches
 
 MOST_FEATURES = 4096
 SAMPLED_FEATURES = 2048
@@ -44,7 +47,7 @@ def regression_examples(job: Job, templates: Sequence[Template]) -> Examples:
         job.pyramid, job.geometry.first_step, first_only, per_object, job.config.mirror
     )
     for (image, _), found in zip(
-        tasks, job.over_images("Fitting boxes", collector, tasks), strict=True
+        tasks, job.over_images("Examples for box regression", collector, tasks), strict=True
     ):
         for ours, objects_found in zip(examples, found, strict=True):
             ours += [(image, *example) for example in objects_found]
@@ -89,37 +92,56 @@ class Collector:
         rng, pixels = np.random.default_rng(number), read_image(sample.path)
         examples: list[list[tuple[Array, Array]]] = [[] for _ in self.templates]
         sides = [(pixels, sample), flipped(pixels, sample)] if self.mirror else [(pixels, sample)]
-        for pixels, sample in sides:
-            levels = scan_levels(
-                self.pyramid, pixels, [t.window for t in self.templates], self.first_step
-            )
-            for template, ours in zip(self.templates, examples, strict=True):
-                boxes = sample.boxes[(sample.labels == template.label) & ~sample.ignore]
-                truth = as_boxes([completed(box, template.window, pixels) for box in boxes])
-                found = Candidates.joined([template.scan(lv, n) for n, lv in enumerate(levels)])
-                ours += self._examples(found, levels, template.window, truth, rng)
+        for (pixels, sample), label in product(
+            sides, dict.fromkeys(t.label for t in self.templates)
+        ):
+            boxes = sample.boxes[(sample.labels == label) & ~sample.ignore]
+            ours = [n for n, template in enumerate(self.templates) if template.label == label]
+            if len(boxes):
+                found = self._of_class([self.templates[n] for n in ours], pixels, boxes, rng)
+                for n, each in zip(ours, found, strict=True):
+                    examples[n] += each
         return examples
 
+    def _of_class(
+        self, templates: list[Template], pixels: Pixels, boxes: Boxes, rng: np.random.Generator
+    ) -> list[list[tuple[Array, Array]]]:
+        """Only the places and scales at which a window can overlap an object enough are scanned."""
+        windows = [template.window for template in templates]
+        truths = [as_boxes([completed(box, window, pixels) for box in boxes]) for window in windows]
+        sides = np.sqrt([window.width * window.height for window in windows])
+        steps = np.sqrt(areas(truths[0]) * [[LEAST_IOU], [1 / LEAST_IOU]]).T / (
+            sides.max(),
+            sides.min(),
+        )
+        regions = [Region(*row) for row in np.hstack([truths[0], steps]).tolist()]
+        pending = self.pyramid.levels(
+            pixels, footprint_of(windows), self.first_step, regions=regions
+        )
+        best: list[dict[int, tuple[float, Array, Array]]] = [{} for _ in templates]
+        for levels in in_batches(pending):
+            for template, truth, ours in zip(templates, truths, best, strict=True):
+                for column, example in self._examples(template, levels, truth, rng):
+                    if column not in ours or example[0] > ours[column][0]:
+                        ours[column] = example
+        return [[example[1:] for example in ours.values()] for ours in best]
+
     def _examples(
-        self,
-        found: Candidates,
-        levels: list[Level],
-        window: Window,
-        truth: Array,
-        rng: np.random.Generator,
-    ) -> list[tuple[Array, Array]]:
-        picks, examples = choose_picks(window, self.pyramid.extractor.channels), []
-        overlaps = iou(found.boxes, truth)
-        for column, box in enumerate(truth[:, None]):
-            rows = np.flatnonzero(
-                (overlaps[:, column] > LEAST_IOU) & (overlaps.argmax(axis=1) == column)
-            )
+        self, template: Template, levels: list[Level], truth: Boxes, rng: np.random.Generator
+    ) -> Iterator[tuple[int, tuple[float, Array, Array]]]:
+        """Each object's number, its best score, and the features and targets of some windows."""
+        found = Candidates.joined([template.scan(level, n) for n, level in enumerate(levels)])
+        picks = choose_picks(template.window, self.pyramid.extractor.channels)
+        overlaps, columns = nearest(found.boxes, truth)
+        for column in np.unique(columns[overlaps > LEAST_IOU]).tolist():
+            rows = np.flatnonzero((overlaps > LEAST_IOU) & (columns == column))
             best = rows[np.argsort(-found.scores[rows], kind="stable")[: 3 * self.per_object]]
-            if len(best):
-                rows = np.sort(rng.permutation(best)[: self.per_object])
-                features = windows_of(found[rows], levels, window.size)[:, picks.index]
-                examples.append((features, moves(found.boxes[rows], box)))
-        return examples
+            rows = np.sort(rng.permutation(best)[: self.per_object])
+            features = windows_of(found[rows], levels, template.window.size)
+            if len(picks.index) < features.shape[1]:
+                features = features[:, picks.index]
+            targets = moves(found.boxes[rows], truth[column, None])
+            yield column, (found.scores[best[0]], features, targets)
 
 
 def fit_regressor(

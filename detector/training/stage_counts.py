@@ -8,7 +8,7 @@ from detector.media.images import read_image
 from detector.model.detector import Detector
 from detector.training.job import Training
 
-MOST_IMAGES = 40
+MOST_IMAGES = 20
 
 
 def stage_counts(job: Training, detector: Detector) -> dict[str, float]:

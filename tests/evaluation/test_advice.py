@@ -7,6 +7,7 @@ from detector.evaluation.advice import advice_for
 from detector.evaluation.result import Evaluation
 from detector.metrics import mistakes as kinds
 from detector.metrics.protocols import score_label
+from detector.metrics.tables import Truth
 from tests.helpers import found, sample
 
 
@@ -18,7 +19,7 @@ def test_advice_follows_the_model_and_its_errors(signs, method, true):
     detections = [found([[0, 0, 60, 60]], [0.9], "stop")]
     score = score_label(samples, detections, "stop")
     result = Evaluation("m", "voc", samples, detections, [score], 40, [], model)
-    advice = advice_for(result, kinds.find_mistakes(samples, score, 40))
+    advice = advice_for(result, kinds.find_mistakes(Truth.of(samples), score, 40))
     confused = advice[kinds.OTHER_CLASS]
     assert f"'{true}' is taken for 'stop'" in confused
     assert ("together" in confused) == (true == "bicycle")

@@ -8,6 +8,7 @@ from detector.features import channels, gradients
 from detector.features.channels import Channels
 from detector.features.dalal_triggs import DalalTriggs
 from detector.features.extractor import Lattice
+from detector.features.gradients import smoothed
 from detector.features.hog import FLAT_PATCH_ENERGY, Hog
 from detector.features.pixels import Grey, equalise, without_shading
 from detector.features.resample import placing, resample_row, taps_for
@@ -110,3 +111,9 @@ def test_equalising_removes_a_ramp_and_a_change_of_contrast(rng):
     lit = 2 * patch + np.arange(19) * 2 + 10
     np.testing.assert_allclose(*(equalise(without_shading(p)) for p in (lit, patch)), atol=0.03)
     assert np.array_equal(equalise(np.full((1, 5, 5), 7)), np.full((1, 25), 0.5))
+
+
+@pytest.mark.parametrize("size", [(1, 1), (1, 5), (5, 1), (2, 2), (37, 53)], ids=str)
+def test_smoothing_equals_opencvs(rng, size):
+    image = rng.integers(0, 256, (*size, 3), np.uint8)
+    assert np.array_equal(smoothed(image), cv2.GaussianBlur(image, (3, 3), 0))

@@ -1,14 +1,19 @@
+import os
+import subprocess
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.svm import LinearSVC
 
+import detector
 from detector.learn.calibration import fit_platt, sigmoid
 from detector.learn.linear import Linear
 from detector.learn.svm import BIAS_FEATURE, fit_linear
 from detector.model.windows import whole_windows
-from tests.helpers import seeds
+from tests.helpers import DETECT, records, seeds
 
 
 def problem(rng):
@@ -57,3 +62,29 @@ def test_platt_scaling_recovers_the_true_curve(rng):
     scores = rng.normal(size=20000)
     right = rng.random(20000) < sigmoid(2.5 * scores - 1)
     assert fit_platt(scores, right, (1, 0)) == pytest.approx((2.5, -1), abs=0.1)
+
+
+@pytest.mark.parametrize("name", ["person-hog", "face-hog", "person-opencv"])
+def test_the_scan_in_bytes_loses_no_window_over_the_floor(astronaut, name):
+    model = detector.load(name)
+    grid = model.pyramid.extractor(astronaut)
+    for template in model.templates:
+        every = template.first.without_rejection().score_map(grid, template.window.size)
+        floor = np.median(every)
+        kept = replace(template.first, floor=floor).score_map(grid, template.window.size)
+        assert np.array_equal(kept[every > floor + 1e-6], every[every > floor + 1e-6])
+        assert (kept[every < floor - 1e-6] == -np.inf).all()
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_largest_sums_do_not_overflow(sign):
+    grid, weights = np.ones((20, 29, 32), np.float32), np.full(20 * 20 * 32, sign, np.float32)
+    assert len(Linear(weights, 0, sign * len(weights) - 1).scan(grid, (20, 20))[0]) == 10
+
+
+def test_the_scan_is_the_same_on_a_cpu_without_avx2(example, tmp_path, detect):
+    words = ["run", example / "photo.jpg", "-m", "face-hog", "--threshold", "0", "--json", "-"]
+    plain = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
+    text = subprocess.check_output([*DETECT, *words], env=os.environ | plain, text=True)
+    ours, theirs = (records(t)[0]["detections"] for t in (detect(*words).stdout, text))
+    assert [d["score"] for d in theirs] == pytest.approx([d["score"] for d in ours], abs=1e-3)

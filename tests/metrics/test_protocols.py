@@ -6,8 +6,9 @@ from sklearn.metrics import roc_auc_score
 
 from detector.core.detections import Detections
 from detector.metrics.confusion import detection_confusion, roc
-from detector.metrics.mistakes import find_mistakes, gains
+from detector.metrics.mistakes import KINDS, find_mistakes, gains
 from detector.metrics.protocols import MATCHERS, score_label
+from detector.metrics.tables import Truth
 from tests.helpers import found, sample, seeds
 
 A, B, C, FAR = [0, 0, 10, 10], [20, 0, 30, 10], [40, 0, 50, 10], [90, 90, 99, 99]
@@ -93,10 +94,10 @@ def test_each_kind_of_mistake_is_named_with_the_ap_that_it_costs():
     truth = sample([A, B, C, [60, 0, 62, 2]], ["a", "a", "b", "a"])
     detections = found([FAR, A, A, C, [25, 0, 35, 10]], [5, 4, 3, 2, 1])
     result = score_label([truth], [detections], "a")
-    mistakes = find_mistakes([truth], result, min_size=5)
+    mistakes = find_mistakes(Truth.of([truth]), result, min_size=5)
     kinds = ["background", "duplicate", "other class", "poor localisation", "missed by size"]
-    assert [mistake.kind for mistake in mistakes] == kinds
-    won = gains([truth], result, mistakes, "voc")
+    assert [KINDS[kind] for kind in mistakes.kinds] == kinds
+    won = {KINDS[kind]: gain for kind, gain in gains(result, mistakes, "voc").items()}
     assert [won[kind] for kind in kinds] == pytest.approx([1 / 6, 0, 0, 2 / 15, 1 / 12])
 
 

@@ -19,7 +19,7 @@ def image(astronaut):
 def window_scores(model, image):
     """Through the model's own extractor and scan."""
     template, grid = model.templates[0], model.pyramid.extractor(image[:, :, ::-1].copy())
-    return template.first.score_map(grid, template.window.size).ravel()
+    return template.first.without_rejection().score_map(grid, template.window.size).ravel()
 
 
 @pytest.mark.parametrize("settings", [(), SMALL], ids=["default", "five arguments"])

@@ -1,19 +1,25 @@
 """The rules of single steps of training."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from hypothesis import given
 
+import detector
 from detector.core.boxes import as_boxes
 from detector.core.candidates import Candidates
+from detector.datasets.loading import read_dataset
+from detector.features.pyramid import Level
 from detector.model.template import Window
 from detector.model.windows import Picks
-from detector.training.config import load_config
+from detector.training import mining
+from detector.training.config import Config, load_config
 from detector.training.folds import choose_folds
 from detector.training.geometry import choose_geometry
-from detector.training.mining import Target, safe_to_mine
+from detector.training.learners import SvmLearner
+from detector.training.mining import Miner, Selection, Target
 from detector.training.regression import fit_regressor
 from tests.helpers import sample, seeds
 
@@ -63,10 +69,28 @@ def test_which_windows_are_safe_to_mine(exhaustive):
     labelled = sample(
         [[x, 0, x + 100, 100] for x in (0, 200, 400)], ["a", "a", "b"], [False, True, False]
     )
-    target = Target("a", Window(2, 2, 1, 1), 9, doubt=1)
-    verdicts = safe_to_mine(found, replace(labelled, exhaustive=exhaustive), target, 0.3)
-    assert verdicts.tolist() == list(safe[not exhaustive])
-    assert safe_to_mine(found, sample([]), target, 0.3).all()
+    template = SimpleNamespace(scan=lambda *_: found)
+    target = Target("a", Window(2, 2, 1, 1), 99, template, SvmLearner(), doubt=1)
+
+    def mined(image):
+        selection = Selection(target, image, 0.3)
+        selection.add([Level(np.zeros((2, 2, 1)), 0, 0, 1, None)], None)
+        return [box in selection.boxes.tolist() for box in boxes]
+
+    assert mined(replace(labelled, exhaustive=exhaustive)) == list(safe[not exhaustive])
+    assert all(mined(sample([])))
+
+
+def test_an_image_mined_in_batches_gives_the_same_negatives(example, signs, monkeypatch):
+    model, image = detector.load(signs), read_dataset(example / "train").samples[0]
+    template = replace(model.templates[0], stages=()).without_rejection()
+    target = Target(template.label, template.window, 50, template, SvmLearner())
+    miner = Miner(model.pyramid, model.first_step(), Config(), [target], (0, 1))
+    (whole,) = miner((0, image))
+    monkeypatch.setattr(mining, "BATCH_CELLS", 500)
+    (parts,) = miner((0, image))
+    assert len(whole.scores) == 50 and sorted(whole.scores) == sorted(parts.scores)
+    np.testing.assert_allclose(template.decision(parts.windows), parts.scores, atol=1e-4)
 
 
 @pytest.mark.parametrize("objects", [15, 300], ids=["dual", "primal"])

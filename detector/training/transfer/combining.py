@@ -11,7 +11,7 @@ from detector.core.progress import log
 from detector.core.sample import Sample
 from detector.learn.perceptron import Perceptron
 from detector.media.images import read_image
-from detector.metrics.protocols import LabelScore, score_label
+from detector.metrics.protocols import LabelScore, score_labels
 from detector.model.detector import Detector, as_detections
 from detector.model.second_look import MIRRORED, Blend, SecondLook
 from detector.training.calibration import figures_of, fit_correction
@@ -61,7 +61,7 @@ def combine(
         stage, model = replace(look, blend=blend), replace(first, iou=iou)
         found = [model.suppress(stage.judged(c, out), *size) for c, out, size in seen[look]]
         detections = list(map(as_detections, found))
-        return [score_label(samples, detections, label) for label in plan.labels]
+        return score_labels(samples, detections, plan.labels)
 
     trials = [(look, (1 - s, s, 0.0), iou) for look in seen for s in SHARES for iou in IOUS]
     figures = [figures_of(scored(*trial)) for trial in trials]
