@@ -66,6 +66,13 @@ MODEL_FILE = Kind("a model", _is_model)
 def save(path: Path, model: object, kinds: Kinds) -> None:
     """Write `model` to `path`. An earlier file there stays whole if this fails."""
     require_replaceable(path, MODEL_FILE)
+    arrays = packed(model, kinds)
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        np.savez_compressed(file, **arrays)
+
+
+def packed(model: object, kinds: Kinds) -> dict[str, Any]:
+    """The entries of its file."""
     names = {cls: name for name, cls in kinds.items()}
     arrays: dict[str, Any] = {}
     array_names: dict[int, str] = {}
@@ -87,8 +94,12 @@ def save(path: Path, model: object, kinds: Kinds) -> None:
         return value.item() if isinstance(value, np.generic) else value
 
     settings = json.dumps({"format": FORMAT_VERSION, "model": encode(model)})
-    with replacing(path) as scratch, scratch.open("wb") as file:
-        np.savez_compressed(file, settings=np.array(settings), **arrays)
+    return {"settings": np.array(settings)} | arrays
+
+
+def unpacked(arrays: Mapping[str, Array], kinds: Kinds) -> Any:
+    """What this version has `packed`."""
+    return _decode(json.loads(str(arrays["settings"]))["model"], arrays, kinds)
 
 
 def load(

@@ -97,6 +97,7 @@ def _loader(lanes: int) -> Any:
 
 
 load = _loader(LANES)
+load_run = _loader(RUN)
 load_wide = _loader(WIDE)
 
 
@@ -213,6 +214,25 @@ def total(_: Any, vector: Any) -> Any:
         return _call(builder, name, real, real(0), args[0], fastmath=("reassoc", "nsz"))
 
     return types.float32(vector), build
+
+
+@_intrinsic
+def totals(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """The `total` of each of four float vectors, in four lanes."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def folded(x: Any) -> Any:
+            half = x.type.count // 2
+            return builder.fadd(*(_lanes(builder, x, range(k, k + half)) for k in (0, half)))
+
+        def paired(x: Any, y: Any) -> Any:  # one instruction on x86
+            evens = (0, 2, 8, 10, 4, 6, 12, 14)
+            return builder.fadd(*(_lanes(builder, x, (n + k for n in evens), y) for k in (0, 1)))
+
+        w, x, y, z = map(folded, args)
+        return folded(paired(paired(w, x), paired(y, z)))
+
+    return Vector(types.float32, 4)(a, b, c, d), build
 
 
 @_intrinsic

@@ -17,9 +17,11 @@ def suppress(
     kept, or has an IoU over `iou` with it. With `vote`, a kept box becomes the mean of itself and
     the boxes that it dropped at IoU > 0.5, weighted by exp(vote * score). Scores never change.
     """
-    order = np.lexsort((boxes[:, 2], boxes[:, 0], boxes[:, 1], -scores))
+    order = np.argsort(-scores)
     if not len(order):
         return order, boxes
+    if not (scores[order[1:]] < scores[order[:-1]]).all():  # ties go by position, which is slower
+        order = np.lexsort((boxes[:, 2], boxes[:, 0], boxes[:, 1], -scores))
     boxes, scores = np.asarray(boxes[order], np.float64, "C"), scores[order].astype(np.float64)
     owner, closeness = np.arange(len(boxes)), np.ones(len(boxes))
     _find_owners(boxes, float(overlap), float(iou), owner, closeness)

@@ -150,15 +150,17 @@ def _add_votes(magnitude: Array, angle: Array, votes: Array, cells: Array) -> No
             nearest = np.int32(angle[line, x] * np.float32(ANGLES) + np.float32(0.5))
             vote_at[line, x] = np.int32(nearest * channels) if nearest < ANGLES else np.int32(0)
     share = np.float32(1 / (pool * pool))
-    for lane in range(0, channels, LANES):
-        for col in range(len(cells)):
-            mean = simd.floats(0)
+    for col in range(len(cells)):
+        low = high = simd.floats(0)
+        for line in range(pool):
             for k in range(pool):
-                at, column = np.uintp(col * pool + k), simd.floats(0)
-                for line in range(pool):
-                    column += simd.load(votes, vote_at[line, at] + lane) * magnitude[line, at]
-                mean += column
-            simd.store(cells, col * channels + lane, mean * share)
+                at = np.uintp(col * pool + k)
+                low += simd.load(votes, vote_at[line, at]) * magnitude[line, at]
+                if channels > LANES:
+                    high += simd.load(votes, vote_at[line, at] + LANES) * magnitude[line, at]
+        simd.store(cells, col * channels, low * share)
+        if channels > LANES:
+            simd.store(cells, col * channels + LANES, high * share)
 
 
 @kernel

@@ -9,12 +9,13 @@ cells, and gradients are taken once for several scales (see `resample`).
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from detector.core import simd
 from detector.core.arrays import Array, Grid, Pixels
-from detector.core.jit import kernel
+from detector.core.jit import inlined, kernel
 from detector.core.simd import LANES, WIDE
 from detector.features.extractor import Extractor, Lattice
 from detector.features.gradients import (
@@ -89,15 +90,21 @@ def _normalise(votes: Array, above: Array, below: Array, signed_lanes: Array, ro
     signed = simd.load(signed_lanes, 0)
     for col in range(len(row)):
         low, high = simd.load(votes, col * WIDE), simd.load(votes, col * WIDE + LANES)
-        low_sum = high_sum = simd.floats(0)
-        textures = (np.float32(0), np.float32(0), np.float32(0), np.float32(0))
-        for block in range(4):
-            norm = above[col + block] if block < 2 else below[col + block % 2]
-            a, b = low * norm, high * norm
-            a, b = simd.where_less(a, CLIP, a, CLIP), simd.where_less(b, CLIP, b, CLIP)
-            low_sum, high_sum = low_sum + a, high_sum + b
-            textures = (textures[1], textures[2], textures[3], simd.total(a + b * signed))
-        simd.store(row, col * WIDE, low_sum * 0.5)
-        simd.store(row, col * WIDE + LANES, high_sum * 0.5)
-        for block in range(4):
-            row[col, TEXTURE + block] = textures[block] * np.float32(SIGNED**-0.5)
+        low0, high0 = _clipped(low, above[col]), _clipped(high, above[col])
+        low1, high1 = _clipped(low, above[col + 1]), _clipped(high, above[col + 1])
+        low2, high2 = _clipped(low, below[col]), _clipped(high, below[col])
+        low3, high3 = _clipped(low, below[col + 1]), _clipped(high, below[col + 1])
+        simd.store(row, col * WIDE, (low0 + low1 + low2 + low3) * 0.5)
+        simd.store(row, col * WIDE + LANES, (high0 + high1 + high2 + high3) * 0.5)
+        textures = simd.totals(
+            low0 + high0 * signed,
+            low1 + high1 * signed,
+            low2 + high2 * signed,
+            low3 + high3 * signed,
+        )
+        simd.store(row, col * WIDE + TEXTURE, textures * SIGNED**-0.5)
+
+
+@inlined
+def _clipped(votes: Any, norm: float) -> Any:
+    return simd.where_less(votes * norm, CLIP, votes * norm, CLIP)

@@ -61,9 +61,10 @@ def resample_row(pooled: Array, plan: Taps, row: int, line: Array, cells: Array,
     (cols, taps), channels = col_at.shape, pooled.shape[2]
     start, end = col_at[0, 0], col_at[cols - 1, taps - 1] + channels
     fours = end - (end - start) % (4 * LANES)
+    weighty = taps - (row_weight[row, taps - 1] == 0)
     for i in range(start, fours, 4 * LANES):
         a = b = c = d = simd.floats(0)
-        for tap in range(taps):
+        for tap in range(weighty):
             source, weight = row_at[row, tap] + i, row_weight[row, tap]
             a += simd.load(pooled, source) * weight
             b += simd.load(pooled, source + LANES) * weight
@@ -78,12 +79,18 @@ def resample_row(pooled: Array, plan: Taps, row: int, line: Array, cells: Array,
         for tap in range(taps):
             a += simd.load(pooled, row_at[row, tap] + i) * row_weight[row, tap]
         simd.store(line, i, a)
-    for pair in range(0, cols, 2):  # two columns at once: one sum would wait on itself
-        left, right = np.uintp(pair), np.uintp(min(pair + 1, cols - 1))
-        for lane in range(0, channels, LANES):
-            a = b = simd.floats(0)
+    # Two vectors at once: the halves of a wide cell, or two narrow ones. One would wait on itself.
+    wide = channels > LANES
+    for first in range(0, cols, 1 if wide else 2):
+        left, right = np.uintp(first), np.uintp(min(first + 1, cols - 1))
+        a = b = simd.floats(0)
+        if wide:
             for tap in range(taps):
-                a += simd.load(line, col_at[left, tap] + lane) * col_weight[left, tap]
-                b += simd.load(line, col_at[right, tap] + lane) * col_weight[right, tap]
-            simd.store(cells, at + np.intp(left) * channels + lane, a)
-            simd.store(cells, at + np.intp(right) * channels + lane, b)
+                a += simd.load(line, col_at[left, tap]) * col_weight[left, tap]
+                b += simd.load(line, col_at[left, tap] + LANES) * col_weight[left, tap]
+        else:
+            for tap in range(taps):
+                a += simd.load(line, col_at[left, tap]) * col_weight[left, tap]
+                b += simd.load(line, col_at[right, tap]) * col_weight[right, tap]
+        simd.store(cells, at + first * channels, a)
+        simd.store(cells, at + (first * channels + LANES if wide else np.intp(right) * channels), b)

@@ -10,11 +10,13 @@ import numpy as np
 
 from detector.core import simd
 from detector.core.arrays import Array, Grid
-from detector.core.jit import inlined, kernel
+from detector.core.jit import inlined, kernel, small_kernel
 from detector.core.simd import RUN, WIDE
 
 LEVELS = 63  # of a feature of 1. Features lie from 0 to 1
-TYPICAL_FEATURE = 0.25  # above the root mean square of a normalised histogram
+TYPICAL_FEATURE = 0.15  # above the deviation of a normalised histogram's values
+SKIPPED = -(2**31)
+NO_GATE = np.zeros((0, 0), np.int32)
 DEVIATIONS = 5  # of the rounding error, by which a window's rough score may lie under the floor
 
 
@@ -37,8 +39,9 @@ class ByteWeights:
             return max(float(side.clip(0).sum(axis=(0, 2)).max()) for side in (values, -values))
 
         room = np.iinfo(np.int16).max / LEVELS
-        step = max(worst_sum(lanes) / room, float(np.abs(lanes).max()) / 127, 1e-30)
-        while worst_sum(rounded := np.rint(lanes / step)) > room:
+        step = max(worst_sum(lanes) / room, float(np.abs(lanes).max()) / 126, 1e-30)
+        sums = lanes.cumsum(axis=0, dtype=float)  # rounding these keeps errors from adding up
+        while worst_sum(rounded := np.diff(np.rint(sums / step), axis=0, prepend=0)) > room:
             step *= 1.02
         errors = TYPICAL_FEATURE * (rounded * step - lanes), lanes / LEVELS / 12**0.5
         slack = DEVIATIONS * float(np.linalg.norm(errors))
@@ -46,8 +49,11 @@ class ByteWeights:
         values[:] = rounded.ravel()
         return ByteWeights(values.reshape(-1, cols * WIDE), step / LEVELS, slack)
 
+    def sum_for(self, product: float) -> int:
+        return int(np.clip(product / self.unit, SKIPPED / 2, -SKIPPED / 2))
 
-@kernel
+
+@small_kernel
 def as_bytes(grid: Grid) -> Array:
     """(rows * planes, cols, WIDE), a plane for each WIDE channels, with room to read on."""
     rows, cols, channels = grid.shape
@@ -73,18 +79,19 @@ def _rounded(feature: float) -> int:
 
 
 @kernel
-def windows_over(
-    grid: Grid, cells: Array, weights: Array, rough: Array, least_sum: int, least: float
-) -> Array:
-    """The x, y and product of each window whose product with `weights` (window rows, window cols *
-    channels) is over `least`. `cells` are the grid's bytes, and `rough` the weights'."""
-    height, width, channels = grid.shape
-    length, planes = rough.shape[1], len(rough) // len(weights)
-    rows, cols = height - len(weights) + 1, width - length // WIDE + 1
-    close, count, sums = np.empty(rows * cols + 1, np.int32), 0, np.empty(RUN, np.int32)
+def rough_sums(cells: Array, rough: Array, high: int, gate: Array, least_gate: int) -> Array:
+    """The product of `rough` with each window, `high` cells high, of a grid's bytes. Spare columns
+    fill the last run. A window is skipped if its entry in `gate`, a map like this or an empty one,
+    is under `least_gate`."""
+    length, planes, width = rough.shape[1], len(rough) // high, cells.shape[1]
+    rows, cols = len(cells) // planes - high + 1, width - length // WIDE + 1
+    sums = np.empty((rows, -(-cols // RUN) * RUN), np.int32)
     for row in range(rows):
         for first in range(0, cols, RUN):
-            products = simd.no_products()
+            at, products = row * sums.shape[1] + first, simd.no_products()
+            if len(gate) and simd.count_less(simd.load_run(gate, at), least_gate) == RUN:
+                simd.store(sums, at, simd.run_totals(products) + SKIPPED)
+                continue
             for y in range(len(rough)):
                 start = ((row * planes + y) * width + first) * WIDE
                 for i in range(0, length, WIDE):
@@ -92,11 +99,37 @@ def windows_over(
                         cells, start + i, simd.load_wide(rough, y * length + i)
                     )
             totals = simd.run_totals(products)
-            if simd.count_less(totals, least_sum) < RUN:
-                simd.store(sums, 0, totals)
-                for k in range(min(RUN, cols - first)):
-                    close[count] = row * width + first + k
-                    count += sums[k] >= least_sum
+            if len(gate):
+                totals = simd.where_less(simd.load_run(gate, at), least_gate, SKIPPED, totals)
+            simd.store(sums, at, totals)
+    return sums
+
+
+@kernel
+def windows_over(
+    grid: Grid,
+    cells: Array,
+    gate: Array,
+    least_gate: int,
+    weights: Array,
+    rough: Array,
+    least_sum: int,
+    least: float,
+) -> Array:
+    """The x, y and product of each window whose product with `weights` (window rows, window cols *
+    channels) is over `least`. `cells` are the grid's bytes, and `rough` the weights'."""
+    _, width, channels = grid.shape
+    sums, cols = (
+        rough_sums(cells, rough, len(weights), gate, least_gate),
+        width - rough.shape[1] // WIDE + 1,
+    )
+    close, count = np.empty(sums.size + 1, np.int32), 0
+    for row in range(len(sums)):
+        for first in range(0, cols, RUN):
+            if simd.count_less(simd.load_run(sums, row * sums.shape[1] + first), least_sum) < RUN:
+                for col in range(first, min(first + RUN, cols)):
+                    close[count] = row * width + col
+                    count += sums[row, np.uintp(col)] >= least_sum
     found, kept, flat = np.empty((count, 3)), 0, grid.reshape(-1)
     for n in range(count):
         product = np.float32(0)

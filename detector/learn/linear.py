@@ -1,5 +1,6 @@
 """A linear classifier, and its dense scan of a grid."""
 
+import hashlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -11,9 +12,11 @@ import numpy as np
 from detector.core.archive import require
 from detector.core.arrays import Array, Grid
 from detector.core.stage import Shape
-from detector.learn.byte_scan import ByteWeights, as_bytes, windows_over
+from detector.learn.byte_scan import NO_GATE, ByteWeights, as_bytes, rough_sums, windows_over
 from detector.learn.scanner import Portrait, Scanner, Shared, WindowSize
 
+_Plan = tuple[str, Array, tuple[int, Array, Array, int, float]]
+"""A key for the gate's sums, its weights, and the last arguments of `windows_over`."""
 _NONE = np.zeros((0, 2), np.intp), np.zeros(0)
 
 
@@ -24,6 +27,8 @@ class Linear(Scanner):
     floor: float = -1.0
     """A scan keeps the windows that score above this."""
     name: str = "linear SVM"
+    gate: "Linear | None" = None
+    """A scan skips the windows that this rejects, in bytes. Those with equal weights run once."""
 
     margin = 1.0
 
@@ -31,15 +36,18 @@ class Linear(Scanner):
         require(self.weights.ndim == 1 and self.weights.dtype == np.float32, "weights: float32")
         require(np.isfinite(self.weights).all() and np.isfinite(self.bias), "weights: finite")
         require(not np.isnan(self.floor), "floor: a number")
+        require(self.gate is None or self.gate.weights.shape == self.weights.shape, "gate's size")
 
     def decision(self, X: Array) -> Array:
         return np.asarray(X @ self.weights + self.bias, np.float64)
 
     def mirrored(self, order: Array) -> Self:
-        return replace(self, weights=self.weights[order])
+        return replace(
+            self, weights=self.weights[order], gate=self.gate and self.gate.mirrored(order)
+        )
 
     def without_rejection(self) -> Self:
-        return replace(self, floor=-np.inf)
+        return replace(self, floor=-np.inf, gate=None)
 
     def over(self, floor: float) -> Self:
         return replace(self, floor=max(self.floor, floor))
@@ -69,12 +77,14 @@ class Linear(Scanner):
     ) -> tuple[Array, Array]:
         if grid.shape[0] < size[0] or grid.shape[1] < size[1]:
             return _NONE
-        shared = {} if shared is None else shared
-        if "bytes" not in shared:
-            shared["bytes"] = as_bytes(np.ascontiguousarray(grid))
-        if size not in self._plans:
-            self._plans[size] = self._plan(size)
-        found = windows_over(np.ascontiguousarray(grid), shared["bytes"], *self._plans[size])
+        shared, grid = {} if shared is None else shared, np.ascontiguousarray(grid)
+        if (cells := shared.get("bytes")) is None:
+            cells = shared["bytes"] = as_bytes(grid)
+        plan = self._plans.get(size) or self._plans.setdefault(size, self._plan(size))
+        key, gate_weights, arguments = plan
+        if key and key not in shared:
+            shared[key] = rough_sums(cells, gate_weights, size[0], NO_GATE, 0)
+        found = windows_over(grid, cells, shared.get(key, NO_GATE), *arguments)
         return (found[:, :2].astype(np.intp), found[:, 2] + self.bias) if len(found) else _NONE
 
     def score_map(self, grid: Grid, size: WindowSize) -> Array:
@@ -85,13 +95,21 @@ class Linear(Scanner):
         return scores
 
     @cached_property
-    def _plans(self) -> dict[WindowSize, tuple[Array, Array, int, float]]:
+    def _plans(self) -> dict[WindowSize, _Plan]:
         return {}
 
-    def _plan(self, size: WindowSize) -> tuple[Array, Array, int, float]:
+    def _plan(self, size: WindowSize) -> _Plan:
         rough, least = (
             ByteWeights.of(self.weights.reshape(*size, -1)),
             float(self.floor - self.bias),
         )
-        least_sum = int(np.clip((least - rough.slack) / rough.unit, -(2**30), 2**30))
-        return np.array(self.weights.reshape(size[0], -1)), rough.values, least_sum, least
+        weights, least_sum = (
+            np.array(self.weights.reshape(size[0], -1)),
+            rough.sum_for(least - rough.slack),
+        )
+        if self.gate is None:
+            return "", NO_GATE, (0, weights, rough.values, least_sum, least)
+        gate = ByteWeights.of(self.gate.weights.reshape(*size, -1))
+        key = f"{size} {hashlib.sha256(gate.values.tobytes()).hexdigest()}"
+        least_gate = gate.sum_for(self.gate.floor - self.gate.bias)
+        return key, gate.values, (least_gate, weights, rough.values, least_sum, least)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,8 @@ from detector.model.detector import Detector, as_detections
 from detector.model.template import Template
 from detector.training.fitting import assemble, fit_without
 from detector.training.job import Job
-from detector.training.mining import PART
 from detector.training.regression import Examples, with_regressors
+from detector.training.selection import PART
 from detector.training.views import View
 
 SMALL_DATA = 300  # objects
@@ -50,7 +51,8 @@ class HeldOut:
     images: list[HeldOutImage]
 
     def score(self, calibrations: Calibrations, label: str) -> LabelScore:
-        lines = np.array([calibrations.get(n, (0, 0)) for n in range(len(self.twin.templates))])
+        ours = {n: ab for n, ab in calibrations.items() if self.twin.templates[n].label == label}
+        lines = np.array([ours.get(n, (0, 0)) for n in range(len(self.twin.templates))])
         found = []
         for image in self.images:
             used = image.found[lines[image.found.templates, 0] > 0]
@@ -128,7 +130,8 @@ def calibrate(
     """The calibrated detector, and how its twins score."""
     detector, fitted = assemble(job, views, templates)[0], _calibrations(job, views, held)
     kept = tuple(replace(detector.templates[n], calibration=fitted[n]) for n in sorted(fitted))
-    return replace(detector, templates=kept), [held.score(fitted, k) for k in held.twin.labels]
+    scores = job.here("Scoring", partial(held.score, fitted), held.twin.labels)
+    return replace(detector, templates=kept), scores
 
 
 def figures_of(results: list[LabelScore]) -> dict[str, Any]:
@@ -183,15 +186,17 @@ def _merit(result: LabelScore) -> float:
 
 
 def _calibrations(job: Job, views: Sequence[View], held: HeldOut) -> Calibrations:
-    prior, fitted = job.config.learners[-1].prior, Calibrations()
-    for label in held.twin.labels:
+    def of_label(label: str) -> Calibrations:
         ours = [pair for pair in zip(views, held.groups, strict=True) if pair[0].label == label]
+        prior = job.config.learners[-1].prior
         chosen = held.calibrate([group for view, group in ours if not view.roll], prior)
-        if any(view.roll for view, _ in ours):
-            rolled = held.calibrate([group for _, group in ours], prior)
-            gain = held.score(rolled, label).ap - held.score(chosen, label).ap
-            verdict = "kept" if gain > ROLL_GAIN else "dropped"
-            log.info("Rolled views of %s: %+.3f held-out AP, %s.", label, gain, verdict)
-            chosen = rolled if gain > ROLL_GAIN else chosen
-        fitted |= chosen
-    return fitted
+        if not any(view.roll for view, _ in ours):
+            return chosen
+        rolled = held.calibrate([group for _, group in ours], prior)
+        gain = held.score(rolled, label).ap - held.score(chosen, label).ap
+        verdict = "kept" if gain > ROLL_GAIN else "dropped"
+        log.info("Rolled views of %s: %+.3f held-out AP, %s.", label, gain, verdict)
+        return rolled if gain > ROLL_GAIN else chosen
+
+    parts = job.here("Calibrating", of_label, held.twin.labels)
+    return {number: line for part in parts for number, line in part.items()}

@@ -2,18 +2,20 @@
 
 import hashlib
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from detector.core.archive import packed, unpacked
 from detector.core.arrays import Array
 from detector.core.errors import DetectError
 from detector.core.files import replacing
 from detector.core.guard import Kind
 from detector.core.progress import log
+from detector.model.kinds import PARTS
 from detector.training.job import Training
 
 CHECKPOINT_FILE = Kind.starting("a checkpoint", rb"PK.{28}rounds_done\.npy")
@@ -25,17 +27,21 @@ class Checkpoint:
     job: Training
     resume: bool
 
-    def save(self, rounds_done: int, state: Mapping[str, Any]) -> None:
+    def save(
+        self, rounds_done: int, state: Mapping[str, Any], parts: Sequence[object] = ()
+    ) -> None:
+        """`parts` are of a model."""
         if self.path:
+            state = dict(state) | packed(tuple(parts), PARTS)
             with replacing(self.path) as scratch, scratch.open("wb") as file:
                 np.savez(file, rounds_done=rounds_done, fingerprint=self._fingerprint(), **state)
 
-    def restore(self, state: Mapping[str, Array]) -> int:
-        """Refills these arrays; returns the number of rounds that were done."""
+    def restore(self, state: Mapping[str, Array]) -> tuple[int, Sequence[Any]]:
+        """Refills these arrays; returns the number of rounds that were done, and the parts."""
         if not (self.resume and self.path and self.path.exists()):
             if self.resume:
                 log.info("There is no checkpoint to resume from. Starting at the first round.")
-            return 0
+            return 0, ()
         try:
             with np.load(self.path, allow_pickle=False) as saved:
                 if saved["fingerprint"] != self._fingerprint():
@@ -46,7 +52,7 @@ class Checkpoint:
                 for name, array in state.items():
                     array[...] = saved[name]
                 log.info("Resuming after round %d.", saved["rounds_done"])
-                return int(saved["rounds_done"])
+                return int(saved["rounds_done"]), unpacked(saved, PARTS)
         except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
             raise DetectError(f"{self.path} is damaged. Train without --resume.") from error
 

@@ -33,7 +33,7 @@ def fit(
             _rescore(pool, template)
         return template
 
-    return list(job.workers.map(fit_view, range(len(views))))
+    return job.here("Fitting", fit_view, range(len(views)))
 
 
 def fit_without(job: Job, views: Sequence[View], folds: list[Array]) -> list[list[Template]]:
@@ -49,7 +49,7 @@ def fit_without(job: Job, views: Sequence[View], folds: list[Array]) -> list[lis
         template = _first_stage(job, view, rows, pool.alpha.copy(), job.config.rounds)
         return _with_later_stages(job, template, pool, rows)
 
-    fitted = job.workers.map(fit_view, product(folds, views))
+    fitted = iter(job.here("Fitting the twins", fit_view, list(product(folds, views))))
     return [list(islice(fitted, len(views))) for _ in folds]
 
 

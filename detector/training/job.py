@@ -39,6 +39,10 @@ class Training:
     def over_images(self, title: str, task: Callable[[T], R], items: Sequence[T]) -> Iterable[R]:
         return progress(self.scanners.map(task, items), title, len(items))
 
+    def here(self, title: str, task: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        """In this process's threads."""
+        return list(progress(self.workers.map(task, items), title, len(items)))
+
 
 @dataclass(frozen=True)
 class Job(Training):

@@ -2,6 +2,7 @@
 
 import heapq
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +10,17 @@ from detector.core.arrays import Array
 from detector.core.stage import Shape
 
 WINDOWS_AN_IMAGE = 20, 150  # the range of those that one image may add in a round
-STATE = ("X", "image", "used", "alpha", "score")
+STATE = ("origin", "image", "used", "alpha", "score")
+"""What a checkpoint keeps. The windows themselves are cut again."""
+
+
+class Find(NamedTuple):
+    """One image's negatives for one view."""
+
+    windows: Array
+    scores: Array
+    priorities: Array
+    origins: Array
 
 
 class ExamplePool:
@@ -22,6 +33,8 @@ class ExamplePool:
         self.X.fill(0)  # claims the memory now, and not hours into a large set
         self.image = np.zeros(size, np.intp)
         """The number of the image that each example is from."""
+        self.origin = np.zeros((size, 4), np.int32)
+        """Of a negative: the round that mined it, the number of its level, and its first cell."""
         self.used = np.arange(size) < positives
         self.alpha = np.zeros(size)
         """The SVM's dual variables, for a warm start."""
@@ -48,11 +61,15 @@ class ExamplePool:
         slots = self.positives + np.argsort(hardness, kind="stable")[: self.intake]
         self._claims = [(-1e9 + rank, slot) for rank, slot in enumerate(slots.tolist())]
 
-    def offer(self, windows: Array, scores: Array, priorities: Array, image: int) -> None:
+    def offer(self, find: Find, image: int) -> None:
         """Keep these negatives if their priorities are among the round's highest."""
-        for window, score, priority in zip(windows, scores, priorities.tolist(), strict=True):
+        slots = {}
+        for row, priority in enumerate(find.priorities.tolist()):
             lowest, slot = self._claims[0]
             if priority > lowest:
                 heapq.heapreplace(self._claims, (priority, slot))
-                self.X[slot], self.score[slot], self.image[slot] = window, score, image
-                self.used[slot], self.alpha[slot] = True, 0
+                slots[slot] = row
+        ours, rows = list(slots), list(slots.values())
+        self.X[ours], self.score[ours] = find.windows[rows], find.scores[rows]
+        self.origin[ours], self.image[ours] = find.origins[rows], image
+        self.used[ours], self.alpha[ours] = True, 0

@@ -64,7 +64,7 @@ def with_regressors(
         regressor = fit_regressor(ours, picks, job.config.ridge)
         return replace(template, stages=(*template.stages, regressor)) if regressor else template
 
-    return list(job.workers.map(fit_one, range(len(templates))))
+    return job.here("Fitting box regression", fit_one, range(len(templates)))
 
 
 def choose_picks(window: Window, channels: int) -> Picks:

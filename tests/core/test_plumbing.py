@@ -1,10 +1,12 @@
 import threading
+import time
 from itertools import count
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from detector.core import progress
 from detector.core.files import free_name, replacing
 from detector.core.parallel import open_workers
 from detector.core.spreadsheet import from_cell, to_cell
@@ -48,3 +50,13 @@ def test_light_items_run_in_this_thread_and_fail_in_their_turn():
 def test_a_cell_is_never_a_formula_and_reads_back(text):
     assert not to_cell(text).startswith(tuple("=+-@"))
     assert from_cell(to_cell(text)) == text
+
+
+def test_a_long_step_reports_when_piped(monkeypatch, caplog):
+    monkeypatch.setattr(progress, "REPORT_SECONDS", 0.001)
+    with caplog.at_level("INFO", "detector"):
+        for number in progress.progress(range(3), "Fitting"):
+            deadline = time.monotonic() + 60
+            while f"Fitting: {number} of 3" not in caplog.messages:
+                assert time.monotonic() < deadline
+                time.sleep(0.001)

@@ -71,7 +71,7 @@ def test_the_scan_in_bytes_loses_no_window_over_the_floor(astronaut, name):
     for template in model.templates:
         every = template.first.without_rejection().score_map(grid, template.window.size)
         floor = np.median(every)
-        kept = replace(template.first, floor=floor).score_map(grid, template.window.size)
+        kept = replace(template.first, floor=floor, gate=None).score_map(grid, template.window.size)
         assert np.array_equal(kept[every > floor + 1e-6], every[every > floor + 1e-6])
         assert (kept[every < floor - 1e-6] == -np.inf).all()
 
@@ -88,3 +88,15 @@ def test_the_scan_is_the_same_on_a_cpu_without_avx2(example, tmp_path, detect):
     text = subprocess.check_output([*DETECT, *words], env=os.environ | plain, text=True)
     ours, theirs = (records(t)[0]["detections"] for t in (detect(*words).stdout, text))
     assert [d["score"] for d in theirs] == pytest.approx([d["score"] for d in ours], abs=1e-3)
+
+
+@given(seeds, st.sampled_from([32, 36]))
+def test_a_gate_drops_the_windows_that_it_rejects_and_no_others(seed, channels):
+    rng = np.random.default_rng(seed)
+    grid, size = rng.random((6, 21, channels), np.float32) / 2, (2, 3)
+    ours, gate = (Linear(rng.standard_normal(6 * channels, np.float32), 0, -np.inf) for _ in "ab")
+    rough, floor = gate.score_map(grid, size), np.median(gate.score_map(grid, size))
+    gated = replace(ours, gate=replace(gate, floor=floor)).score_map(grid, size)
+    passed = rough > floor + 0.5
+    assert np.array_equal(gated[passed], ours.score_map(grid, size)[passed]) and passed.any()
+    assert (gated[rough < floor - 0.5] == -np.inf).all()

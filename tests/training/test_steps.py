@@ -19,8 +19,9 @@ from detector.training.config import Config, load_config
 from detector.training.folds import choose_folds
 from detector.training.geometry import choose_geometry
 from detector.training.learners import SvmLearner
-from detector.training.mining import Miner, Selection, Target
+from detector.training.mining import Miner
 from detector.training.regression import fit_regressor
+from detector.training.selection import Selection, Target
 from tests.helpers import sample, seeds
 
 
@@ -74,7 +75,7 @@ def test_which_windows_are_safe_to_mine(exhaustive):
 
     def mined(image):
         selection = Selection(target, image, 0.3)
-        selection.add([Level(np.zeros((2, 2, 1)), 0, 0, 1, None)], None)
+        selection.add([Level(np.zeros((2, 2, 1)), 0, 0, 1, None)], (0, 0), None)
         return [box in selection.boxes.tolist() for box in boxes]
 
     assert mined(replace(labelled, exhaustive=exhaustive)) == list(safe[not exhaustive])

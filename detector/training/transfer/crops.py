@@ -16,7 +16,7 @@ from detector.network.layers import Network
 from detector.training.augment import relit
 from detector.training.config import Config
 from detector.training.job import Training
-from detector.training.mining import IN_REGION
+from detector.training.selection import IN_REGION
 from detector.training.transfer.effort import (
     image_weights,
     rarity_of_labels,

@@ -58,7 +58,7 @@ def train_first_stage(
         return Pool.of(job, task, shares, FROM_A_VIEW)
 
     scaler = Scaler.of(mine(heads[0], None, SCALER_VIEWS, 0).X)
-    for number in range(checkpoint.restore(_state(heads)), config.rounds):
+    for number in range(checkpoint.restore(_state(heads))[0], config.rounds):
         started = time.perf_counter()
         pool = mine(scaler.folded_into(heads[0]), scaler, views, number + 1)
         descent = replace(

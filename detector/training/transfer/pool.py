@@ -101,4 +101,4 @@ class Pool:
             rng = np.random.default_rng([job.seed, seed, number])
             return own(heads[number], self.X, self.targets, rows, rng, job.workers.closing)
 
-        return list(job.workers.map(fit, range(len(heads))))
+        return job.here("Fitting", fit, range(len(heads)))
