@@ -4,17 +4,16 @@ import cProfile
 import pstats
 
 import numpy as np
-from PIL import Image
 
 import detector
-from scripts.harness import command, face_frames, main, median_of, milliseconds, street_frames
+from scripts.harness import face_frames, main, median_of, milliseconds, street_frames
 
 STEPS = {
     "networks": ("<built-in method onnxruntime.capi.onnxruntime_pybind11_state.run>",),
-    "resizing and smoothing": ("<resize>", "<GaussianBlur>", "<warpAffine>"),
+    "resizing and smoothing": ("<resize>", "_smooth", "<warpAffine>"),
     "gradients and binning": ("_pool_votes",),
     "resampling to levels, and normalising": ("_planes", "_features"),
-    "scoring": ("_correlate", "_scan"),
+    "scoring": ("as_bytes", "rough_sums", "windows_over", "_scan"),
     "box regression": ("_read", "_correct"),
 }
 
@@ -59,16 +58,5 @@ def pixel_scaling(_):
         )
 
 
-def start_up(scratch):
-    Image.fromarray(street_frames()[0]).save(photo := scratch / "photo.jpg")
-    cache = {"NUMBA_CACHE_DIR": str(scratch / "cache")}
-    print(f"first photo, compiling: {command('run', photo, **cache).seconds:.1f} s")
-    for words in (["--help"], ["run", photo]):
-        print(
-            f"detect {words[0]}: "
-            f"{median_of(5, lambda w=words: command(*w, **cache).seconds)[0]:.2f} s"
-        )
-
-
 if __name__ == "__main__":
-    main(where_time_goes, pixel_scaling, start_up)
+    main(where_time_goes, pixel_scaling)

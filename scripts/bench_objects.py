@@ -1,7 +1,5 @@
 """`--config best` beside `hog` on users' kinds of objects: accuracy, cost and memory."""
 
-import csv
-
 import cv2
 import numpy as np
 
@@ -10,18 +8,13 @@ from detector.datasets.loading import read_dataset
 from detector.media.images import read_image
 from scripts import sets
 from scripts.harness import command, main, median_of, milliseconds
+from scripts.made_up import write_labels
 
 NAMES = "raccoon", "cards", "blood", "pcb"
 
 
 def samples_of(name, split):
     return read_dataset(sets.DATA / "objects" / name / split).samples
-
-
-def write_labels(path, rows):
-    with path.open("w", newline="") as file:
-        csv.writer(file).writerows([("filename", "class", "xmin", "ymin", "xmax", "ymax"), *rows])
-    return path
 
 
 def rows_of(samples):

@@ -1,37 +1,13 @@
-"""`detect run` as a whole process: threads, video, motion and memory."""
+"""`detect run` as a whole process: motion and memory."""
 
 import numpy as np
 from PIL import Image
 
 from detector.core.boxes import iou
 from detector.datasets.detections import read_detections
-from scripts.harness import command, main, median_of, peer, seconds, street_frames
+from scripts.harness import command, main, median_of, street_frames
+from scripts.made_up import photo_folder
 from scripts.sets import CLIP, repeated_clip
-
-
-def photo_folder(folder, count):
-    folder.mkdir()
-    for number in range(count):
-        if number < 20:
-            Image.fromarray(street_frames()[number]).save(folder / f"{number}.jpg", quality=90)
-        else:
-            (folder / f"{number}.jpg").hardlink_to(folder / f"{number % 20}.jpg")
-    return folder
-
-
-def two_threads(scratch):
-    folder = photo_folder(scratch / "photos", 1500)
-    words = "run", folder, "-m", "person-hog", "--threads"
-    one, two = median_of(3, *(lambda n=n: command(*words, n).seconds for n in (1, 2)))
-    print(f"1,500 photos: {one:.1f} s on one thread, {two:.1f} s on two: {one / two:.2f} times")
-
-
-def video(scratch):
-    words = "run", CLIP, "--threads", 2, "--json", scratch / "full.jsonl"
-    before = command(*words).seconds
-    theirs = seconds(peer, "video_loop", str(CLIP))
-    ours = (before + command(*words).seconds) / 2
-    print(f"detect run {ours:.1f} s, OpenCV 4 {theirs:.1f} s: {theirs / ours:.1f} times")
 
 
 def motion(scratch):
@@ -74,4 +50,4 @@ def large_photo(scratch):
 
 
 if __name__ == "__main__":
-    main(two_threads, video, motion, memory, large_photo)
+    main(motion, memory, large_photo)

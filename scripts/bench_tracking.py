@@ -8,7 +8,7 @@ from trackeval.metrics import HOTA, Identity
 import detector
 from detector.core.boxes import iou
 from scripts import sets
-from scripts.harness import command, main, median_of
+from scripts.harness import command, main
 
 CLIPS = {"PETS09-S2L1": (1, 3), "TUD-Stadtmitte": (1, 12), "MOT16-11": (1, 15)}  # and --every
 LINES = (260, 560)
@@ -72,17 +72,6 @@ def counts(_):
     print("Tracks in the sample clip:", detector.count(sets.CLIP)[0]["in"])
 
 
-def cost(scratch):
-    places = "--line", "a=50%,0,50%,100%", "--zone", "b=0,50%,100%,50%,50%,100%"
-    for clip in sets.CLIP, *(sets.DATA / "street" / f"{name}.mp4" for name in CLIPS):
-        run, count = median_of(
-            2,
-            lambda c=clip: command("run", c).seconds,
-            lambda c=clip: command("count", c, *places).seconds,
-        )
-        print(f"{clip.name}: run {run:.1f} s, count {count:.1f} s ({count / run - 1:+.1%})")
-
-
 def memory(scratch):
     clip = sets.DATA / "street" / "TUD-Stadtmitte.mp4"
     for times in (1, 10):
@@ -92,4 +81,4 @@ def memory(scratch):
 
 
 if __name__ == "__main__":
-    main(tracks, counts, cost, memory)
+    main(tracks, counts, memory)

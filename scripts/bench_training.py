@@ -6,7 +6,7 @@ import detector
 from detector.datasets.loading import read_dataset
 from detector.metrics.protocols import score_label
 from scripts import sets
-from scripts.harness import command, main, median_of, milliseconds, peer, street_frames
+from scripts.harness import command, main, median_of, milliseconds, street_frames
 
 
 def on_inria(model):
@@ -54,17 +54,6 @@ def without_negatives(scratch):
     print(on_inria(detector.train(scratch / "labels.json")))
 
 
-def dlib_faces(scratch):
-    train, test = (sets.DATA / "dlib_faces" / name for name in ("training.xml", "testing.xml"))
-    ours, theirs = median_of(
-        3,
-        lambda: command("train", train, "-o", scratch / "faces.npz").seconds,
-        lambda: peer("dlib_trainer_seconds", str(train), str(scratch / "faces.svm")),
-    )
-    ap = detector.evaluate(test, scratch / "faces.npz").ap
-    print(f"AP {ap:.3f} in {ours:.1f} s as a whole process; dlib's trainer alone {theirs:.1f} s")
-
-
 def kernels(_):
     linear = detector.load("person-hog")
     print(f"linear: {on_inria(linear)}")
@@ -86,4 +75,4 @@ def osuna(_):
 
 
 if __name__ == "__main__":
-    main(inria, training_memory, without_negatives, dlib_faces, kernels, osuna)
+    main(inria, training_memory, without_negatives, kernels, osuna)

@@ -50,7 +50,12 @@ class Cost:
 
 def command(*words, **environment):
     """What one `detect` command costs, as a whole process."""
-    line = [sys.executable, "-c", _LAUNCHER, sys.executable, "-m", "detector", *map(str, words)]
+    return process("-m", "detector", *words, **environment)
+
+
+def process(*words, **environment):
+    """The same for any arguments to Python."""
+    line = [sys.executable, "-c", _LAUNCHER, sys.executable, *map(str, words)]
     done = subprocess.run(line, capture_output=True, text=True, env=os.environ | environment)
     if done.returncode:
         raise RuntimeError(done.stderr)

@@ -8,11 +8,12 @@ numba's cache does not notice edits here: delete the `__pycache__` folders after
 """
 
 import operator
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
@@ -278,7 +279,18 @@ def transpose_bytes(
 
 
 _PRODUCTS = Vector(types.int16, RUN * LANES)
-_PAIRED = {"+avx512bw": ("avx512.pmaddubs.w.512", 64), "+avx2": ("avx2.pmadd.ub.sw", 32)}
+_PAIRED = {"zmm": ("avx512.pmaddubs.w.512", 64), "ymm": ("avx2.pmadd.ub.sw", 32)}
+_ADDS_BYTES = """define <64 x i8> @f(<64 x i8> %a, <64 x i8> %b) {
+%c = add <64 x i8> %a, %b
+ret <64 x i8> %c }"""
+
+
+def _paired_multiply(triple: str, cpu: str, features: str) -> tuple[str, int]:
+    """x86's instruction for `products`, which LLVM does not find itself, and its bytes. A CPU's
+    name implies features, so LLVM is asked in which registers it would add bytes."""
+    machine = binding.Target.from_triple(triple).create_target_machine(cpu, features)
+    code = machine.emit_assembly(binding.parse_assembly(_ADDS_BYTES))
+    return next((_PAIRED[k] for k in _PAIRED if re.search(f"vpaddb.*{k}", code)), ("", WIDE))
 
 
 def _lanes(builder: Any, a: Any, lanes: Iterable[int], b: Any = None) -> Any:
@@ -303,8 +315,7 @@ def products(_: Any, cells: Any, index: Any, weights: Any) -> Any:
     """`RUN` cells of 32 unsigned bytes, each times the 32 signed `weights`, added in pairs."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        features = context.codegen().magic_tuple()[2].split(",")
-        name, size = next((_PAIRED[key] for key in _PAIRED if key in features), ("", WIDE))
+        name, size = _paired_multiply(*context.codegen().magic_tuple())
         first = _address(context, builder, signature, args, Vector(types.uint8, size))
         signed, parts = _lanes(builder, args[2], [k % WIDE for k in range(size)]), []
         for n in range(RUN * WIDE // size):

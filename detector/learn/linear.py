@@ -75,8 +75,13 @@ class Linear(Scanner):
     def scan(
         self, grid: Grid, size: WindowSize, shared: Shared | None = None
     ) -> tuple[Array, Array]:
+        """Unless the window is one cell, the features must lie from 0 to 1."""
         if grid.shape[0] < size[0] or grid.shape[1] < size[1]:
             return _NONE
+        if size == (1, 1):  # a network's last layer, whose inputs may have any size
+            scores = np.einsum("yxc,c->yx", grid, self.weights).astype(float) + self.bias
+            y, x = (scores > self.floor).nonzero()
+            return np.column_stack([x, y]), scores[y, x]
         shared, grid = {} if shared is None else shared, np.ascontiguousarray(grid)
         if (cells := shared.get("bytes")) is None:
             cells = shared["bytes"] = as_bytes(grid)

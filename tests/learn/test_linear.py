@@ -100,3 +100,10 @@ def test_a_gate_drops_the_windows_that_it_rejects_and_no_others(seed, channels):
     passed = rough > floor + 0.5
     assert np.array_equal(gated[passed], ours.score_map(grid, size)[passed]) and passed.any()
     assert (gated[rough < floor - 0.5] == -np.inf).all()
+
+
+def test_a_window_of_one_cell_takes_features_of_any_size(rng):
+    grid, weights = 9 * rng.standard_normal((5, 7, 32), np.float32), rng.standard_normal(32, "f")
+    scores = grid @ weights + 2
+    expected = np.where(scores > -1, scores, -np.inf)
+    np.testing.assert_allclose(Linear(weights, 2).score_map(grid, (1, 1)), expected, atol=1e-3)

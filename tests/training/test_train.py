@@ -12,7 +12,7 @@ from detector.datasets.loading import read_dataset
 from detector.media.images import read_image
 from detector.training.checkpoint import Checkpoint
 from detector.training.config import KEYS, load_config, named_configs
-from detector.training.pool import ExamplePool
+from detector.training.pool import ExamplePool, Find
 from detector.training.views import cluster
 from scripts import example_data
 from tests.helpers import assert_fails, assert_same
@@ -159,7 +159,8 @@ def test_the_pool_keeps_the_hardest_negatives_in_fixed_memory():
     pool = ExamplePool(positives=1, negatives=4, shape=(1, 1, 1), dtype=np.float32)
     for scores in ([1, 5, 2], [9, 0, 3], [7]):
         pool.open_round()
-        pool.offer(np.array(scores)[:, None], np.array(scores), np.array(scores), 0)
+        values = np.array(scores)
+        pool.offer(Find(values[:, None], values, values, np.zeros((len(values), 4))), 0)
     assert sorted(pool.X[1:, 0]) == [3, 5, 7, 9]
 
 

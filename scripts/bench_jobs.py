@@ -1,0 +1,222 @@
+"""Every job beside its peer or floor. It needs the `bench` extra, and two idle cores."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+
+import cv2
+from PIL import Image
+
+import detector
+from detector import classify
+from detector.media.images import read_image
+from detector.media.stamps import Stamp
+from detector.media.video import Video
+from scripts import made_up, sets
+from scripts.harness import (
+    command,
+    face_frames,
+    main,
+    median_of,
+    milliseconds,
+    peer,
+    process,
+    seconds,
+    street_frames,
+)
+
+COCO_EVAL = """
+import sys
+from faster_coco_eval import COCO, COCOeval_faster
+labels = COCO(sys.argv[1])
+scorer = COCOeval_faster(labels, labels.loadRes(sys.argv[2]), "bbox")
+scorer.run()
+open(sys.argv[3], "w").write(str(scorer.stats[0]))
+"""
+
+
+def row(job, cli, python, other, theirs, note=""):
+    """In seconds. The ratio is to the command's time, if there is one."""
+
+    def shown(value):
+        return "" if not value else f"{1000 * value:.3g} ms" if value < 1 else f"{value:.3g} s"
+
+    cells = (
+        job,
+        shown(cli),
+        shown(python),
+        f"{other}: {shown(theirs)}",
+        f"{theirs / (cli or python):.3g}",
+    )
+    print("|", " | ".join([*cells, note]), "|", flush=True)
+
+
+def cost_of(*words, rounds=1):
+    return median_of(rounds, lambda: command(*words).seconds)[0]
+
+
+def running(*args, **options):
+    return seconds(lambda: sum(1 for _ in detector.run(*args, **options)))
+
+
+def decoding(paths):
+    with ThreadPoolExecutor(2) as threads:
+        return seconds(lambda: sum(threads.map(lambda path: len(read_image(path)), paths)))
+
+
+def scanning(_):
+    thumbnails = [cv2.resize(f, (160, 120), interpolation=cv2.INTER_AREA) for f in street_frames()]
+    hd = [cv2.resize(frame, (1920, 1080)) for frame in street_frames()[:3]]
+    for name, what, frames, min_size, peers in (
+        ("person-hog", "640x480", street_frames(), 100, ["OpenCV HOG"]),
+        ("person-hog", "1080p", hd, 100, ["OpenCV HOG"]),
+        ("person", "640x480 from 100 px", street_frames(), 100, ["OpenCV HOG", "Yolo-Fastest 320"]),
+        ("person", "640x480", street_frames(), None, ["Yolo-Fastest 640"]),
+        ("person", "a 160x120 thumbnail", thumbnails, None, ["FastestDet"]),
+        ("face-hog", "an FDDB photo", face_frames(), None, ["dlib"]),
+        ("face", "an FDDB photo", face_frames(), None, ["dlib", "YuNet"]),
+    ):
+        model = detector.load(name)
+        ours, *theirs = median_of(
+            5,
+            partial(milliseconds, model, frames, min_size=min_size),
+            *(partial(peer, "seconds", each, frames) for each in peers),
+        )
+        for each, took in zip(peers, theirs, strict=True):
+            row(f"`{name}`, {what}, one thread", None, ours / 1000, each, took / len(frames))
+
+
+def many_classes(_):
+    one = detector.load("person-hog")
+    many = replace(one, templates=tuple(replace(one.templates[0], label=str(n)) for n in range(80)))
+    times = median_of(3, *(partial(milliseconds, model, street_frames()) for model in (many, one)))
+    row("80 HOG classes, 640x480, one thread", None, times[0] / 1000, "one class", times[1] / 1000)
+
+
+def starting(scratch):
+    Image.fromarray(street_frames()[0]).save(photo := scratch / "photo.jpg")
+    (imports,) = median_of(5, lambda: process("-c", "import numba, cv2, onnxruntime", ORT_DISABLE_TELEMETRY="1").seconds)
+    floor = "importing numba, OpenCV and onnxruntime", imports
+    for name in ("person", "person-hog"):
+        cache = {"NUMBA_CACHE_DIR": str(scratch / name)}
+        first = command("run", photo, "-m", name, **cache).seconds
+        row(f"The first run of `{name}`, compiling", first, None, *floor)
+        row(f"One photo, `{name}`", cost_of("run", photo, "-m", name, rounds=5), None, *floor)
+    row(
+        "`explain` on that photo",
+        cost_of("explain", photo, "--out", scratch, rounds=3),
+        None,
+        *floor,
+    )
+    photo = made_up.large_photo(scratch / "large.jpg")
+    for name in ("person", "face"):
+        ours = (
+            cost_of("run", photo, "-m", name, rounds=3),
+            median_of(3, partial(running, photo, name))[0],
+        )
+        row(f"A 12-megapixel photo, `{name}`", *ours, "decoding", decoding([photo]))
+
+
+def folders(scratch):
+    folder = made_up.photo_folder(scratch / "many", 20_000, (160, 120))
+    cost = command("run", folder, "-m", "person-hog", "--json", scratch / "found.jsonl")
+    ours = cost.seconds, running(folder, "person-hog")
+    note = f"{cost.megabytes:.0f} MB"
+    row(
+        "20,000 thumbnails, `person-hog`", *ours, "decoding", decoding(list(folder.iterdir())), note
+    )
+    folder = made_up.photo_folder(scratch / "photos", 3000)
+    cli = [cost_of("run", folder, "-m", "person-hog", "--threads", n) for n in (2, 1)]
+    python = [running(folder, "person-hog", threads=n) for n in (2, 1)]
+    note = f"{python[1] / python[0]:.2f} in Python"
+    row("3,000 photos on two threads, `person-hog`", cli[0], python[0], "one thread", cli[1], note)
+    photos = sorted(folder.iterdir())[:200]
+    hidden = cost_of("run", *photos, "--blur", "--out", scratch / "hidden")
+    plain = cost_of("run", *photos, "-m", "person", "-m", "face", "--out", scratch / "plain")
+    row("`--blur` on 200 photos", hidden, None, "both models with `--out`", plain)
+
+
+def copying(clip, path):
+    with closing(Video(clip)) as video, closing(video.writer(path, 0, Stamp())) as writer:
+        for frame in video.frames():
+            writer.write(frame, frame.pixels)
+
+
+def video(scratch):
+    clip = made_up.clip_at_1080p(scratch / "clip.mp4")
+    ours = cost_of("run", clip, "--out", scratch / "out"), running(clip, out=scratch / "out")
+    floor = seconds(copying, clip, scratch / "copy.mp4")
+    row("5 s of 1080p with `--out`", *ours, "decoding and encoding", floor)
+    clip = sets.DATA / "street" / "PETS09-S2L1.mp4"
+    places = "--line", "a=50%,0,50%,100%", "--zone", "b=0,50%,100%,50%,50%,100%"
+    jobs = ("run", clip), ("count", clip, *places)
+    run, count = median_of(3, *(partial(cost_of, *words) for words in jobs))
+    row(
+        "PETS09-S2L1",
+        run,
+        running(clip),
+        "OpenCV's HOG loop",
+        seconds(peer, "video_loop", str(clip)),
+    )
+    row("`count` on it", count, seconds(detector.count, clip), "`run`", run)
+    jobs = ("run", sets.CLIP, "--motion"), ("run", sets.CLIP)
+    row("`--motion` on the sample clip", cost_of(*jobs[0]), None, "`run`", cost_of(*jobs[1]))
+
+
+def scoring(scratch):
+    labels, results = made_up.million_detections(scratch)
+    theirs = process("-c", COCO_EVAL, labels, results, scratch / "ap.txt")
+    words = "eval", labels, "--detections", results, "--protocol", "coco"
+    python = seconds(detector.evaluate, labels, detections=results, protocol="coco")
+    for job, extra in ("", ()), (", with `--out`", ("--out", scratch / "out")):
+        cost, job = command(*words, *extra), f"`eval` of a million detections in 80 classes{job}"
+        note = f"{cost.megabytes:.0f} MB against {theirs.megabytes:.0f}"
+        row(job, cost.seconds, not extra and python, "faster-coco-eval", theirs.seconds, note)
+    ap = json.loads((scratch / "out" / "metrics.json").read_text())["ap"]
+    assert abs(ap - float((scratch / "ap.txt").read_text())) < 1e-6
+
+
+def training(scratch):
+    model = scratch / "model.npz"
+    for name in ("blood", "pcb"):
+        data = sets.DATA / "objects" / name
+        cost = command("train", data / "train", "-o", model)
+        note = f"{cost.megabytes:.0f} MB; mAP {detector.evaluate(data / 'test', model).ap:.3f}"
+        scans = running(data / "train", model)
+        row(
+            f"Default training on {name}", cost.seconds, None, "one scan of its photos", scans, note
+        )
+    cost = command("train", made_up.large_boards(scratch), "-o", model)
+    job, floor = "Training on four 12-megapixel photos", running(scratch, model)
+    row(job, cost.seconds, None, "one scan of them", floor, f"{cost.megabytes:.0f} MB")
+    faces = sets.DATA / "dlib_faces" / "training.xml"
+    theirs = peer("dlib_trainer_seconds", str(faces), str(scratch / "faces.svm"))
+    ours = cost_of("train", faces, "-o", model), seconds(detector.train, faces)
+    row("Training on dlib's 18 faces", *ours, "dlib's trainer", theirs)
+    cards = sets.DATA / "objects" / "cards" / "train"
+    row(
+        "`check` on cards",
+        cost_of("check", cards),
+        None,
+        "decoding",
+        decoding(list(cards.glob("*.jpg"))),
+    )
+
+
+def classifying(scratch):
+    train, test, model = (
+        sets.DATA / "scenes8" / "train",
+        sets.DATA / "scenes8" / "test",
+        scratch / "m.npz",
+    )
+    photos = [[path for path in folder.rglob("*") if path.is_file()] for folder in (train, test)]
+    took = cost_of("classify", "train", train, "-o", model)
+    row("`classify train` on 800 scenes", took, None, "decoding", decoding(photos[0]))
+    ours = cost_of("classify", "run", test, "-m", model), seconds(classify.evaluate, test, model)
+    row("`classify run` on 400", *ours, "decoding", decoding(photos[1]))
+
+
+if __name__ == "__main__":
+    main(scanning, many_classes, starting, folders, video, scoring, training, classifying)
