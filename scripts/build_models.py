@@ -21,7 +21,7 @@ PEOPLE = INRIA, "INRIA Person, Train", INRIA, "INRIA Person, Test", "Dalal and T
 FACES = FDDB_TRAIN, "FDDB folds 1-6", FDDB_TEST, "FDDB folds 7-8", "Jain and Learned-Miller, 2010"
 MODELS = {
     "person": (None, PEOPLE),
-    "person-hog": ("hog", PEOPLE),
+    "person-hog": ("person-hog", PEOPLE),
     "person-opencv": ("person-opencv", PEOPLE),
     "face": (None, FACES),
     "face-hog": ("face-hog", FACES),

@@ -21,7 +21,7 @@ FEWEST_VIEWS = 4
 MOST_IMAGES = 100
 MOST_WINDOWS = 200  # of a level
 FEWEST_WINDOWS = 300  # that a view must fire on, to tell its floor
-LOST = 0.005
+LOST = 0.002
 
 
 def with_gates(job: Training, detector: Detector) -> Detector:
