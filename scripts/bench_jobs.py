@@ -97,7 +97,10 @@ def many_classes(_):
 
 def starting(scratch):
     Image.fromarray(street_frames()[0]).save(photo := scratch / "photo.jpg")
-    (imports,) = median_of(5, lambda: process("-c", "import numba, cv2, onnxruntime", ORT_DISABLE_TELEMETRY="1").seconds)
+    (imports,) = median_of(
+        5,
+        lambda: process("-c", "import numba, cv2, onnxruntime", ORT_DISABLE_TELEMETRY="1").seconds,
+    )
     floor = "importing numba, OpenCV and onnxruntime", imports
     for name in ("person", "person-hog"):
         cache = {"NUMBA_CACHE_DIR": str(scratch / name)}

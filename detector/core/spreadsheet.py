@@ -22,7 +22,7 @@ def from_cell(text: str) -> str:
 
 
 def _write(file: IO[str], rows: Iterable[Iterable[object]]) -> None:
-    csv.writer(file).writerows(map(to_cell, row) for row in rows)
+    csv.writer(file).writerows([x if type(x) is float else to_cell(x) for x in row] for row in rows)
 
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from detector.core import boxes as geometry
 from detector.core.arrays import Array, Boxes
@@ -29,15 +30,17 @@ def match_voc(found: Found, truth: Truth) -> Array:
     return outcome
 
 
-def match_coco(found: Found, truth: Truth, least: float = 0.5) -> Array:
-    """A box goes to the best true box not yet taken, at IoU >= `least`.
+def match_coco(found: Found, truth: Truth, least: ArrayLike = 0.5) -> Array:
+    """A box goes to the best true box not yet taken, at IoU >= `least`; a row for each, if many.
 
     Failing that it may go to an ignored box. A crowd takes any number, by covered share.
     """
-    outcome, free = np.full(len(found), WRONG), np.ones(len(truth), bool)
-    columns = truth.boxes, truth.ignore, truth.crowd
-    _match_greedily(found.boxes, found.ranges_in(truth), *columns, float(least), free, outcome)
-    return outcome
+    limits, ranges = np.asarray(least, float), found.ranges_in(truth)
+    outcomes = np.full((limits.size, len(found)), WRONG)
+    for limit, outcome in zip(limits.flat, outcomes, strict=True):
+        columns = truth.boxes, truth.ignore, truth.crowd
+        _match_greedily(found.boxes, ranges, *columns, limit, np.ones(len(truth), bool), outcome)
+    return outcomes.reshape(*limits.shape, len(found))
 
 
 @exact_kernel

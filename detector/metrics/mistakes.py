@@ -64,6 +64,7 @@ def find_mistakes(everything: Truth, result: LabelScore, min_size: float) -> Mis
         missed.nonzero()[0],
         none.astype(int) - 1,
     )
+    false = replace(false, labels=np.array([result.label], object).repeat(len(false)))  # smaller
     return Mistakes.joined(
         [Mistakes(**vars(false), kinds=kinds, rows=rows, targets=targets), Mistakes(*misses)]
     )

@@ -21,6 +21,7 @@ MATCHERS: dict[str, Matcher] = {
     "coco": match_coco,
     "caltech": match_caltech,
 }
+COCO_IOUS = np.linspace(0.5, 0.95, 10)
 COCO_MOST = 100  # detections of a class in an image
 
 
@@ -72,8 +73,7 @@ def score(label: str, found: Found, truth: Truth, images: int, protocol: str) ->
     outcomes = MATCHERS[protocol](found, truth)
     curve = curve_of(outcomes)
     if protocol == "coco":
-        matched = (match_coco(found, truth, least) for least in np.linspace(0.5, 0.95, 10))
-        curves = (curve_of(each, ties=False) for each in matched)
+        curves = (curve_of(each, False) for each in match_coco(found, truth, COCO_IOUS))
         ap = float(np.mean([each.mean_precision(np.linspace(0, 1, 101)) for each in curves]))
     else:
         ap = curve.mean_precision(np.arange(11) / 10) if protocol == "voc07" else curve.area()

@@ -40,7 +40,8 @@ class Table:
 
     def ranges_in(self, other: "Table") -> Array:
         """(2, n): where the rows of each row's image start and end in `other`."""
-        return np.array([np.searchsorted(other.images, self.images + k) for k in (0, 1)])
+        starts = np.searchsorted(other.images, np.arange(self.images.max(initial=0) + 2))
+        return np.array([starts[self.images], starts[self.images + 1]])
 
     def nearest(self, other: "Table", share: bool = False) -> tuple[Array, Array]:
         """Each row's greatest overlap with a row of `other` in its image, and that row."""

@@ -14,6 +14,7 @@ from detector.core.settings import between, one_of
 from detector.features.extractor import Extractor
 from detector.learn.boosting import Boosting
 from detector.learn.kernel_svm import fit_kernel_svm
+from detector.learn.linear import Linear
 from detector.learn.scanner import Scanner
 from detector.learn.svm import GAP, fit_linear
 from detector.model.stages import Rescorer, kernel_input
@@ -62,6 +63,7 @@ class FirstLearner(Learner, ABC):
 class SvmLearner(FirstLearner):
     C: float = between(0.0, 0, 1e6)
     gap: float = between(GAP, 1e-6, 1)
+    floor: float = between(Linear.floor, -10, 1)
 
     dtype, positives_wanted, squeeze = np.float32, 7000, 0.85
     REFERENCE_C: ClassVar = 0.005  # for `positives_wanted`
@@ -69,7 +71,8 @@ class SvmLearner(FirstLearner):
 
     def fit(self, pool: ExamplePool, rows: Array, alpha: Array, turn: Round) -> Scanner:
         signs = np.where(pool.positive, 1, -1)
-        return fit_linear(pool.X, signs, rows * self._cost(pool), alpha, tolerance=self.gap)
+        fitted = fit_linear(pool.X, signs, rows * self._cost(pool), alpha, tolerance=self.gap)
+        return fitted if turn.left else replace(fitted, floor=self.floor)
 
     def alternatives(self, pools: list[ExamplePool]) -> Iterator[tuple[str, Self, Self]]:
         for factor in () if self.C else (1, 0.3, 3):
