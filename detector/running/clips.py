@@ -131,10 +131,6 @@ class _Scanner:
         )
 
 
-def _is_light(job: tuple[Pixels, Query] | None) -> bool:
-    return job is None or job[1].light
-
-
 def _drained(frames: deque[Frame]) -> Iterator[Frame]:
     while frames:
         yield frames.popleft()
@@ -215,7 +211,7 @@ class _Pipeline:
         nothing, connection = [Detections()] * len(self.search.models), 0
         ahead = 1 if live else motion.LAG if watcher else 0
         for result in self.workers.map(
-            _Scanner(self.search, self.tracks), jobs(), ahead, _is_light
+            _Scanner(self.search, self.tracks), jobs(), ahead, lambda job: job is None
         ):
             frame, wanted = waiting.popleft()
             if isinstance(frame, Outage):
