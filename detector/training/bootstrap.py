@@ -9,6 +9,7 @@ from detector.model.template import Template
 from detector.training.calibration import calibrate, hold_out, tuned
 from detector.training.checkpoint import Checkpoint
 from detector.training.fitting import fit
+from detector.training.floors import with_raised_floors
 from detector.training.gating import with_gates
 from detector.training.geometry import Geometry
 from detector.training.job import Job, Trained, Training
@@ -27,6 +28,7 @@ def train_templates(
     templates = _bootstrap(job, views, checkpoint)
     if (chosen := tuned(job, views, folds)) is not job:
         job, templates = chosen, fit(chosen, views, job.config.rounds)
+    templates = with_raised_floors(job, templates)
     examples = regression_examples(job, templates)
     held = hold_out(job, views, folds, examples)
     detector, scores = calibrate(job, views, with_regressors(job, templates, examples), held)

@@ -21,6 +21,7 @@ from detector.metrics.tables import Found, Truth
 from detector.model.detector import Detector, as_detections
 from detector.model.template import Template
 from detector.training.fitting import assemble, fit_without
+from detector.training.floors import with_raised_floors
 from detector.training.job import Job
 from detector.training.regression import Examples, with_regressors
 from detector.training.selection import PART
@@ -99,6 +100,7 @@ def hold_out(
     images: list[HeldOutImage] = []
     left_out = folds or [np.zeros(len(job.samples), bool)]
     for fold, templates in zip(left_out, fit_without(job, views, left_out), strict=True):
+        templates = with_raised_floors(job, templates)
         if examples:
             templates = with_regressors(job, templates, examples, fold)
         twin, groups = assemble(job, views, templates)

@@ -40,13 +40,16 @@ class Target:
 
     def stricter(self, finds: Sequence["Find | None"]) -> "Target":
         """The pool takes the better half of what the images may offer; a quarter is given up."""
-        if self.template is None or self.template.stages:
-            return self
         offered = np.full((len(finds), self.count), -np.inf)
         for row, find in zip(offered, finds, strict=True):
             if find:
                 row[: len(find.scores)] = find.scores
-        first = self.template.first.over(float(np.quantile(offered, 0.25, method="lower")))
+        return self.over(float(np.quantile(offered, 0.25, method="lower")))
+
+    def over(self, floor: float) -> "Target":
+        if self.template is None or self.template.stages:
+            return self
+        first = self.template.first.over(floor)
         return replace(self, template=replace(self.template, first=first))
 
 
@@ -93,6 +96,8 @@ class Selection:
             rows = _first_passing(both.priorities, target.count, lambda r: self._usable(boxes[r]))
             parts, boxes = [Find(*(column[rows] for column in both))], boxes[rows]
         self.find, self.boxes = parts[0] if len(boxes) else None, boxes
+        if self.find and len(boxes) == target.count:
+            self._target = target.over(self.find.scores.min())
 
     def _doubt(self, strong: Candidates) -> None:
         def suspect(rows: Array) -> Array:
