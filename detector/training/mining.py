@@ -26,7 +26,7 @@ from detector.training.views import View
 RANDOM_FROM = 400  # images that the first, random negatives come from
 FEWEST_NEGATIVES = 20
 PROBES = 6
-BATCH_CELLS = 400_000  # about the levels of one tile
+BATCH_CELLS = 250_000  # the levels of a usual photo
 
 
 Task = tuple[int, Sample]
@@ -199,9 +199,7 @@ class Miner:
         if sample.crop or min(pixels.shape[:2]) < 64:
             return pixels, sample
         x, y = rng.integers(8, size=2)
-        return np.ascontiguousarray(pixels[y:, x:]), replace(
-            sample, boxes=sample.boxes - (x, y, x, y)
-        )
+        return pixels[y:, x:], replace(sample, boxes=sample.boxes - (x, y, x, y))
 
     def _whole_crop(self, pixels: Pixels, target: Target, rng: np.random.Generator) -> Find | None:
         features = self._crop_features(pixels, target.window)
