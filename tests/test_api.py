@@ -33,6 +33,7 @@ def test_run_is_lazy_and_a_bad_file_raises_after_the_rest(example, tmp_path):
     with closing(detector.run(tmp_path, models, json=tmp_path / "out" / "a.jsonl")) as scans:
         assert not (tmp_path / "out").exists()
         record = next(scans)
+        assert record.image.flags.writeable
         assert np.array_equal(record.image, read_image(tmp_path / "b.jpg")) and record.frame is None
         assert [(record.labels[each.class_id], each.label) for each in record.found] == [
             ("face",) * 2

@@ -104,14 +104,9 @@ class Linear(Scanner):
         return {}
 
     def _plan(self, size: WindowSize) -> _Plan:
-        rough, least = (
-            ByteWeights.of(self.weights.reshape(*size, -1)),
-            float(self.floor - self.bias),
-        )
-        weights, least_sum = (
-            np.array(self.weights.reshape(size[0], -1)),
-            rough.sum_for(least - rough.slack),
-        )
+        rough = ByteWeights.of(self.weights.reshape(*size, -1))
+        weights, least = np.array(self.weights.reshape(size[0], -1)), float(self.floor - self.bias)
+        least_sum = rough.sum_for(least - rough.slack)
         if self.gate is None:
             return "", NO_GATE, (0, weights, rough.values, least_sum, least)
         gate = ByteWeights.of(self.gate.weights.reshape(*size, -1))

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
 
+import numpy as np
+
 from detector.core.arrays import Pixels
 from detector.core.errors import ItemError
 from detector.core.parallel import Workers
@@ -107,7 +109,7 @@ class _Scanner:
 def scan_stills(
     jobs: Iterable[tuple[Source, Query]], search: Search, outputs: Outputs, workers: Workers
 ) -> Iterator[Event | Moving]:
-    options, here, read = outputs.options, Path.cwd(), lru_cache(1)(read_image)
+    options, here, read = outputs.options, Path.cwd(), lru_cache(1)(_writable)
     scanner = _Scanner(
         search, options, here if options.scheduler else Path(), bool(outputs.overlay)
     )
@@ -132,6 +134,10 @@ def scan_stills(
             outputs.window.show(result.drawn, SHOW_SECONDS)
             if outputs.window.closed:
                 return
+
+
+def _writable(path: Path) -> Pixels:
+    return np.require(read_image(path), requirements="W")
 
 
 def _save(result: _Scanned, outputs: Outputs, outcome: Outcome) -> None:

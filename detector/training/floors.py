@@ -18,6 +18,7 @@ from detector.training.selection import safe_to_mine
 
 MOST_FIRING = 0.003  # of all windows: those of background that may pass
 FEWEST_FIRING = 300  # and in any case so many in an image
+HIGHEST = -0.6  # what scores more may be an object that nobody labelled
 IMAGES = 4
 JUDGED = 5000  # windows of an image, which stand for the rest
 
@@ -29,7 +30,7 @@ def with_raised_floors(job: Job, templates: Sequence[Template]) -> list[Template
     probe = _Probe(job.pyramid, job.geometry.first_step, templates, job.config.near_iou)
     floors = list(job.scanners.map(probe, scenes[:: -(-len(scenes) // IMAGES)]))
     return [
-        replace(template, first=template.first.over(float(floor)))
+        replace(template, first=template.first.over(min(float(floor), HIGHEST)))
         for template, floor in zip(templates, np.median(floors, axis=0), strict=True)
     ]
 

@@ -10,12 +10,15 @@ from hypothesis import given
 import detector
 from detector.core.boxes import as_boxes
 from detector.core.candidates import Candidates
+from detector.core.parallel import open_workers
 from detector.datasets.loading import read_dataset
 from detector.features.pyramid import Level
+from detector.learn.linear import Linear
 from detector.model.template import Window
 from detector.model.windows import Picks
 from detector.training import mining
 from detector.training.config import Config, load_config
+from detector.training.floors import with_raised_floors
 from detector.training.folds import choose_folds
 from detector.training.geometry import choose_geometry
 from detector.training.learners import SvmLearner
@@ -105,3 +108,17 @@ def test_the_regressor_equals_scikit_learns_ridge(rng, objects):
     np.testing.assert_allclose(ours.weights, peer.coef_, atol=1e-5)
     np.testing.assert_allclose(ours.bias, peer.intercept_, atol=1e-5)
     assert fit_regressor(examples[:9], picks, 0.5) is None
+
+
+@pytest.mark.parametrize(("bias", "floor"), [(-1.5, -1), (-0.9, -0.9), (0.5, -0.6)])
+def test_a_floor_rises_over_the_background_but_never_far(example, signs, bias, floor):
+    model, samples = detector.load(signs), read_dataset(example / "train").samples
+    first = model.templates[0]
+    flat = replace(first, first=Linear(0 * first.first.weights, bias), stages=())
+    with open_workers(1) as workers:
+        job = SimpleNamespace(
+            samples=samples, pyramid=model.pyramid, config=Config(), scanners=workers
+        )
+        job.geometry = SimpleNamespace(first_step=model.first_step())
+        (raised,) = with_raised_floors(job, [flat])
+    assert raised.first.floor == pytest.approx(floor, abs=1e-3)
