@@ -135,7 +135,10 @@ def folders(scratch):
     python = [running(folder, "person-hog", threads=n) for n in (2, 1)]
     note = f"{python[1] / python[0]:.2f} in Python"
     row("3,000 photos on two threads, `person-hog`", cli[0], python[0], "one thread", cli[1], note)
-    photos = sorted(folder.iterdir())[:200]
+    photos = sorted(folder.iterdir())[:1500]
+    cli = [cost_of("run", *photos, "--threads", n) for n in (2, 1)]
+    row("1,500 photos on two threads, `person`", cli[0], None, "one thread", cli[1])
+    photos = photos[:200]
     hidden = cost_of("run", *photos, "--blur", "--out", scratch / "hidden")
     plain = cost_of("run", *photos, "-m", "person", "-m", "face", "--out", scratch / "plain")
     row("`--blur` on 200 photos", hidden, None, "both models with `--out`", plain)

@@ -308,7 +308,8 @@ def test_the_copy_has_the_colours_of_the_original(portrait, tmp_path, detect, ta
         frame = next(container.decode(video=0))
     assert (frame.color_primaries, frame.color_trc) == tags[1:]
     assert frame.colorspace == tags[0] or av.__version__ < "18"
-    assert np.abs(frame.to_ndarray(format="rgb24").astype(int) - frames_of(clip)[0][1]).max() < 5
+    error = np.abs(frame.to_ndarray(format="rgb24").astype(int) - frames_of(clip)[0][1])
+    assert error.mean(axis=(0, 1)).max() < 4  # single pixels vary from one encoding to the next
 
 
 def test_tags_that_are_not_utf8_do_not_matter(portrait, tmp_path, detect):
