@@ -16,9 +16,10 @@ from detector.training.job import Job
 from detector.training.mining import in_batches
 from detector.training.selection import safe_to_mine
 
-MOST_FIRING = 0.003  # of all windows: those of background that may pass
-FEWEST_FIRING = 300  # and in any case so many in an image
-HIGHEST = -0.6  # what scores more may be an object that nobody labelled
+MOST_FIRING = {0.003: -0.6, 0.02: np.inf}
+"""The share of all windows that may be background and pass, and how far the floor rises for that.
+A few that score well may be objects that nobody labelled."""
+FEWEST_FIRING = 300  # that may pass in any image
 IMAGES = 4
 JUDGED = 5000  # windows of an image, which stand for the rest
 
@@ -30,7 +31,7 @@ def with_raised_floors(job: Job, templates: Sequence[Template]) -> list[Template
     probe = _Probe(job.pyramid, job.geometry.first_step, templates, job.config.near_iou)
     floors = list(job.scanners.map(probe, scenes[:: -(-len(scenes) // IMAGES)]))
     return [
-        replace(template, first=template.first.over(min(float(floor), HIGHEST)))
+        replace(template, first=template.first.over(float(floor)))
         for template, floor in zip(templates, np.median(floors, axis=0), strict=True)
     ]
 
@@ -53,10 +54,8 @@ class _Probe:
             found = Candidates.joined([template.scan(level) for level in levels])
             found = found[:: (stride := len(found) // JUDGED + 1)]
             safe = safe_to_mine(found.boxes, sample, template.label, self.near_iou)[0]
-            scores, allowed = (
-                found.scores[safe],
-                int(max(MOST_FIRING * windows, FEWEST_FIRING) / stride),
-            )
-            if len(scores) > allowed:
-                floors[n] = np.sort(scores)[-allowed - 1] + 1e-4  # blank windows all tie
+            scores = np.sort(found.scores[safe])[::-1] + 1e-4  # blank windows all tie
+            for share, highest in MOST_FIRING.items():
+                if (allowed := int(max(share * windows, FEWEST_FIRING) / stride)) < len(scores):
+                    floors[n] = max(floors[n], min(scores[allowed], highest))
         return floors

@@ -110,8 +110,8 @@ def test_the_regressor_equals_scikit_learns_ridge(rng, objects):
     assert fit_regressor(examples[:9], picks, 0.5) is None
 
 
-@pytest.mark.parametrize(("bias", "floor"), [(-1.5, -1), (-0.9, -0.9), (0.5, -0.6)])
-def test_a_floor_rises_over_the_background_but_never_far(example, signs, bias, floor):
+@pytest.mark.parametrize(("bias", "floor"), [(-1.5, -1), (-0.9, -0.9), (-0.3, -0.3)])
+def test_a_floor_rises_over_a_background_that_all_fires(example, signs, bias, floor):
     model, samples = detector.load(signs), read_dataset(example / "train").samples
     first = model.templates[0]
     flat = replace(first, first=Linear(0 * first.first.weights, bias), stages=())
