@@ -105,16 +105,20 @@ def photos(_):
     people = comparison("person", peers, street_frames(), *held_back(sets.INRIA), 100)
     peers = ["dlib", "OpenCV Haar", "YuNet"]
     faces = comparison("face", peers, face_frames(), *held_back(sets.FDDB_TEST))
+    draw_speeds(people, faces)
+
+
+def draw_speeds(people, faces):
     title, unit = "Accuracy against speed", "Milliseconds an image, one thread"
     with plot(Path("docs/images/speed.png"), title, unit, "AP") as axes:
         for name, rows, marker, rise in (
-            ("People: INRIA Test", people, "o", 4),
-            ("Faces: FDDB folds 7-8", faces, "s", -3),
+            ("People: INRIA Test", people, "o", -8),
+            ("Faces: FDDB folds 7-8", faces, "s", 1),
         ):
             axes.scatter(*np.transpose([row[1:] for row in rows]), marker=marker, label=name)
             for text, *place in rows:
                 axes.annotate(text, place, xytext=(6, rise), textcoords="offset points", size=8)
-        axes.set(xscale="log", xlim=(5, 250))
+        axes.set(xscale="log", xlim=(4, 250))
         axes.set_xticks([5, 10, 20, 50, 100, 200], ["5", "10", "20", "50", "100", "200"])
         axes.grid(alpha=0.3)
         axes.legend(loc="lower left")
