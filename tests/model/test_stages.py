@@ -87,12 +87,13 @@ def test_a_patch_has_the_features_that_the_scan_has_there(astronaut, name):
     model = detector.load(name)
     template, levels = model.templates[0], [each.compute() for each in model.levels(astronaut)]
     for level in levels[1], levels[model.pyramid.levels_per_octave + 2]:
-        cells = template.window.every_cell(level)
-        cell = cells[
-            [np.argmin(np.abs(centres(template.window.boxes(level, cells)) - 240).sum(axis=1))]
-        ]
-        scanned = whole_windows(level.grid, cell, template.window.size)[0]
-        patch = model.patch(astronaut, template.window.boxes(level, cell)[0], template)
-        beside = whole_windows(level.grid, cell + 1, template.window.size)[0]
-        same, other = (np.corrcoef(patch.level().grid.ravel(), x)[0, 1] for x in (scanned, beside))
+        cells, matches = template.window.every_cell(level), []
+        places = centres(template.window.boxes(level, cells))
+        # Of several windows: a patch is resized at another phase than the image, by chance.
+        for middle in range(160, 321, 20):
+            cell = cells[[np.argmin(np.abs(places - middle).sum(axis=1))]]
+            both = whole_windows(level.grid, np.vstack([cell, cell + 1]), template.window.size)
+            patch = model.patch(astronaut, template.window.boxes(level, cell)[0], template)
+            matches.append(np.corrcoef(patch.level().grid.ravel(), both)[0, 1:])
+        same, other = np.mean(matches, axis=0)
         assert same > 0.95 and 1 - same < (1 - other) / 4
