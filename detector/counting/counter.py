@@ -87,7 +87,7 @@ class Counts:
         for each in self._objects.values():
             self._leave(each, cut_off=each.seen >= self._time - MISS_SECONDS * self.clock)
         self._objects.clear()
-        self.history.close(self.tally.total)
+        self.history.sample(self.tally.total)
 
     def take_rows(self, finished: bool) -> list[Row]:
         """Of the intervals that have ended."""

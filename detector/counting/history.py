@@ -23,9 +23,9 @@ class History:
         for x, y in feet:
             self.stood[int(y * self._scale[1]), int(x * self._scale[0])] += seconds
         if not self._samples or total.end >= self._samples[-1][0] + self._pitch:
-            self.close(total)
+            self.sample(total)
 
-    def close(self, total: Span) -> None:
+    def sample(self, total: Span) -> None:
         if len(self._samples) >= MOST_SAMPLES:  # they are running sums, so to thin them loses none
             self._samples, self._pitch = self._samples[::2], 2 * self._pitch
         sums = {key: (c.inward, c.outward, c.seconds) for key, c in total.cells.items()}

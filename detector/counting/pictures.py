@@ -23,6 +23,12 @@ def _coloured(shapes: Sequence[Line | Zone]) -> Iterator[tuple[Line | Zone, Colo
     return zip(shapes, cycle(_COLOURS), strict=False)
 
 
+def _labels_at(shape: Line | Zone, counts: Counts) -> list[str]:
+    """Those that were seen there, or else the first."""
+    keys = counts.tally.total.cells.keys() | (+counts.inside).keys()
+    return [x for x in counts.labels if (shape.name, x) in keys] or list(counts.labels)[:1]
+
+
 def _write(
     canvas: Pixels, text: str, at: Sequence[float] | Array, colour: Colour, scale: int = 3
 ) -> int:
@@ -54,10 +60,7 @@ def draw_counts(canvas: Pixels, counts: Counts) -> None:
     cells, top = counts.tally.total.cells, 0
     captions = []
     for shape, colour in _coloured(counts.shapes):
-        seen = [
-            x for x in counts.labels if (shape.name, x) in cells or counts.inside[shape.name, x]
-        ]
-        for label in seen or list(counts.labels)[:1]:
+        for label in _labels_at(shape, counts):
             cell = cells.get((shape.name, label), Cell())
             parts = [f"{counts.inside[shape.name, label]} inside"] * isinstance(shape, Zone)
             parts += [f"{cell.inward} in, {cell.outward} out"] * counts.timed
@@ -103,8 +106,7 @@ def plotted(counts: Counts) -> bytes:
 
     history, crossings, inside = counts.history, [], []
     for shape in counts.shapes:
-        seen = [x for x in counts.labels if (shape.name, x) in counts.tally.total.cells]
-        for label in seen or list(counts.labels)[:1] or [""]:
+        for label in _labels_at(shape, counts) or [""]:
             name = shape.name + f", {label}" * (len(counts.labels) > 1)
             inward, outward, number = history.series((shape.name, label))
             if isinstance(shape, Line):
