@@ -1,6 +1,7 @@
 """The `--csv` file. A live source's rows are added to it as they come, and never replaced."""
 
 import os
+import re
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -18,7 +19,12 @@ from detector.counting.tally import COLUMNS, Row
 from detector.results.journal import is_stream
 
 TABLE = Kind.starting("a table of counts from detect", csv_text([COLUMNS]).encode())
-_LOG = Kind.starting("", rb".*\n[^\n]*,\d{4}-\d\d-\d\dT[^\n,]*,\d{4}-\d\d-\d\dT")
+_CLOCK_TIMES = re.compile(rb",\d{4}-\d\d-\d\dT[^,]*,\d{4}-\d\d-\d\dT")
+
+
+def _has_live_rows(path: Path) -> bool:
+    with path.open("rb") as file:
+        return any(map(_CLOCK_TIMES.search, file))
 
 
 class Table:
@@ -31,7 +37,7 @@ class Table:
         self._headed = self._adding = False
         if self._path:
             require_replaceable(self._path, TABLE)
-            self._adding = os.path.isfile(self._path) and bool(_LOG.recognises(self._path))
+            self._adding = os.path.isfile(self._path) and _has_live_rows(self._path)
             if self._adding and not may_be_live:
                 raise DetectError(
                     f"{self._path} has the counts of a live source, so it is not replaced. "

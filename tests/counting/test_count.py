@@ -232,3 +232,12 @@ def test_a_photo_has_only_the_number_in_each_zone(example, tmp_path):
 def test_too_many_intervals_are_refused():
     with pytest.raises(DetectError, match="Choose longer"):
         detector.count(walks(along([9, 9]), rate=1e-9), interval=1)
+
+
+def test_live_rows_after_a_long_table_are_not_replaced(tmp_path, detect):
+    header = b"source,start,end,name,label,in,out,average,peak,stay\r\n"
+    live = b"s,2020-01-01T00:00:00+00:00,2020-01-01T00:01:00+00:00,a,face,1,0,,,\r\n"
+    content = header + b"a.mp4,0.0,1.0,a,face,0,0,,,\r\n" * 5000 + live
+    (tmp_path / "a.csv").write_bytes(content)
+    assert_fails(detect("count", walks(along([9, 9])), "--csv", "a.csv"), "counts of a live source")
+    assert (tmp_path / "a.csv").read_bytes() == content
