@@ -7,10 +7,11 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from detector.core.errors import DetectError, explaining_imports
+
 if TYPE_CHECKING:
     from detector.api import count, draw, hide, run
     from detector.core.detections import Detections
-    from detector.core.errors import DetectError
     from detector.evaluation.evaluate import evaluate
     from detector.model.detector import Detector
     from detector.model.store import load
@@ -31,7 +32,6 @@ __all__ = [
 
 # Imported on first use, so that `detect --help` loads neither NumPy nor numba.
 _HOMES = {
-    "DetectError": "core.errors",
     "Detections": "core.detections",
     "Detector": "model.detector",
     "evaluate": "evaluation.evaluate",
@@ -48,4 +48,5 @@ def __getattr__(name: str) -> Any:
         return import_module("detector.classify")
     if name not in _HOMES:
         raise AttributeError(f"module 'detector' has no attribute {name!r}")
-    return getattr(import_module(f"detector.{_HOMES[name]}"), name)
+    with explaining_imports():
+        return getattr(import_module(f"detector.{_HOMES[name]}"), name)

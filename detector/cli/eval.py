@@ -100,7 +100,7 @@ def _describe(result: "Evaluation") -> str:
     ]
     if several:
         parts += [
-            "Confusion, for scores from 0.5:",
+            f"Confusion, for scores from {result.threshold:g}:",
             printing.table(confusion_rows(*result.confusion())),
         ]
     return "\n".join(parts)

@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from detector.cli.printing import harmless
-from detector.core.errors import DetectError, UsageError
+from detector.core.errors import DetectError, UsageError, explaining_imports
 
 COMMANDS = ("run", "count", "train", "eval", "check", "info", "explain", "classify", "convert")
 
@@ -28,7 +28,8 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with explaining_imports():
+                return super().invoke(ctx)
         except UsageError as error:
             raise click.UsageError(harmless(str(error))) from error
         except DetectError as error:
@@ -40,13 +41,6 @@ class _Commands(click.Group):
             raise click.ClickException(f"{where}{error.strerror or error}.") from error
         except MemoryError as error:
             raise click.ClickException("Out of memory. Try fewer --threads.") from error
-        except ImportError as error:
-            if not any(name in str(error) for name in ("libGL", "libgthread", "libglib")):
-                raise
-            raise click.ClickException(
-                "OpenCV needs libGL and GLib: run `apt-get install libgl1 libglib2.0-0`, "
-                "or replace opencv-python with opencv-python-headless."
-            ) from error
 
 
 class _AboveBars(logging.Handler):

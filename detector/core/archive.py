@@ -27,10 +27,11 @@ Kinds = Mapping[str, type]
 """The classes that a file may hold, by the names that the format gives them."""
 
 Migration = Callable[[dict[str, Any]], None]
-"""Rewrites a model's tree, in place, for the next format."""
+"""Rewrites the tree of a model of one format, in place, for the next format or for this code."""
 
 FORMAT_VERSION = 2
 MAX_BYTES = 4 << 30
+_TOO_LARGE = f"it unpacks to over {MAX_BYTES >> 30} GB"
 
 _DAMAGE = (
     ArithmeticError,
@@ -54,13 +55,19 @@ def require(condition: object, what: str) -> None:
         raise ValueError(what)
 
 
-def _is_model(path: Path) -> bool:
+def require_weights(*arrays: Array) -> None:
+    """For `__post_init__`: the arrays are finite float32, as kernels and graphs need them."""
+    require(all(array.dtype == np.float32 for array in arrays), "weights must be float32")
+    require(all(np.isfinite(array).all() for array in arrays), "weights must be finite")
+
+
+def is_model_file(path: Path) -> bool:
     with suppress(*_DAMAGE), np.load(path, allow_pickle=False) as arrays:
         return {"format", "model"} <= set(json.loads(str(arrays["settings"])))
     return False
 
 
-MODEL_FILE = Kind("a model", _is_model)
+MODEL_FILE = Kind("a model", is_model_file)
 
 
 def save(path: Path, model: object, kinds: Kinds) -> None:
@@ -99,7 +106,7 @@ def packed(model: object, kinds: Kinds) -> dict[str, Any]:
 
 def unpacked(arrays: Mapping[str, Array], kinds: Kinds) -> Any:
     """What this version has `packed`."""
-    return _decode(json.loads(str(arrays["settings"]))["model"], arrays, kinds)
+    return _decode(json.loads(str(arrays["settings"]))["model"], _Arrays(arrays), kinds)
 
 
 def load(
@@ -113,7 +120,7 @@ def load(
         for older, migrate in sorted((migrations or {}).items()):
             if older >= version:
                 migrate(tree)
-        model: T = _decode(tree, arrays, kinds)
+        model: T = _decode(tree, _Arrays(arrays), kinds)
         return model
 
 
@@ -129,7 +136,7 @@ def _opened(path: Path) -> Iterator[tuple[Any, Mapping[str, Array], int]]:
         try:
             with zipfile.ZipFile(file) as listing:
                 size = sum(entry.file_size for entry in listing.infolist())
-            require(size <= MAX_BYTES, f"it unpacks to over {MAX_BYTES >> 30} GB")
+            require(size <= MAX_BYTES, _TOO_LARGE)
             file.seek(0)
             with np.load(file, allow_pickle=False) as arrays:
                 settings = json.loads(str(arrays["settings"]))
@@ -145,7 +152,27 @@ def _opened(path: Path) -> Iterator[tuple[Any, Mapping[str, Array], int]]:
             ) from error
 
 
-def _decode(value: Any, arrays: Mapping[str, Array], kinds: Kinds) -> Any:
+class _Arrays:
+    """A file's arrays, each unpacked once. One that is named twice counts twice against the limit,
+    because what is built from it is built twice."""
+
+    def __init__(self, stored: Mapping[str, Array]) -> None:
+        self._stored, self._unpacked, self._bytes = stored, dict[str, Array](), 0
+
+    def take(self, name: str) -> Array:
+        if name not in self._unpacked:
+            array = self._stored[name]
+            require(array.dtype.kind in "biufU", f"an array holds {array.dtype}")
+            require(array.dtype.kind != "f" or not np.isnan(array).any(), "an array holds NaN")
+            native = array.dtype.newbyteorder("=")  # as numba needs it
+            kind = np.float32 if native == np.float16 else native
+            self._unpacked[name] = np.asarray(array, kind, "C")
+        self._bytes += self._unpacked[name].nbytes
+        require(self._bytes <= MAX_BYTES, _TOO_LARGE)
+        return self._unpacked[name]
+
+
+def _decode(value: Any, arrays: _Arrays, kinds: Kinds) -> Any:
     if isinstance(value, list):
         return tuple(_decode(item, arrays, kinds) for item in value)
     if not isinstance(value, dict):
@@ -157,10 +184,7 @@ def _decode(value: Any, arrays: Mapping[str, Array], kinds: Kinds) -> Any:
         return kind(**{key: _typed(item, hints[key], key) for key, item in fields.items()})
     if "table" in value:
         return {key: _decode(item, arrays, kinds) for key, item in value["table"].items()}
-    array = arrays[value["array"]]
-    require(array.dtype.kind in "biufU", f"an array holds {array.dtype}")
-    native = array.dtype.newbyteorder("=")
-    return np.asarray(array, np.float32 if native == np.float16 else native, "C")  # as numba needs
+    return arrays.take(value["array"])
 
 
 def _typed(value: Any, hint: Any, name: str) -> Any:

@@ -18,6 +18,7 @@ ABSENT: dict[str, Any] = {
     "class_scores": np.nan,
     "ids": NO_ID,
     "bridged": False,
+    "frame_labels": "",
 }
 """What each optional column holds for a row that has no such value."""
 _TYPES = {"scores": float, "labels": str} | {name: type(value) for name, value in ABSENT.items()}
@@ -29,6 +30,7 @@ SINGULAR = {
     "class_scores": "class_score",
     "ids": "id",
     "bridged": "bridged",
+    "frame_labels": "frame_label",
 }
 """What one row calls each column but `boxes`."""
 
@@ -45,6 +47,7 @@ class Detection:
     class_score: float | None = None
     id: int | None = None
     bridged: bool = False
+    frame_label: str | None = None
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.box, self.score, self.label))
@@ -70,6 +73,8 @@ class Detections:
     """Of tracks."""
     bridged: Array | None = None
     """True for a box that only fills a track's gap."""
+    frame_labels: Array | None = None
+    """What an object was called in this frame, where that is not its track's label."""
 
     def __init__(
         self,

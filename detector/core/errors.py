@@ -2,7 +2,8 @@
 
 import difflib
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from numbers import Integral, Real
 
 
@@ -16,6 +17,24 @@ class UsageError(DetectError):
 
 class ItemError(DetectError):
     """One file of a batch cannot be used. The batch names it and goes on."""
+
+
+class MissingLibraryError(DetectError, ImportError):
+    """The system lacks a library that one of our dependencies loads."""
+
+
+@contextmanager
+def explaining_imports() -> Iterator[None]:
+    """If the block cannot import OpenCV for want of a system library, say how to get that."""
+    try:
+        yield
+    except ImportError as error:
+        if not any(name in str(error) for name in ("libGL", "libgthread", "libglib", "libxcb")):
+            raise
+        raise MissingLibraryError(
+            "OpenCV needs libGL and GLib: run `apt-get install libgl1 libglib2.0-0`, "
+            "or replace opencv-python with opencv-python-headless."
+        ) from error
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

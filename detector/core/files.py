@@ -1,6 +1,7 @@
 """Writing a file whole or not at all, and naming it."""
 
 import errno
+import hashlib
 import os
 import shutil
 import uuid
@@ -11,7 +12,7 @@ from pathlib import Path
 
 from detector.core.errors import DetectError, ItemError
 
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def as_path(given: object, what: str) -> Path:
@@ -28,7 +29,7 @@ def writing(name: object) -> Iterator[None]:
     except BrokenPipeError:
         raise
     except OSError as error:
-        kind = DetectError if error.errno in _NO_ROOM else ItemError
+        kind = DetectError if error.errno in NO_ROOM else ItemError
         raise kind(f"Cannot write {name}: {error.strerror or error}.") from error
 
 
@@ -69,6 +70,12 @@ def write_whole(path: Path, content: bytes | str) -> None:
         scratch.write_bytes(
             content.encode(errors="replace") if isinstance(content, str) else content
         )
+
+
+def digest_of(path: Path) -> str:
+    """The SHA-256 of a file's contents, in hexadecimal."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def free_name(path: Path) -> Path:

@@ -1,9 +1,11 @@
-"""Each box's greatest overlap with some others, without the matrix of all pairs."""
+"""Overlaps among many boxes, without the matrix of all pairs."""
+
+import math
 
 import numpy as np
 
 from detector.core.arrays import Array, Boxes
-from detector.core.jit import exact_kernel
+from detector.core.jit import exact_kernel, small_kernel
 
 
 @exact_kernel
@@ -50,3 +52,72 @@ def _nearest(
             value = overlap(boxes, i, others, j, share)
             if value > values[i]:
                 values[i], rows[i] = value, j
+
+
+def touching(boxes: Boxes, others: Boxes) -> tuple[Array, Array]:
+    """The rows in `boxes` and in `others` of each two that overlap or touch. The time grows with
+    the boxes and these pairs, not with all pairs."""
+    if not (len(boxes) and len(others)):
+        return np.zeros(0, np.intp), np.zeros(0, np.intp)
+    pairs = _touching(np.concatenate([boxes, others], dtype=float), len(boxes))
+    return pairs[0], pairs[1]
+
+
+def shared_areas(boxes: Boxes, others: Boxes) -> tuple[Array, Array, Array]:
+    """The pairs of `touching`, and the area that each pair shares."""
+    rows, cols = touching(boxes, others)
+    a, b = boxes[rows], others[cols]
+    sides = np.minimum(a[:, 2:], b[:, 2:]) - np.maximum(a[:, :2], b[:, :2])
+    return rows, cols, sides.prod(axis=1)
+
+
+@small_kernel
+def grid_squares(boxes: Boxes) -> tuple[Array, int, int, int]:
+    """A grid of squares about a box wide: the first and last column and row that each box touches,
+    the grid's rows and columns, and the touches in all."""
+    x1, y1, x2, y2, side = math.inf, math.inf, -math.inf, -math.inf, 0.0
+    for i in range(len(boxes)):
+        x1, y1 = min(x1, boxes[i, 0]), min(y1, boxes[i, 1])
+        x2, y2 = max(x2, boxes[i, 2]), max(y2, boxes[i, 3])
+        side += (boxes[i, 2] - boxes[i, 0] + boxes[i, 3] - boxes[i, 1]) / (2 * len(boxes))
+    side = max(side, (x2 - x1) / 512, (y2 - y1) / 512, 1e-9)
+    spans, rows, cols, touches = np.empty((len(boxes), 4), np.intp), 0, 0, 0
+    for i in range(len(boxes)):
+        for edge in range(4):
+            spans[i, edge] = int((boxes[i, edge] - (y1 if edge % 2 else x1)) / side)
+        rows, cols = max(rows, spans[i, 3] + 1), max(cols, spans[i, 2] + 1)
+        touches += (spans[i, 2] - spans[i, 0] + 1) * (spans[i, 3] - spans[i, 1] + 1)
+    return spans, rows, cols, touches
+
+
+@small_kernel
+def _touching(boxes: Boxes, count: int) -> Array:
+    """(2, pairs), between the first `count` boxes and the rest. Each square of the grid has a
+    linked list of those of the rest that touch it."""
+    spans, rows, cols, touches = grid_squares(boxes)
+    heads, links, used = np.empty((rows, cols), np.intp), np.empty((touches, 2), np.intp), 0
+    heads.fill(-1)
+    for j in range(count, len(boxes)):
+        for row in range(spans[j, 1], spans[j, 3] + 1):
+            for col in range(spans[j, 0], spans[j, 2] + 1):
+                links[used, 0], links[used, 1], heads[row, col] = j, heads[row, col], used
+                used += 1
+    pairs, found = np.empty((2, 0), np.intp), 0
+    for _ in range(2):  # the first time only counts them
+        pairs, found = np.empty((2, found), np.intp), 0
+        for i in range(count):
+            for row in range(spans[i, 1], spans[i, 3] + 1):
+                for col in range(spans[i, 0], spans[i, 2] + 1):
+                    link = heads[row, col]
+                    while link >= 0:
+                        j, link = links[link, 0], links[link, 1]
+                        # Of the squares that two boxes share, the top left one speaks for them.
+                        first = row == max(spans[i, 1], spans[j, 1])
+                        first &= col == max(spans[i, 0], spans[j, 0])
+                        across = boxes[i, 0] <= boxes[j, 2] and boxes[j, 0] <= boxes[i, 2]
+                        down = boxes[i, 1] <= boxes[j, 3] and boxes[j, 1] <= boxes[i, 3]
+                        if first and across and down:
+                            if found < pairs.shape[1]:
+                                pairs[0, found], pairs[1, found] = i, j - count
+                            found += 1
+    return pairs

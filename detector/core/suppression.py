@@ -6,6 +6,7 @@ import numpy as np
 
 from detector.core.arrays import Array, Boxes
 from detector.core.jit import small_kernel
+from detector.core.overlaps import grid_squares
 
 
 def suppress(
@@ -45,31 +46,12 @@ def _average(boxes: Boxes, log_weights: Array, owner: Array, iou: Array) -> None
 
 
 @small_kernel
-def _squares(boxes: Boxes) -> tuple[Array, int, int, int]:
-    """A grid of squares about a box wide: the first and last column and row that each box touches,
-    the grid's rows and columns, and the touches in all."""
-    x1, y1, x2, y2, side = math.inf, math.inf, -math.inf, -math.inf, 0.0
-    for i in range(len(boxes)):
-        x1, y1 = min(x1, boxes[i, 0]), min(y1, boxes[i, 1])
-        x2, y2 = max(x2, boxes[i, 2]), max(y2, boxes[i, 3])
-        side += (boxes[i, 2] - boxes[i, 0] + boxes[i, 3] - boxes[i, 1]) / (2 * len(boxes))
-    side = max(side, (x2 - x1) / 512, (y2 - y1) / 512, 1e-9)
-    spans, rows, cols, touches = np.empty((len(boxes), 4), np.intp), 0, 0, 0
-    for i in range(len(boxes)):
-        for edge in range(4):
-            spans[i, edge] = int((boxes[i, edge] - (y1 if edge % 2 else x1)) / side)
-        rows, cols = max(rows, spans[i, 3] + 1), max(cols, spans[i, 2] + 1)
-        touches += (spans[i, 2] - spans[i, 0] + 1) * (spans[i, 3] - spans[i, 1] + 1)
-    return spans, rows, cols, touches
-
-
-@small_kernel
 def _find_owners(boxes: Boxes, overlap: float, most_iou: float, owner: Array, iou: Array) -> None:
     """For boxes in falling score: the best kept box that drops each, and their IoU.
 
     Each square of a coarse grid has a linked list of the kept boxes that touch it.
     """
-    spans, rows, cols, touches = _squares(boxes)
+    spans, rows, cols, touches = grid_squares(boxes)
     heads, links, used = np.empty((rows, cols), np.intp), np.empty((touches, 2), np.intp), 0
     heads.fill(-1)
     for i in range(len(boxes)):

@@ -1,10 +1,14 @@
 """`detector.evaluate`: score models or detections files against labels."""
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
+from detector.core.arrays import Array
 from detector.core.boxes import sizes
 from detector.core.detections import Detections
 from detector.core.errors import DetectError, ItemError, listing
@@ -157,8 +161,16 @@ class Job:
                 "Scoring %s only: %s knows no other of these classes.", ", ".join(labels), name
             )
         scores = score_labels(dataset.samples, found, labels, self.protocol)
-        lowest = min((sizes(each.boxes)[:, 1].min() for each in found if len(each)), default=0)
-        min_size = (self.min_size or model.min_size) if model else float(lowest)
+        min_sizes = self._min_sizes(dataset, found, model)
         return Evaluation(
-            name, self.protocol, list(dataset.samples), found, scores, min_size, unreadable, model
+            name, self.protocol, list(dataset.samples), found, scores, min_sizes, unreadable, model
         )
+
+    def _min_sizes(
+        self, dataset: Dataset, found: list[Detections], model: Detector | None
+    ) -> Array:
+        if model and not self.min_size:
+            shapes = (dataset.sizes[sample.path] for sample in dataset.samples)
+            return np.array([model.min_size_in(*s, self.max_size or math.inf) for s in shapes])
+        lowest = min((sizes(each.boxes)[:, 1].min() for each in found if len(each)), default=0)
+        return np.full(len(found), self.min_size if model else lowest)

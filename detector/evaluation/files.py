@@ -47,7 +47,8 @@ def _write(place: Callable[[str], Path], results: Sequence[Evaluation]) -> None:
     plots.plot_precision_recall(place("pr.png"), title, precision)
     plots.plot_miss_rate(place("miss_rate.png"), title, misses)
     if len(first.by_label) > 1:
-        plots.write_confusion(place, f"Scores from 0.5, {first.images} images", *first.confusion())
+        title = f"Scores from {first.threshold:g}, {first.images} images"
+        plots.write_confusion(place, title, *first.confusion())
     write_report(place("report.html"), results)
 
 

@@ -38,7 +38,7 @@ _PAGE = Path(__file__).with_name("report.html")
 def write_report(path: Path, results: Sequence[Evaluation]) -> None:
     """Curves for all the results; mistakes for the first."""
     first, truth = results[0], Truth.of(results[0].samples)
-    by_label = [find_mistakes(truth, score, first.min_size) for score in first.by_label]
+    by_label = [find_mistakes(truth, score, first.min_sizes) for score in first.by_label]
     won = [gains(s, m, first.protocol) for s, m in zip(first.by_label, by_label, strict=True)]
     mistakes = Mistakes.joined(by_label)
     del by_label

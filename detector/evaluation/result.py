@@ -21,8 +21,9 @@ class Evaluation:
     samples: list[Sample]
     detections: list[Detections]
     by_label: list[LabelScore]
-    min_size: float
-    """The height under which objects were not looked for, or for a file, never found."""
+    min_sizes: Array
+    """For each image, the height under which objects were not looked for. For a detections file,
+    that under which none was found."""
     unreadable: list[str]
     """Why each image that was left out could not be read."""
     model: Detector | None = None

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from detector.core.arrays import Array, Pixels
-from detector.core.boxes import iou
 from detector.core.candidates import Candidates
+from detector.core.overlaps import greatest
 from detector.core.progress import progress
 from detector.core.sample import Sample
 from detector.explain.hoggles import invert
@@ -92,7 +92,7 @@ def _near_margin(
         ours = objects[(objects.labels == label) & (sample.labels[usable][objects.levels] == label)]
         for row in range(len(ours)):
             yield label, 1, *_nearest(model, ours[[row]], 1)
-        clear = ~(iou(fired.boxes, sample.boxes[sample.labels == label]) > 0.1).any(axis=1)
+        clear = greatest(fired.boxes, sample.boxes[sample.labels == label]) <= 0.1
         if sample.exhaustive and len(background := fired[clear & (fired.labels == label)]):
             yield label, -1, *_nearest(model, background, -1)
 

@@ -11,7 +11,7 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from detector.core.archive import require
+from detector.core.archive import require, require_weights
 from detector.core.arrays import Array, Grid, Pixels
 from detector.core.errors import DetectError
 from detector.core.jit import kernel, small_kernel
@@ -48,6 +48,8 @@ class Learned(Compiled, Extractor):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.weights.shape == (features_for(self.network), len(self.bias)), "features")
+        require_weights(self.weights, self.bias)
+        require(self.bias.ndim == 1, "the extractor's bias")
         strides = [tap.stride for tap in self.network.taps]
         require(all(max(self.cell, s) % min(self.cell, s) == 0 for s in strides), "strides")
         require(0 < self.spacing <= 32 * min(strides) and max(strides) <= 64, "spacing")

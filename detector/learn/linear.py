@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from detector.core.archive import require
+from detector.core.archive import require, require_weights
 from detector.core.arrays import Array, Grid
 from detector.core.stage import Shape
 from detector.learn.byte_scan import NO_GATE, ByteWeights, as_bytes, rough_sums, windows_over
@@ -33,8 +33,8 @@ class Linear(Scanner):
     margin = 1.0
 
     def __post_init__(self) -> None:
-        require(self.weights.ndim == 1 and self.weights.dtype == np.float32, "weights: float32")
-        require(np.isfinite(self.weights).all() and np.isfinite(self.bias), "weights: finite")
+        require_weights(self.weights)
+        require(self.weights.ndim == 1 and np.isfinite(self.bias), "a filter's shape or bias")
         require(not np.isnan(self.floor), "floor: a number")
         require(self.gate is None or self.gate.weights.shape == self.weights.shape, "gate's size")
 

@@ -10,7 +10,7 @@ from threading import Event
 
 import numpy as np
 
-from detector.core.archive import require
+from detector.core.archive import require, require_weights
 from detector.core.arrays import Array
 from detector.core.jit import kernel
 from detector.learn.calibration import sigmoid, softmax
@@ -48,7 +48,7 @@ class Perceptron:
     """(variants, units, outputs): added to `output` for each kind of input, if there are kinds."""
 
     def __post_init__(self) -> None:
-        require(all(a.dtype == np.float32 and np.isfinite(a).all() for a in self.arrays), "weights")
+        require_weights(*self.arrays)
         require(self.hidden.shape[1:] == self.hidden_bias.shape == self.output.shape[:1], "units")
         require(self.output.shape[1:] == self.output_bias.shape and self.classes >= 0, "outputs")
         require(self.variants.shape[1:] == self.output.shape, "variants")

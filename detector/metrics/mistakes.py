@@ -37,8 +37,9 @@ class Mistakes(Found):
     """The true box that a poorly placed detection was meant for, or -1."""
 
 
-def find_mistakes(everything: Truth, result: LabelScore, min_size: float) -> Mistakes:
-    """An object that a poorly placed box was meant for counts under that kind, not as a miss."""
+def find_mistakes(everything: Truth, result: LabelScore, min_sizes: Array) -> Mistakes:
+    """An object that a poorly placed box was meant for counts under that kind, not as a miss.
+    `min_sizes` has the smallest height that was looked for in each image."""
     truth, outcomes = result.truth, result.outcomes
     counted, rows = np.flatnonzero(~truth.ignore), np.flatnonzero(outcomes == WRONG)
     false = result.found[rows]
@@ -54,7 +55,7 @@ def find_mistakes(everything: Truth, result: LabelScore, min_size: float) -> Mis
     targets[near[first]] = np.where(missed[meant], meant, -1)
     missed[meant] = False
     lost, none = truth[missed], np.zeros(missed.sum())
-    why = np.where(sizes(lost.boxes)[:, 1] < min_size, TOO_SMALL, MISSED)
+    why = np.where(sizes(lost.boxes)[:, 1] < min_sizes[lost.images], TOO_SMALL, MISSED)
     misses = (
         lost.images,
         lost.boxes,

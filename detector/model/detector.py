@@ -197,10 +197,11 @@ class Detector:
     ) -> Scope:
         require_height(min_size, "min_size", 1e9)
         require_height(max_size, "max_size")
-        if max_size is not None and max_size < (min_size or self.min_size):
+        smallest = min_size or self.min_size * self.growth[0]
+        if max_size is not None and max_size < smallest:
             raise DetectError(
-                f"The largest size, {max_size:g} px, is under the smallest, "
-                f"{min_size or self.min_size:g} px. Lower --min-size too."
+                f"The largest size, {max_size:g} px, is under the smallest, {smallest:g} px. "
+                "Lower --min-size too."
             )
         level = 2 ** (0.999 / self.pyramid.levels_per_octave)  # each starts at or just under it
         most = math.inf if max_size is None else max_size * (1 + 1e-9)

@@ -9,6 +9,9 @@ from numpy.typing import ArrayLike
 from detector.core.arrays import Array, Boxes
 from detector.core.boxes import centres
 from detector.core.errors import DetectError
+from detector.core.overlaps import touching
+
+FAR = 1e6  # pixels: a region may be endless, and no picture is this large
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,9 +34,8 @@ class Scope:
             return np.ones(len(boxes), bool)
         if height is not None:
             regions = regions[(regions[:, 4] <= height) & (height <= regions[:, 5])]
-        points = centres(boxes)[:, None]
-        inside = (regions[:, :2] <= points) & (points <= regions[:, 2:4])
-        return np.asarray(np.any(inside.all(axis=2), axis=1))
+        inside = touching(np.tile(centres(boxes), 2), regions[:, :4].clip(-FAR, FAR))[0]
+        return np.bincount(inside, minlength=len(boxes)) > 0
 
 
 def as_regions(regions: ArrayLike) -> Array:

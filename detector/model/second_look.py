@@ -136,13 +136,9 @@ class SecondLook(Compiled, ImageStage):
     arrow that points up from one that points down."""
     labels: tuple[str, ...]
     floor: float = -np.inf
-    """It looks only at candidates with higher log odds than this,"""
-    most: float = np.inf
-    """and at no more of them than this for each megapixel, or in a smaller image."""
+    """Candidates with lower log odds are not rescored. All others are, however many."""
     passes: tuple[int, ...] = (0,)
     """Rows of `TURNS`. Each pass looks at the mean box of those before, if that is in doubt."""
-    spare: float = np.inf
-    """The most crops of an image in all passes after the first. Better candidates come first."""
     blend: Blend = (1.0, 0.0, 0.0)
     """The log odds that it gives are its own and the candidate's, times the first two, plus the
     last. The chance of the class then lowers them."""
@@ -156,14 +152,14 @@ class SecondLook(Compiled, ImageStage):
     def __post_init__(self) -> None:
         require(len(self.head.hidden) == self.features.length, "the head's size")
         require(self.head.classes == len(self.labels) > 0, "one name for each class")
-        require(self.most >= 1 and self.spare >= 0 and np.isfinite(self.blend).all(), "settings")
+        require(np.isfinite(self.blend).all() and not np.isnan(self.floor), "settings")
         require(0 < len(self.passes) <= 8 and {*self.passes} <= {*range(len(TURNS))}, "passes")
         require(
             np.isfinite(self.unseen or 0) and self.doubt[0] > 0 and abs(self.doubt[1]) < 99, "doubt"
         )
 
     def refine(self, pixels: Pixels, found: Candidates) -> Candidates:
-        seen = self.worth_a_look(found, pixels.shape[0] * pixels.shape[1])
+        seen = self.worth_a_look(found)
         outputs = self.outputs(pixels, seen.boxes)
         if self.unseen is None:
             return self.judged(seen, outputs)
@@ -171,14 +167,13 @@ class SecondLook(Compiled, ImageStage):
         others[:, OBJECT], others[:, BOX] = self.unseen, found.boxes[len(seen) :]
         return self.judged(found, np.vstack([outputs, others]))
 
-    def worth_a_look(self, found: Candidates, area: float) -> Candidates:
-        found = found[found.scores > self.floor]
-        return found[: int(min(self.most * max(area / 1e6, 1), len(found)))]
+    def worth_a_look(self, found: Candidates) -> Candidates:
+        return found[found.scores > self.floor]
 
     def outputs(self, pixels: Pixels, boxes: Boxes) -> Array:
         """The head's for each box, over all passes, with the box in place of its correction."""
         means, rows = np.zeros((len(boxes), len(self.head.output_bias))), np.arange(len(boxes))
-        means[:, BOX], spare = boxes, self.spare
+        means[:, BOX] = boxes
         for count, turn in enumerate(self.passes, 1):
             if not len(rows):
                 break
@@ -187,8 +182,7 @@ class SecondLook(Compiled, ImageStage):
                 means[part] += (self._pass(pixels, means[part, BOX], turn) - means[part]) / count
             if count == len(self.passes):
                 break
-            rows = rows[_in_doubt(means[rows], before)][: int(min(spare, len(rows)))]
-            spare -= len(rows)
+            rows = rows[_in_doubt(means[rows], before)]
         return means
 
     def judged(self, found: Candidates, outputs: Array) -> Candidates:
@@ -208,7 +202,7 @@ class SecondLook(Compiled, ImageStage):
         return replace(self, flipped=not self.flipped)
 
     def without_rejection(self) -> Self:
-        return replace(self, floor=-np.inf, most=np.inf, spare=np.inf)
+        return replace(self, floor=-np.inf)
 
     def describe(self) -> str:
         features = self.features

@@ -29,7 +29,7 @@ def load(model: ModelLike = "person") -> Detector:
     """A bundled model by name, or the model in a file."""
     if isinstance(model, Detector):
         return model
-    return archive.load(locate(model), Detector, KINDS, {1: _from_format_1})
+    return archive.load(locate(model), Detector, KINDS, {1: _from_format_1, 2: _without_budgets})
 
 
 def _from_format_1(detector: dict[str, Any]) -> None:
@@ -37,3 +37,10 @@ def _from_format_1(detector: dict[str, Any]) -> None:
     for template in detector["templates"]:
         template["window"] = template.pop("frame") | {"kind": "window"}
         template["stages"] = [*template.pop("later"), *filter(None, [template.pop("regressor")])]
+
+
+def _without_budgets(detector: dict[str, Any]) -> None:
+    """A second look may state a number of crops at which it stops. That loses objects in crowds."""
+    for stage in detector.get("stages", ()):
+        for field in ("most", "spare"):
+            stage.pop(field, None)

@@ -6,10 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from detector.core.archive import require
+from detector.core.archive import require, require_weights
 from detector.core.arrays import Array
 
 MAX_LAYERS = 256
+MAX_MEGABYTES = 256  # of weights. Compiling a graph makes several copies of them
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,9 +28,8 @@ class Conv:
 
     def __post_init__(self) -> None:
         outputs, _, rows, cols = self.weights.shape
-        require(self.weights.dtype == self.bias.dtype == np.float32, "a layer holds float32")
+        require_weights(self.weights, self.bias)
         require(self.bias.shape == (outputs,) and rows == cols and rows % 2, "a layer's shape")
-        require(np.isfinite(self.weights).all() and np.isfinite(self.bias).all(), "finite weights")
         require(1 <= self.stride <= 8 and 1 <= self.dilation <= 32 and self.skip >= 0, "strides")
 
 
@@ -54,6 +54,9 @@ class Network:
     def __post_init__(self) -> None:
         require(0 < len(self.layers) == max(self.outputs) <= MAX_LAYERS, "a network's depth")
         require(min(self.outputs) > 0, "a network's outputs")
+        size = sum(layer.weights.nbytes for layer in self.layers)
+        require(size <= MAX_MEGABYTES << 20, f"a network has over {MAX_MEGABYTES} MB of weights")
+        require(np.isfinite(self.mean).all(), "a network's mean")
         shapes = [(3, 1)]
         for layer in self.layers:
             (channels, stride), (outputs, inputs) = shapes[-1], layer.weights.shape[:2]

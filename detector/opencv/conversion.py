@@ -1,16 +1,18 @@
 """`detect convert`: between OpenCV's HOG files and our models."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
+from detector.core.archive import is_model_file
 from detector.core.errors import DetectError
 from detector.core.guard import Kind, require_replaceable
 from detector.features.dalal_triggs import DalalTriggs
 from detector.features.pyramid import Pyramid
 from detector.model.detector import Detector
-from detector.model.store import load
+from detector.model.store import NAMES, load
 from detector.model.template import Template, Window
 from detector.opencv.settings import (
     SUFFIXES,
@@ -20,6 +22,7 @@ from detector.opencv.settings import (
     write_settings,
 )
 
+OTHER_FORMATS = (".onnx", ".pt", ".pth", ".pb", ".tflite", ".engine", ".mlmodel", ".svm", ".dat")
 PEOPLE_WINDOWS = ((64, 128), (48, 96))
 PERSON_IN_WINDOW = 0.55, 100 / 128  # shares of its width and height
 OVERHANG, VOTE = 0.15, 1.0  # such a model has seen no cut objects, and has no box regression
@@ -33,11 +36,22 @@ def convert(
     object_size: tuple[float, float] | None = None,
 ) -> None:
     """To OpenCV if `target` is XML or YAML, else from it."""
-    if target.suffix.lower() not in SUFFIXES:
+    ours = source in NAMES or is_model_file(Path(source))
+    if target.suffix.lower() in SUFFIXES:
+        if not ours and os.path.isfile(source) and _is_hog_file(Path(source)):
+            raise DetectError(f"{source} is OpenCV's already. To make a model, name an .npz file.")
+        require_replaceable(target, Kind("a HOG detector", _is_hog_file))
+        write_settings(target, to_opencv(load(source)))
+    elif ours or target.suffix.lower() in OTHER_FORMATS:
+        raise DetectError(
+            f"Cannot convert {source} to {target.name}: we write only OpenCV's HOG files (.xml, "
+            ".yml) from a model, and a model (.npz) from those. ONNX and other formats are not "
+            "supported."
+        )
+    elif Path(source).suffix.lower() in OTHER_FORMATS:
+        raise DetectError(f"Cannot convert {source}: we read only OpenCV's HOG files (.xml, .yml).")
+    else:
         from_opencv(read_settings(Path(source)), label, object_size, Path(source).name).save(target)
-        return
-    require_replaceable(target, Kind("a HOG detector", _is_hog_file))
-    write_settings(target, to_opencv(load(source)))
 
 
 def _is_hog_file(path: Path) -> bool:

@@ -89,7 +89,7 @@ def _clock(written: Any, where: str) -> float | None:
 def _value(written: Any, column: str, where: str) -> Any:
     if written is None:
         return ABSENT[column]
-    if column == "detected_as":
+    if isinstance(ABSENT[column], str):
         return as_label(written)
     return flag(written, where) if column == "bridged" else number(written, where)
 

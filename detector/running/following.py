@@ -46,7 +46,7 @@ class Follower:
 
     def __init__(self, gap: int, hold: int, rate: float, drops_blips: bool) -> None:
         self._gap, self._hold, self._drops_blips = gap, hold, drops_blips
-        self._rate, self._matcher = rate, Matcher((gap + 1.5) / rate, MATCH_BONUS)
+        self._rate, self._matcher = rate, Matcher((gap + 1.5) / rate, MATCH_BONUS, np.inf)
         self._trails: dict[int, _Trail] = {}
         self._held: deque[tuple[Record, list[_Trail]]] = deque()
         self._step = 0

@@ -9,8 +9,9 @@ import numpy as np
 from PIL import Image
 
 from detector.core.arrays import Boxes, Pixels
-from detector.core.boxes import covered, scaled
+from detector.core.boxes import scaled
 from detector.core.detections import Detections
+from detector.core.overlaps import greatest
 from detector.media.images import encode_image, to_pixels
 from detector.results.records import Record
 from detector.viz.covers import MARGIN
@@ -34,7 +35,7 @@ class Doubt:
     @staticmethod
     def of(weak: Detections, found: Detections, hidden: Boxes) -> "Doubt":
         """`weak` has the candidates from `NEAR_MISS`."""
-        left = weak[~(covered(weak.boxes, scaled(hidden, MARGIN)) > 0.8).any(axis=1)]
+        left = weak[greatest(weak.boxes, scaled(hidden, MARGIN), share=True) <= 0.8]
         worst = float(left.scores.max(initial=0))
         if not len(hidden):
             return Doubt(2 + worst, "nothing hidden", left.boxes)

@@ -53,8 +53,15 @@ class Search:
         return [m.threshold if self.threshold is None else self.threshold for m in self.models]
 
     def candidates(self, pixels: Pixels, query: Query) -> list[Detections]:
-        """Each model's, with no threshold."""
-        return [self._candidates(model, pixels, query) for model in self.models]
+        """Each model's, with no threshold. An object that several models find is kept once,
+        unless it is to be hidden: more boxes hide more."""
+        candidates = [self._candidates(model, pixels, query) for model in self.models]
+        labels = [label for model in self.models for label in model.labels]
+        if self.thorough or query.proposals is not None or len(set(labels)) == len(labels):
+            return candidates
+        from detector.tracking.duplicates import merged
+
+        return merged(candidates, self.thresholds)
 
     def _candidates(self, model: Detector, pixels: Pixels, query: Query) -> Detections:
         if query.proposals is not None:

@@ -15,6 +15,7 @@ _COLUMN_WEIGHTS = np.exp(-0.5 * (((np.arange(COLS) + 0.5) / COLS - 0.5) / 0.2) *
 
 UNLIKE = 0.08  # the Hellinger distance, squared, that speaks neither for nor against a match
 SAME = 0.01  # under this, a distance is noise
+GREATEST_LIKENESS = np.log((UNLIKE + SAME) / SAME)
 
 
 def describe(pixels: Pixels, boxes: Boxes) -> Array:
@@ -30,8 +31,8 @@ def unit(looks: Array) -> Array:
 
 
 def likeness(a: Array, b: Array) -> Array:
-    """(len(a), len(b)): above 0 where two looks speak for one object, and 0 if one is unknown."""
-    shared = a @ b.T
+    """For each two rows: above 0 if their looks speak for one object, and 0 if one is unknown."""
+    shared = np.einsum("ij,ij->i", a, b)
     return np.where(shared > 0, np.log((UNLIKE + SAME) / (1 + SAME - shared)), 0)
 
 

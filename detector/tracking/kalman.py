@@ -72,3 +72,11 @@ def log_density(states: Array, places: Array, noise: Array) -> Array:
     return np.asarray(
         -(TAILS + 4) / 2 * np.log1p(distance / TAILS) - np.log(total.prod(axis=-1)) / 2
     )
+
+
+def reach(states: Array, least: float, most_noise: Array) -> Array:
+    """The x and y distance, in a box's longer sides, beyond which the `log_density` of that box is
+    under `least` for all these states."""
+    peaks = -np.log((states[:, 2] + BOX_NOISE).prod(axis=1)) / 2
+    distances = TAILS * np.expm1((peaks - least).clip(0) * 2 / (TAILS + 4))
+    return np.asarray(np.sqrt(distances[:, None] * (states[:, 2] + most_noise)[:, :2]).max(axis=0))

@@ -3,13 +3,15 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-import lap
 import numpy as np
 
 from detector.core.arrays import Array
-from detector.core.boxes import covered
+from detector.core.boxes import areas, around
 from detector.core.detections import NO_ID, Detections
+from detector.core.overlaps import shared_areas, touching
 from detector.tracking import appearance, kalman
+from detector.tracking.assignment import best_pairs, gains_of
+from detector.tracking.duplicates import distinct
 
 # Shares of the threshold: the least that continues a tracklet, and that keeps it from ending.
 WEAK, FIRM = 0.02, 0.4
@@ -21,6 +23,7 @@ MATCH_BONUS = -2.0
 LOOK_WEIGHT = 6.0
 WEAK_WEIGHT = 0.8  # times the log of a score's share of the threshold
 MISS_COST = 2.5  # for a tracklet that the last frame did not have
+CLASS_COST = 2.0  # for a detection of another class: detectors call one car a truck now and then
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +41,12 @@ class Observed:
         count = len(found)
         return Observed(found, np.ones(count), np.zeros((count, appearance.SIZE), np.float32))
 
+    def without_duplicates(self) -> "Observed":
+        rows = distinct(self.found, np.minimum(self.strengths, 1) + self.found.scores / 1000)
+        if len(rows) == len(self.found):
+            return self
+        return Observed(self.found[rows], self.strengths[rows], self.looks[rows])
+
     @property
     def kinds(self) -> Array:
         """The detector's labels, whatever a classifier said."""
@@ -48,19 +57,9 @@ class Observed:
     def clearness(self) -> Array:
         """How far each look can be trusted: not if it is weak, and less if it is overlapped."""
         boxes, strong = self.found.boxes, self.strengths >= 1
-        shared = covered(boxes, boxes[strong]).sum(axis=1) - 1
-        return np.asarray(strong * (1 - shared).clip(0.1, 1) ** 2)
-
-
-def best_pairs(gains: Array) -> tuple[Array, Array]:
-    """The rows and columns, each used once, of the positive gains with the greatest sum."""
-    positive = gains > 0
-    rows, cols = np.flatnonzero(positive.any(axis=1)), np.flatnonzero(positive.any(axis=0))
-    if not len(rows):
-        return rows, cols
-    chosen = lap.lapjv(-np.maximum(gains[rows[:, None], cols], 0), extend_cost=True)[1]
-    kept = (chosen >= 0) & positive[rows, cols[chosen]]
-    return rows[kept], cols[chosen[kept]]
+        rows, _, shared = shared_areas(boxes, boxes[strong])
+        overlapped = np.bincount(rows, shared, len(boxes)) / np.maximum(areas(boxes), 1e-9) - 1
+        return np.asarray(strong * (1 - overlapped).clip(0.1, 1) ** 2)
 
 
 _TRACKLET = np.dtype(
@@ -78,10 +77,12 @@ _TRACKLET = np.dtype(
 class Matcher:
     """Strong detections start tracklets, and weak ones only continue them. One ends after `lost`
     seconds without a firm detection, but it always outlasts one miss. A greater `bonus` accepts
-    worse matches."""
+    worse matches, and an infinite `class_cost` keeps each tracklet to one class."""
 
-    def __init__(self, lost: float = LOST_SECONDS, bonus: float = MATCH_BONUS) -> None:
-        self._lost, self._bonus, self._count = lost, bonus, 0
+    def __init__(
+        self, lost: float = LOST_SECONDS, bonus: float = MATCH_BONUS, class_cost: float = CLASS_COST
+    ) -> None:
+        self._lost, self._bonus, self._class_cost, self._count = lost, bonus, class_cost, 0
         self._last = self._before_last = -np.inf
         self._tracklets = np.zeros(0, _TRACKLET)
         self._kinds: dict[str, int] = {}
@@ -96,18 +97,24 @@ class Matcher:
         return numbers
 
     def end(self, number: int) -> None:
-        self._tracklets = self._tracklets[self._tracklets["number"] != number]
+        self._tracklets["firm"][self._tracklets["number"] == number] = np.nan  # fails every test
 
     def _advanced(self, old: Array, time: float, seen: Observed, numbers: Array) -> Array:
         places, strong = kalman.measured(seen.found.boxes), seen.strengths >= 1
         noise = np.where(strong, 1, WEAK_NOISE)[:, None] * kalman.BOX_NOISE
         kinds = np.array([self._kinds.setdefault(k, len(self._kinds)) for k in seen.kinds.tolist()])
         ahead = kalman.predicted(old["state"], time - old["seen"][:, None])
-        gains = kalman.log_density(ahead[:, None], places, noise)
-        gains += LOOK_WEIGHT * appearance.likeness(appearance.unit(old["look"]), seen.looks)
-        gains += self._bonus + WEAK_WEIGHT * np.log(np.minimum(seen.strengths, 1))
-        gains -= MISS_COST * (old["seen"] < self._last)[:, None]
-        rows, cols = best_pairs(gains * (old["kind"][:, None] == kinds))
+        known = appearance.unit(old["look"])
+
+        def gain(rows: Array, cols: Array) -> Array:
+            gains = kalman.log_density(ahead[rows], places[cols], noise[cols])
+            gains += LOOK_WEIGHT * appearance.likeness(known[rows], seen.looks[cols])
+            gains += self._bonus + WEAK_WEIGHT * np.log(np.minimum(seen.strengths[cols], 1))
+            gains -= MISS_COST * (old["seen"][rows] < self._last)
+            return gains - np.where(old["kind"][rows] == kinds[cols], 0, self._class_cost)
+
+        near = self._within_reach(ahead, places, seen)
+        rows, cols = best_pairs(*near, gains_of(gain, *near))
 
         old["state"][rows] = kalman.updated(ahead[rows], places[cols], noise[cols])
         clear, fading = seen.clearness[:, None], min((time - self._last) / LOOK_SECONDS, 0.5)
@@ -115,6 +122,7 @@ class Matcher:
         old["look"][rows] = (1 - fading * clear[cols]) * old["look"][rows] + looks[cols]
         old["seen"][rows] = old["firm"][rows[seen.strengths[cols] >= FIRM]] = time
         numbers[cols] = old["number"][rows]
+        old["kind"][rows[strong[cols]]] = kinds[cols[strong[cols]]]
         if not len(fresh := (strong & (numbers == NO_ID)).nonzero()[0]):
             return old
         new = np.zeros(len(fresh), _TRACKLET)
@@ -123,3 +131,12 @@ class Matcher:
         new["state"], new["look"] = kalman.started(places[fresh]), looks[fresh]
         self._count += len(new)
         return np.concatenate([old, new])
+
+    def _within_reach(self, ahead: Array, places: Array, seen: Observed) -> tuple[Array, Array]:
+        """The pairs of a tracklet and a detection that are near enough for a positive gain."""
+        if not len(ahead):
+            return np.zeros(0, np.intp), np.zeros(0, np.intp)
+        most = self._bonus + LOOK_WEIGHT * appearance.GREATEST_LIKENESS * seen.looks.any()
+        reach = kalman.reach(ahead, -most, WEAK_NOISE * kalman.BOX_NOISE)
+        sides = np.exp(places[:, 2:].max(axis=1, keepdims=True))
+        return touching(np.tile(ahead[:, 0, :2], 2), around(places[:, :2], 2 * reach * sides))

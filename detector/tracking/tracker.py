@@ -1,5 +1,5 @@
 """From each frame's detections to tracks: tracklets are joined across gaps, blips are dropped,
-and what is left gets ids and smooth boxes."""
+and what is left gets ids, smooth boxes, and the class that each track mostly has."""
 
 import math
 from collections import deque
@@ -7,13 +7,11 @@ from dataclasses import replace
 from statistics import median
 from typing import Any
 
-import numpy as np
-
 from detector.core.boxes import as_boxes, clip
 from detector.core.detections import ABSENT, NO_ID, Detections
 from detector.results.records import Record
-from detector.tracking.matching import Matcher, Observed, best_pairs
-from detector.tracking.tracks import Sighting, Track, join_gains
+from detector.tracking.matching import Matcher, Observed
+from detector.tracking.tracks import Sighting, Track, best_joins
 
 GAP_SECONDS, GAP_STEPS = 4.0, 2.5  # the longer of these is the longest occlusion
 SETTLE_SECONDS = 1.5  # for which a new tracklet is watched before it is joined to an old one
@@ -49,6 +47,7 @@ class Tracker:
         if self._time > -math.inf:
             self._steps.append(record.time - self._time)
         self._time = now = record.time
+        seen = seen.without_duplicates()
         self._note(seen, self._matcher.match(now, seen).tolist())
         self._held.append((now, record))
         if now < self._due:
@@ -87,12 +86,12 @@ class Tracker:
     def _note(self, seen: Observed, numbers: list[int]) -> None:
         if not (rows := [row for row, number in enumerate(numbers) if number != NO_ID]):
             return
-        found, clearness = seen.found, seen.clearness.tolist()
+        found, clearness, kinds = seen.found, seen.clearness.tolist(), seen.kinds.tolist()
         boxes, scores, strengths = (a.tolist() for a in (found.boxes, found.scores, seen.strengths))
         columns = {n: c.tolist() for n in _ABOUT if (c := getattr(found, n)) is not None}
         for row in rows:
             if (number := numbers[row]) not in self._tracks:
-                self._tracks[number] = Track(str(seen.kinds[row]), self._time, number)
+                self._tracks[number] = Track(kinds[row], self._time, number)
             track, strong = self._tracks[number], strengths[row] >= 1
             about = {n: c[row] for n, c in columns.items()} if strong else track.sightings[-1].about
             sighting = Sighting(self._time, boxes[row], scores[row], strong, about)
@@ -102,24 +101,15 @@ class Tracker:
         """Younger tracks compete for the old ones too, but are not yet joined."""
         if not due:
             return
-        gap, heads = self._gap(), self._unsettled()
-
-        def fits(tail: Track, head: Track) -> bool:
-            earliest = max(head.born - gap, tail.sightings[0].time)
-            return earliest <= tail.last_strong < head.born and tail.kind == head.kind
-
-        if tails := [t for t in self._tracks.values() if any(fits(t, head) for head in due)]:
-            size = self._held[-1][1].width, self._held[-1][1].height
-            possible = [[fits(tail, head) for head in heads] for tail in tails]
-            rows, cols = best_pairs(np.where(possible, join_gains(tails, heads, size), 0))
-            pairs = [(tails[row], heads[col]) for row, col in zip(rows, cols, strict=True)]
-            for tail, head in sorted(pairs, key=lambda pair: -pair[1].born):
-                if head in due:
-                    self._matcher.end(tail.tracklet)
-                    self._tracks[head.tracklet] = self._tracks.pop(tail.tracklet)
-                    tail.absorb(head)
+        size = self._held[-1][1].width, self._held[-1][1].height
+        pairs = best_joins(list(self._tracks.values()), self._unsettled(), self._gap(), size)
         for track in due:
             track.settled = True
+        for tail, head in sorted(pairs, key=lambda pair: -pair[1].born):
+            if head.settled:
+                self._matcher.end(tail.tracklet)
+                self._tracks[head.tracklet] = self._tracks.pop(tail.tracklet)
+                tail.absorb(head)
 
     def _release(self, until: float, needed: int) -> list[Record]:
         batch = []
@@ -146,9 +136,12 @@ class Tracker:
             return
         if track.id == NO_ID:
             track.id = self.count = self.count + 1
+        label, class_id = track.votes.most_common(1)[0][0]
         for k, box in zip(within, track.path([times[k] for k in within]), strict=True):
             at = track.sightings[index := track.index(times[k])]
             row = at.about | {"boxes": box, "scores": at.score, "ids": track.id}
+            if (called := at.about["labels"]) != label:
+                row |= {"labels": label, "class_ids": class_id, "frame_labels": called}
             if at.time > times[k]:
                 row |= {"scores": min(at.score, track.sightings[index - 1].score), "bridged": True}
             rows[k].append(row)

@@ -1,6 +1,7 @@
 """One object's sightings: which track continues them, and the smooth path through them."""
 
 from bisect import bisect_left
+from collections import Counter
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -10,6 +11,8 @@ import numpy as np
 from detector.core.arrays import Array, Boxes
 from detector.core.detections import NO_ID
 from detector.tracking import appearance, kalman
+from detector.tracking.assignment import best_pairs, gains_of
+from detector.tracking.matching import CLASS_COST
 
 SMOOTH_SECONDS = 0.1  # the deviation of the Gaussian over sightings
 WEAK_SHARE = 0.3  # of a strong sighting's weight
@@ -33,6 +36,7 @@ class Sighting(NamedTuple):
 @dataclass(eq=False)
 class Track:
     kind: str
+    """The detector's label for its first sighting."""
     born: float
     tracklet: int
     """The number of its latest piece."""
@@ -41,6 +45,8 @@ class Track:
     look: Array = field(default_factory=lambda: np.zeros(appearance.SIZE))
     evidence: int = 0
     """Its strong sightings."""
+    votes: Counter[tuple[str, int]] = field(default_factory=Counter)
+    """How many of those had each label and class id."""
     last_strong: float = 0.0
     settled: bool = False
     """It is known to continue no other."""
@@ -51,12 +57,14 @@ class Track:
         if sighting.strong:
             self.evidence, self.last_strong = self.evidence + 1, sighting.time
             self.look += clearness * look
+            self.votes[sighting.about["labels"], sighting.about.get("class_ids", NO_ID)] += 1
 
     def absorb(self, later: "Track") -> None:
         """Two blips make no track."""
         self.sightings[self.index(later.born) :] = later.sightings
         self.look, self.evidence = self.look + later.look, max(self.evidence, later.evidence)
         self.last_strong, self.tracklet = later.last_strong, later.tracklet
+        self.votes += later.votes
 
     def index(self, time: float) -> int:
         """Of the first sighting from then on."""
@@ -88,20 +96,41 @@ class Track:
         return np.hstack([boxes[:, :2], np.maximum(boxes[:, 2:], boxes[:, :2])])
 
 
-def join_gains(tails: list[Track], heads: list[Track], size: tuple[int, int]) -> Array:
-    """(tails, heads): above 0 where the head is likelier that object again than a new one."""
-    gaps = np.array([[[max(h.born - t.last_strong, 0)] for h in heads] for t in tails])
-    ends = np.array([tail.state_at(tail.last_strong) for tail in tails])[:, None]
-    starts = np.array([head.state_at(head.born) for head in heads])[None]
-    looks = (appearance.unit(np.array([track.look for track in each])) for each in (tails, heads))
-    alike = appearance.likeness(*looks)
-    gains = np.where(alike == 0, -BLIND_COST, JOIN_LOOK_WEIGHT * alike)
-    apart = np.linalg.norm((ends - starts)[:, :, 0, :2], axis=-1)
-    far = apart > np.exp(ends[:, :, 0, 2:].max(axis=-1))
+def best_joins(
+    tracks: list[Track], heads: list[Track], gap: float, size: tuple[int, int]
+) -> list[tuple[Track, Track]]:
+    """Pairs of a track that was lost and a new one, its head, that is likelier that object again
+    than a new object. `gap` is the most seconds between them, and `size` is the picture's."""
+    births = np.array([head.born for head in heads])
+    latest = births.max()
+    tails = [t for t in tracks if t.sightings[0].time <= t.last_strong < latest]
+    gaps = births - np.array([tail.last_strong for tail in tails])[:, None]
+    rows, cols = ((gaps > 0) & (gaps <= gap)).nonzero()
+    if not len(rows):
+        return []
+    ends = np.array([tail.state_at(tail.last_strong) for tail in tails])
+    starts = np.array([head.state_at(head.born) for head in heads])
+    looks = [appearance.unit(np.array([track.look for track in each])) for each in (tails, heads)]
+    kinds = [np.array([track.kind for track in each]) for each in (tails, heads)]
+
+    def gain(rows: Array, cols: Array) -> Array:
+        alike = appearance.likeness(looks[0][rows], looks[1][cols])
+        gains = np.where(alike == 0, -BLIND_COST, JOIN_LOOK_WEIGHT * alike)
+        gains -= CLASS_COST * (kinds[0][rows] != kinds[1][cols])
+        return np.asarray(gains + _motion_gain(ends[rows], starts[cols], gaps[rows, cols], size))
+
+    rows, cols = best_pairs(rows, cols, gains_of(gain, rows, cols))
+    return [(tails[row], heads[col]) for row, col in zip(rows, cols, strict=True)]
+
+
+def _motion_gain(ends: Array, starts: Array, seconds: Array, size: tuple[int, int]) -> Array:
+    """The mean log density of each start given its end, and of that end given the start."""
+    apart = np.linalg.norm((ends - starts)[:, 0, :2], axis=-1)
+    far, gains = apart > np.exp(ends[:, 0, 2:].max(axis=-1)), np.zeros(len(ends))
     for one, other in (ends, starts), (starts, ends):
-        ahead = kalman.predicted(one, gaps)
-        gains += kalman.log_density(ahead, other[:, :, 0], kalman.BOX_NOISE) / 2
+        ahead = kalman.predicted(one, seconds[:, None])
+        gains += kalman.log_density(ahead, other[:, 0], kalman.BOX_NOISE) / 2
         # What leaves the picture comes back, if at all, where it left.
-        centres = ahead[:, :, 0, :2]
+        centres = ahead[:, 0, :2]
         gains[far & ((centres < 0) | (centres > size)).any(axis=-1)] = -np.inf
-    return np.asarray(gains)
+    return gains

@@ -13,7 +13,6 @@ class Scan:
 
     floors: tuple[float, float]
     """Log odds: of the first stage's candidates, and of those that get a second look."""
-    most: int
     share: float
     """Of the score, that comes from the first stage."""
     iou: float
@@ -84,7 +83,6 @@ RECIPES = {
         steps=(12000, 17000),
         scan=Scan(
             floors=(-2.2, -1.3),
-            most=150,
             share=0.4,
             iou=0.45,
             overlap=0.8,
@@ -110,6 +108,6 @@ RECIPES = {
         cut=0.17,
         faint=(0.3, 0),
         steps=(15000, 16000),
-        scan=Scan(floors=(-1.6, -1.6), most=200, share=0.4, iou=0.4, overlap=0.85),
+        scan=Scan(floors=(-1.6, -1.6), share=0.4, iou=0.4, overlap=0.85),
     ),
 }

@@ -76,9 +76,7 @@ def combined(first, look, recipe, material):
     scan, (template,) = recipe.scan, first.templates
     template = replace(template, first=replace(template.first, floor=scan.floors[0]))
     blend = 1 - scan.share, scan.share, 0.0
-    look = replace(
-        look, floor=scan.floors[1], most=scan.most, blend=blend, unseen=UNSEEN, doubt=scan.doubt
-    )
+    look = replace(look, floor=scan.floors[1], blend=blend, unseen=UNSEEN, doubt=scan.doubt)
     model = replace(
         first,
         templates=(template,),

@@ -114,3 +114,12 @@ def test_the_python_recipes_run(example, tmp_path, monkeypatch):
         exec(snippet, names)
     assert len(shown) == 20 and set(names["table"].label) == {"face"}
     assert names["detections"].tracker_id.tolist() == [1] and names["counts"]["in"].sum() == 1
+
+
+@pytest.mark.parametrize(
+    "use", ["detector.load()", "detector.run", "detector.classify", "import detector.opencv"]
+)
+def test_the_library_names_a_missing_libgl_too(tmp_path, use):
+    (tmp_path / "cv2.py").write_text("raise ImportError('libGL.so.1: cannot open it')")
+    program = f"import detector\ntry: {use}\nexcept detector.DetectError as error: print(error)"
+    assert "libgl1" in python(program, PYTHONPATH=str(tmp_path)).stdout

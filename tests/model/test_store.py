@@ -5,6 +5,7 @@ import pytest
 
 import detector
 from detector import DetectError
+from detector.core import archive
 from detector.model.store import BUNDLED, NAMES, locate
 from tests.helpers import CASCADE, assert_same
 
@@ -81,3 +82,38 @@ def test_a_count_that_is_no_whole_number_is_refused(tmp_path, value):
     path = edited(tmp_path, "face", lambda s: s["model"]["pyramid"].update(levels_per_octave=value))
     with pytest.raises(DetectError, match="levels_per_octave"):
         detector.load(path)
+
+
+@pytest.mark.parametrize("name", ["face", CASCADE, "face-hog"])
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda a: a.astype(float), lambda a: a * np.float32("nan"), lambda a: a.astype(np.int8)[None]],
+    ids=["float64", "NaN", "bytes"],
+)
+def test_any_array_of_another_type_is_refused_or_works(tmp_path, name, spoil, portrait):
+    with np.load(locate(name)) as file:
+        arrays = dict(file)
+    for key in arrays.keys() - {"settings"}:
+        np.savez(tmp_path / "a.npz", **arrays | {key: spoil(arrays[key])})
+        try:
+            model = detector.load(tmp_path / "a.npz")
+        except DetectError as error:
+            assert "damaged" in str(error)
+        else:
+            assert_same(model.detect(portrait), detector.load(name).detect(portrait), 1e-3)
+
+
+def test_an_array_is_unpacked_once_and_counts_each_time_that_it_is_named(tmp_path, monkeypatch):
+    def repeated(settings):
+        settings["model"]["card"] = {"table": {"many": [{"array": "a0"}] * 600}}
+
+    path = edited(tmp_path, "person-hog", repeated)
+    assert len(set(map(id, detector.load(path).card["many"]))) == 1
+    monkeypatch.setattr(archive, "MAX_BYTES", 10 * path.stat().st_size)
+    with pytest.raises(DetectError, match="unpacks to over"):
+        detector.load(path)
+
+
+def test_a_stored_limit_on_crops_has_no_effect(tmp_path, astronaut):
+    path = edited(tmp_path, "face", lambda s: s["model"]["stages"][0].update(most=1, spare=0))
+    assert len(detector.load(path).detect(np.tile(astronaut[:256, 100:356], (2, 2, 1)))) == 4

@@ -1,7 +1,11 @@
+import hashlib
 import os
 import socket
 import subprocess
+import sys
+import threading
 from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import cv2
 import numpy as np
@@ -9,10 +13,11 @@ import pytest
 import skimage.data
 from safetensors.numpy import load_file
 
+from detector import DetectError
 from detector.features.learned import Learned, features_for
 from detector.network.graph import Graph
 from detector.network.layers import Conv, Network
-from detector.network.pretrained import FILE, mobilenet
+from detector.network.pretrained import FILE, REVISION, mobilenet
 from tests.helpers import DETECT, assert_fails
 
 
@@ -106,3 +111,64 @@ def test_with_no_connection_one_line_says_what_to_do_and_classify_goes_on(exampl
     )
     assert before[-1].startswith("Downloading")
     assert sorted_.returncode == 0 and "without the `network` features" in sorted_.stderr
+
+
+def test_weights_that_are_half_zeros_are_refused(weights, tmp_path):
+    whole = weights.read_bytes()
+    (tmp_path / FILE).write_bytes(whole[: len(whole) // 2].ljust(len(whole), b"\0"))
+    with pytest.raises(DetectError, match="digest differs"):
+        mobilenet(tmp_path)
+
+
+@pytest.fixture
+def download(tmp_path):
+    """Fetches the weights from a stand-in for the hub, which first answers with these statuses."""
+    content, statuses = b"weights", []
+
+    class Hub(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(statuses.pop(0) if statuses else 200)
+            self.send_header("X-Repo-Commit", REVISION)
+            self.send_header("ETag", '"abc"')
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(content)
+
+    program = (
+        "from detector.network import pretrained as p\n"
+        f"p.SHA256, p.RETRY_PAUSES = '{hashlib.sha256(content).hexdigest()}', (0, 0)\n"
+        "try: print(p.weights_file().read_text())\n"
+        "except p.NoWeightsError as error: print(error)"
+    )
+
+    def run(*first, **more):
+        statuses[:] = first
+        ours = {
+            k: v for k, v in os.environ.items() if not k.upper().endswith(("_PROXY", "_WEIGHTS"))
+        }
+        ours |= {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}"}
+        ours |= {"HF_HUB_CACHE": str(tmp_path / "hub")} | more
+        words = [sys.executable, "-c", program]
+        return subprocess.run(words, env=ours, capture_output=True, text=True, check=True).stdout
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield run
+        server.shutdown()
+
+
+def test_a_busy_hub_is_asked_again_and_then_named(download):
+    assert "HTTP status 429. Try later" in download(*[429] * 30)
+    assert download(429, 503) == "weights\n"
+
+
+def test_a_cache_that_cannot_be_written_and_a_socks_proxy_are_named(download, tmp_path):
+    (tmp_path / "file").touch()
+    assert "Set HF_HUB_CACHE" in download(HF_HUB_CACHE=str(tmp_path / "file" / "hub"))
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        said = download(ALL_PROXY=f"socks5://me:SECRET@127.0.0.1:{deaf.getsockname()[1]}")
+    assert "proxy" in said and "SECRET" not in said

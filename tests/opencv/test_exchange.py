@@ -122,3 +122,19 @@ def test_what_cannot_be_exchanged_gets_a_message(tmp_path, detect):
 def test_a_faulty_file_gets_a_message_with_its_fault(tmp_path, detect, text, cause):
     (tmp_path / "a.yml").write_text(f"%YAML:1.0\n---\nhog:\n{text}\n")
     assert_fails(detect("convert", tmp_path / "a.yml", tmp_path / "a.npz"), cause)
+
+
+def test_a_conversion_that_does_not_exist_is_named(tmp_path, detect, signs):
+    hog = tmp_path / "hog.yml"
+    detect("convert", "person-opencv", hog)
+    (tmp_path / "yolo.onnx").write_bytes(bytes(range(256)))
+    for source, target, cause in (
+        ("person", "x.onnx", "ONNX and other formats are not supported"),
+        (signs, "x.onnx", "ONNX and other formats are not supported"),
+        (signs, "x.npz", "we write only OpenCV's HOG files"),
+        (hog, "x.onnx", "ONNX and other formats are not supported"),
+        (hog, "x.xml", "is OpenCV's already"),
+        (tmp_path / "yolo.onnx", "x.npz", "we read only OpenCV's HOG files"),
+    ):
+        result = detect("convert", source, tmp_path / target)
+        assert result.exit_code == 1 and cause in result.stderr and not (tmp_path / target).exists()

@@ -7,7 +7,8 @@ import detector
 from detector.core.boxes import as_boxes
 from detector.results.records import Record
 from detector.tracking import appearance, kalman
-from detector.tracking.matching import Observed, best_pairs
+from detector.tracking.assignment import best_pairs
+from detector.tracking.matching import Observed
 from detector.tracking.tracker import Tracker
 from tests.helpers import found, random_boxes, seeds, write_video
 
@@ -40,8 +41,8 @@ def ids(frames, **settings):
 @given(seeds)
 def test_the_pairs_have_the_greatest_sum_of_positive_gains(seed):
     rng = np.random.default_rng(seed)
-    gains = rng.normal(-0.5, 1, rng.integers(0, 9, 2))
-    rows, cols = best_pairs(gains)
+    gains = rng.normal(-0.5, 1, rng.integers(0, 30, 2)).round(rng.choice([0, 9]))  # with ties too
+    rows, cols = best_pairs(*np.indices(gains.shape).reshape(2, -1), gains.ravel())
     assert len(set(rows)) == len(set(cols)) == len(rows) and (gains[rows, cols] > 0).all()
     best = gains.clip(0)[linear_sum_assignment(gains.clip(0), maximize=True)].sum()
     assert gains[rows, cols].sum() == pytest.approx(best)
@@ -151,6 +152,43 @@ def test_any_detections_give_distinct_ids_within_the_picture_and_little_is_held(
     for each in (record.found for record in done):
         assert len(set(each.ids)) == len(each) and (each.boxes[:, 2:] >= each.boxes[:, :2]).all()
         assert ((each.boxes >= 0) & (each.boxes <= 100)).all()
+
+
+@given(seeds)
+def test_no_box_beyond_the_reach_of_a_state_is_likely_enough(seed):
+    rng = np.random.default_rng(seed)
+    start, places = (kalman.measured(random_boxes(rng, n, 400)) for n in (3, 500))
+    states, least = (
+        kalman.predicted(kalman.started(start), rng.random((3, 1)) / 5),
+        rng.normal(-5, 4),
+    )
+    noise = kalman.BOX_NOISE * rng.choice([1, 2.5], (500, 1))
+    likely = kalman.log_density(states[:, None], places, noise) > least
+    apart = abs(places - states[:, None, 0])[..., :2] / np.exp(places[:, 2:].max(axis=1))[:, None]
+    assert (apart[likely] <= kalman.reach(states, least, 2.5 * kalman.BOX_NOISE)).all()
+
+
+@pytest.mark.parametrize("called", ["cccct" * 12, "t" * 20 + "c" * 40, "ct" * 5 + "c" * 50])
+@pytest.mark.parametrize("both", [False, True], ids=["one box", "a box for each class"])
+def test_an_object_is_one_track_of_the_class_that_it_mostly_has(called, both):
+    tracker, done = Tracker(), []
+    for n, label in enumerate(called):
+        box, other = person(100 + 7 * n)[0], "c" if label == "t" else "t"
+        ours = found([box, np.add(box, 2)], [0.9, 0.7], [label, other])[: 1 + both]
+        done += tracker.push(Record("", 1000, 400, ours, n, n / 10), Observed.plain(ours))
+    rows = [each for record in done + tracker.flush() for each in record.found]
+    assert {(each.id, each.label) for each in rows} == {(1, "c")}
+    assert "".join(each.frame_label or "c" for each in rows) == called
+
+
+def test_a_face_and_the_person_around_it_are_two_tracks():
+    tracker, done = Tracker(), []
+    for n in range(30):
+        ours = found([person(100 + 5 * n)[0], [92 + 5 * n, 100, 108 + 5 * n, 120]], [1, 1], [*"pf"])
+        ours = ours[[n != 10, n < 9 or n == 10 or n > 20]]
+        done += tracker.push(Record("", 1000, 400, ours, n, n / 10), Observed.plain(ours))
+    rows = [each for record in done + tracker.flush() for each in record.found]
+    assert {(x.id, x.label, x.frame_label) for x in rows} == {(1, "p", None), (2, "f", None)}
 
 
 @pytest.mark.parametrize("every", [1, 2])

@@ -154,7 +154,7 @@ def test_explain_shows_the_second_look(toy, example, tmp_path, detect):
 
 
 def test_a_mirrored_second_look_sees_a_mirrored_photo_alike(toy, photo, rng):
-    look = replace(detector.load(toy).stages[0], passes=(0, 5, 2), spare=np.inf)
+    look = replace(detector.load(toy).stages[0], passes=(0, 5, 2))
     boxes, width = random_boxes(rng, 5, side=(30, 70)), photo.shape[1]
     mirrored = look.mirrored().outputs(photo[:, ::-1].copy(), geometry.mirrored(boxes, width))
     mirrored[:, 1:5] = geometry.mirrored(mirrored[:, 1:5], width)
@@ -234,6 +234,7 @@ def test_run_takes_each_models_own_threshold(signs, example, tmp_path, detect):
         replace(model, threshold=everything[rank] * 0.999999).save(tmp_path / name)
         assert len(detector.load(tmp_path / name).detect(path)) == rank + 1
     both = "-m", tmp_path / "strict", "-m", tmp_path / "lenient"
-    assert len(scores(*both)) == 1 + 3 and len(scores(*both, "--threshold", 0)) == 2 * len(
-        everything
-    )
+    assert scores(*both) == sorted(everything[:3]) and scores("-m", tmp_path / "strict") == [
+        everything[0]
+    ]
+    assert scores(*both, "--threshold", 0) == sorted(everything)

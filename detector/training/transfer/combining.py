@@ -20,7 +20,6 @@ from detector.training.transfer.plan import CROP_PIXELS, FLOOR, Plan
 from detector.training.transfer.pool import spread
 
 HIGHEST_FLOOR = -1.5
-MOST_LOOKS = 300
 PASSES = 0, 5, 2, 7, 4, 1, 6, 3  # rows of `TURNS`, each as unlike those before as can be
 MOST_PASSES = 4
 SHARES, IOUS = (0.3, 0.1, 0.55), (0.5, 0.35, 0.6)  # the first of each is the usual best
@@ -43,7 +42,7 @@ class _Look:
     def __call__(self, held: Held) -> tuple[Candidates, Array, tuple[int, int]]:
         pixels, look = read_image(held.sample.path), self.looks[held.judge]
         height, width = pixels.shape[:2]
-        found = look.worth_a_look(held.proposals, width * height)
+        found = look.worth_a_look(held.proposals)
         return found, look.outputs(pixels, found.boxes), (width, height)
 
 
@@ -85,12 +84,12 @@ def _within_budget(
     scores = np.sort(np.concatenate([found.scores for found in proposals]))[::-1]
     wanted = int(plan.looks * len(proposals))
     floor = min(scores[wanted], HIGHEST_FLOOR) if wanted < len(scores) else FLOOR
-    look = replace(look, floor=float(floor), most=MOST_LOOKS, spare=MOST_LOOKS * len(PASSES))
+    look = replace(look, floor=float(floor))
     turns = PASSES if job.config.mirror else tuple(range(MIRRORED))
     if job.config.passes:
         return [replace(look, passes=turns[: job.config.passes])]
     spare = int(CROP_PIXELS / plan.crop**2 - np.count_nonzero(scores > floor) / len(proposals))
     if spare < np.count_nonzero(scores > HIGHEST_FLOOR) / len(proposals):
-        return [look]  # passes for a few of many objects would set their scores apart
-    more = replace(look, passes=turns[:MOST_PASSES], spare=spare)
+        return [look]
+    more = replace(look, passes=turns[:MOST_PASSES])
     return [more, look] if len(plan.labels) > 1 else [look, more]

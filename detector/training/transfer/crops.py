@@ -8,6 +8,7 @@ import numpy as np
 from detector.core import boxes as geometry
 from detector.core.arrays import Array, Boxes
 from detector.core.candidates import NO_CANDIDATES, Candidates
+from detector.core.overlaps import greatest
 from detector.core.progress import log
 from detector.core.sample import Sample
 from detector.learn.perceptron import BOX_UNIT, TARGETS, Descent, Perceptron, Scaler
@@ -121,7 +122,7 @@ class CropExamples:
         rng: np.random.Generator,
     ) -> Boxes:
         objects = sample.select(~sample.ignore)
-        wrong = proposals[~(geometry.iou(proposals, objects.boxes) > RIGHT_IOU).any(axis=1)]
+        wrong = proposals[greatest(proposals, objects.boxes) <= RIGHT_IOU]
         rarity = self.rarity[np.searchsorted(self.labels, objects.labels)]
         on_objects = rng.binomial(count, 0.6 if len(wrong) else 1) if len(rarity) else 0
         chosen = [np.zeros((0, 4))]
