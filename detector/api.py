@@ -1,6 +1,7 @@
 """`run`, `count`, `draw` and `hide` as Python callers give their arguments."""
 
 import os
+import weakref
 from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import closing
 from dataclasses import fields
@@ -49,7 +50,9 @@ def run(source: Word | Iterable[Word], model: Models = None, **options: Any) -> 
                     errors.append(event.error)
         _raise(errors)
 
-    return records()
+    scans = records()
+    weakref.finalize(scans, events.close)  # at the latest as Python exits, while files still work
+    return scans
 
 
 def count(

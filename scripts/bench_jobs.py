@@ -12,7 +12,6 @@ from PIL import Image
 import detector
 from detector import classify
 from detector.media.images import read_image
-from detector.media.stamps import Stamp
 from detector.media.video import Video
 from scripts import made_up, sets
 from scripts.harness import (
@@ -145,7 +144,7 @@ def folders(scratch):
 
 
 def copying(clip, path):
-    with closing(Video(clip)) as video, closing(video.writer(path, 0, Stamp())) as writer:
+    with closing(Video(clip)) as video, closing(video.writer(path, 0, mute=False)) as writer:
         for frame in video.frames():
             writer.write(frame, frame.pixels)
 

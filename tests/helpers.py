@@ -89,7 +89,7 @@ def write_video(path, frames, codec="libx264", rate=10, start=0, options=None, *
         stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
         for name, value in settings.items():
             setattr(stream.codec_context, name, value)
-        for number, pixels in enumerate(frames, start * rate):
+        for number, pixels in enumerate(frames, int(start * rate)):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")
             frame.pts = number
             output.mux(stream.encode(frame))

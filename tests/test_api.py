@@ -1,5 +1,10 @@
 import io
+import os
+import pickle
 import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import cv2
@@ -112,3 +117,44 @@ def test_the_version_is_the_commands(detect):
 def test_the_summary_of_a_clip_is_no_head_count(example, detect):
     said = detect("run", example / "clip.mp4", "-m", "face", "--track").stdout
     assert "20 detections in 20 frames, 1 track; face: 1.0 a frame, at most 1 at once" in said
+
+
+def test_leaving_a_run_early_and_exiting_keeps_what_there_is(example, tmp_path):
+    program = (
+        "import sys, detector\n"
+        "scans = detector.run(sys.argv[1], 'face', out='out', export={'csv': 'a.csv'})\n"
+        "for record in scans:\n"
+        "    if record.frame == 5: break"
+    )
+    words = [sys.executable, "-c", program, example / "clip.mp4"]
+    done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0 and not done.stderr
+    assert len(frames_of(tmp_path / "out" / "clip.mp4")) == 5
+    assert (tmp_path / "a.csv").read_text().count("\n") == 7
+
+
+@pytest.mark.parametrize("name", ["clip.mp4", "test"])
+def test_records_give_their_images_on_any_thread_and_when_pickled(example, name):
+    expected = [record.image.copy() for record in detector.run(example / name, "face")]
+    kept = list(detector.run(example / name, "face"))
+    with ThreadPoolExecutor(4) as threads:
+        images = list(threads.map(lambda record: record.image, kept * 3))
+    assert all(map(np.array_equal, images, expected * 3))
+    for record, image in zip(kept, expected, strict=True):
+        copy = pickle.loads(pickled := pickle.dumps(record))
+        assert len(pickled) < 5000 and copy.to_json() == record.to_json()
+        assert np.array_equal(copy.image, image)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_records_give_their_images_after_a_fork(example):
+    program = (
+        "import os, sys, detector\n"
+        "kept = list(detector.run(sys.argv[1], 'face-hog'))\n"
+        "sums = [record.image.sum() for record in kept]\n"
+        "kept[3].image\n"
+        "child = os.fork()\n"
+        "assert [record.image.sum() for record in kept[5:] + kept] == sums[5:] + sums\n"
+        "sys.exit(child and os.waitpid(child, 0)[1] > 0)"
+    )
+    subprocess.run([sys.executable, "-c", program, example / "clip.mp4"], check=True, timeout=120)

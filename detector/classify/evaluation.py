@@ -20,7 +20,8 @@ from detector.core.parallel import Workers, open_workers
 from detector.core.progress import progress
 from detector.metrics.confusion import count_pairs, roc
 from detector.metrics.curve import Curve
-from detector.results.reports import REPORT
+from detector.results.picture_folder import require_no_hidden
+from detector.results.reports import CLASSIFIER_REPORT
 
 WITHIN_KM = (1, 25, 200, 750, 2500)
 
@@ -35,10 +36,11 @@ def evaluate(
     """The figures of `metrics.json`, for one sub-folder a class or for geotagged photos."""
     classifier, target = load(model), None if out is None else as_path(out, "out")
     if target:
-        REPORT.require_replaceable(target)
+        require_no_hidden(target)
+        CLASSIFIER_REPORT.require_replaceable(target)
     with (
         open_workers(threads) as workers,
-        REPORT.replacing(target) if target else nullcontext() as place,
+        CLASSIFIER_REPORT.replacing(target) if target else nullcontext() as place,
     ):
         if classifier.knows_places:
             photos = read_places(as_path(folder, "The data"), "test", workers)

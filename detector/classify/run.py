@@ -13,13 +13,11 @@ from detector.classify.describing import in_batches
 from detector.classify.model import Classifier, Neighbour, load
 from detector.core.arrays import Pixels
 from detector.core.errors import ItemError
-from detector.core.files import free_name, require_writable, write_whole
-from detector.core.guard import require_replaceable
 from detector.core.parallel import open_workers
 from detector.media.images import encode_image, read_image, read_preview
 from detector.media.sources import Source, Sources
-from detector.media.stamps import Stamp
-from detector.results.journal import RECORDS_FILE, Journal, is_stream
+from detector.results.journal import Journal
+from detector.results.picture_folder import Original, PictureFolder
 from detector.viz.draw import fitted, sheet
 
 TILE = 180
@@ -35,26 +33,24 @@ def run(
     threads: int | None = None,
 ) -> Generator[dict[str, Any] | ItemError]:
     """A record, or an error, for each image. With `out`, each is drawn beside its neighbours."""
-    if json_file and not is_stream(json_file):
-        require_replaceable(Path(json_file), RECORDS_FILE)
-    if out:
-        require_writable(out / "picture")
+    folder = PictureFolder(out) if out else None
     task = _Classify(load(model), neighbours or (DRAWN_NEIGHBOURS if out else 0), bool(out))
     sources, journal, finished = Sources(words, [out]), Journal(json_file), False
+    failed = False
     try:
         with open_workers(threads) as workers:
             for source, record, picture in chain.from_iterable(
                 workers.map(task, in_batches(sources, 16))
             ):
-                if out and picture is not None:
-                    path = free_name(out / source.name.with_suffix(".jpg"))
-                    stamp = Stamp.between(source.target, path.parent)
-                    write_whole(path, stamp.put_in(encode_image(picture, ".jpg")))
+                if folder and picture is not None:
+                    name, content = source.name.with_suffix(".jpg"), encode_image(picture, ".jpg")
+                    folder.save(name, content, Original(source.target))
+                failed |= isinstance(record, ItemError)
                 if isinstance(record, dict):
                     journal.write(json.dumps(record))
                 yield record
         sources.say_left_out()
-        finished = not sources.missing
+        finished = not failed
     finally:
         journal.close(finished)
 

@@ -33,14 +33,18 @@ def command(
       detect check my_photos --out checked
     """
     startup.prepare()
+    from detector.media.images import encode_image
+    from detector.results.picture_folder import PictureFolder
     from detector.training.check import check_data
     from detector.training.config import load_config, parse_settings
-    from detector.viz.contact import write_contact_sheet
+    from detector.viz.contact import contact_sheet
 
+    folder = PictureFolder(out) if out else None
     found = check_data(data, load_config(config, **parse_settings(settings)), label, threads)
     printing.say("\n".join(found.summary() + found.findings(_MOST_NAMED)))
-    if out and found.geometry:
-        printing.say(f"Wrote {write_contact_sheet(out, found.samples)}")
+    if folder and found.geometry:
+        sheet = encode_image(contact_sheet(found.samples), ".jpg")
+        printing.say(f"Wrote {folder.save_sheet(sheet)}")
     found.require_sound(_MOST_NAMED)
     found.require_readable()
     printing.say("Ready to train.")

@@ -43,6 +43,10 @@ if TYPE_CHECKING:
     help="Write a frame with a pixel grid, a plot, a map and the annotated clip here.",
 )
 @options.json
+@click.option(
+    "--blur", is_flag=True, help="Hide faces, people and what is counted in all pictures."
+)
+@options.mute
 @options.show
 @options.threshold
 @options.min_size

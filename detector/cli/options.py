@@ -78,6 +78,7 @@ models = click.option(
     help="person (the default), person-hog, face, face-hog, or a file. Repeat it to run several.",
 )
 show = click.option("--show", is_flag=True, help="Show the result in a window; q quits.")
+mute = click.option("--mute", is_flag=True, help="Leave the sound out of a video's copy.")
 classify = click.option(
     "--classify", type=PATH, metavar="MODEL", help="Label each detection with this classifier."
 )

@@ -40,6 +40,7 @@ _SCORES_SHOWN = 5
     type=click.Choice(BLUR_STYLES),
     help="A blurred box (the default), a soft ellipse, a mosaic or a solid fill. Implies --blur.",
 )
+@options.mute
 @options.show
 @click.option(
     "--export",

@@ -72,6 +72,49 @@ def write_whole(path: Path, content: bytes | str) -> None:
         )
 
 
+def append_lines(path: Path, lines: bytes) -> None:
+    """Add all of these lines to a file or, on a full disk, none. They start on a new line."""
+    with writing(path), path.open("a+b", buffering=0) as file:
+        end = file.seek(0, os.SEEK_END)
+        file.seek(max(end - 1, 0))
+        rest = lines if file.read(1) in (b"", b"\n") else b"\n" + lines
+        try:
+            while rest:
+                rest = rest[file.write(rest) :]
+        except OSError:
+            file.truncate(end)
+            raise
+
+
+@contextmanager
+def sole_writer(path: Path) -> Iterator[None]:
+    """Refuse if another run is writing `path`. The lock is on a hidden file beside it, because on
+    Windows a lock would stop other programs from reading the file itself."""
+    import portalocker
+
+    real = Path(os.path.realpath(path))
+    lock = real.with_name(f".{hashlib.sha256(os.fsencode(real.name)).hexdigest()[:16]}.lock")
+    with writing(path):
+        lock.parent.mkdir(parents=True, exist_ok=True)
+        file = lock.open("ab")
+    with file:
+        try:
+            portalocker.lock(file, portalocker.LOCK_EX | portalocker.LOCK_NB)
+        except portalocker.AlreadyLocked as error:
+            raise DetectError(
+                f"Another run is writing {path}. Wait for it, or choose another name."
+            ) from error
+        except portalocker.LockException:
+            pass  # some network file systems have no locks
+        try:
+            yield
+        finally:
+            if os.name == "nt":  # it deletes no open file
+                file.close()
+            with suppress(OSError):
+                lock.unlink()
+
+
 def digest_of(path: Path) -> str:
     """The SHA-256 of a file's contents, in hexadecimal."""
     with path.open("rb") as file:

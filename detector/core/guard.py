@@ -1,24 +1,44 @@
-"""The one rule for a file that the user names: we replace only what we wrote.
+"""The one rule for a file that the user names: we replace only what we wrote, and nobody changed.
 
-A file is ours if it reads as one of our own of that kind. A draft of labels still does after
-someone has corrected it, so drafts also get a receipt, in the user's cache, with their digest.
+A model, a report or a file of records says what it is. An export or a table must have a receipt in
+its folder. What came from a live source cannot be made again, so it is only ever added to.
 """
 
-import hashlib
-import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from detector.core.errors import DetectError
-from detector.core.files import Scratch, require_writable, write_whole, writing
+from detector.core.files import Scratch, digest_of, require_writable, writing
 from detector.core.progress import log
+from detector.core.receipts import leave_receipt, receipt_of
 
 _HEAD_BYTES = 1 << 16
+
+Check = Callable[[Path], object]
+
+
+def starts_with(pattern: bytes) -> Check:
+    """A check of a file's first bytes."""
+
+    def check(path: Path) -> object:
+        with path.open("rb") as file:
+            return re.match(pattern, file.read(_HEAD_BYTES), re.DOTALL)
+
+    return check
+
+
+def has_line(pattern: bytes) -> Check:
+    """A check of whether the pattern occurs anywhere in a file."""
+
+    def check(path: Path) -> object:
+        with path.open("rb") as file:
+            return any(map(re.compile(pattern).search, file))
+
+    return check
 
 
 @dataclass(frozen=True)
@@ -27,34 +47,56 @@ class Kind:
 
     name: str
     """As in "x is not ..."."""
-    recognises: Callable[[Path], object]
-
-    @staticmethod
-    def starting(name: str, pattern: bytes) -> "Kind":
-        """The files whose first bytes match."""
-
-        def recognises(path: Path) -> object:
-            with path.open("rb") as file:
-                return re.match(pattern, file.read(_HEAD_BYTES), re.DOTALL)
-
-        return Kind(name, recognises)
+    recognises: Check | None = None
+    """Whether the contents show a file to be ours. Without this, only a receipt does."""
+    is_live: Check | None = None
+    """Whether the contents show it to be from a live source."""
 
 
-def require_replaceable(path: Path, kind: Kind) -> None:
-    """Fail before any work if `path` cannot be written, or holds something that is not ours."""
+def has_contents(path: Path) -> bool:
+    return path.exists() and not (path.is_file() and not path.stat().st_size)
+
+
+def is_read_only(path: Path) -> bool:
+    """Its mode counts too, because an administrator may write anything."""
+    return not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK))
+
+
+def require_changeable(path: Path, name: str, recognises: Check) -> None:
+    """Fail unless `path` is free, or is a file that `recognises` passes and that may be written."""
     require_writable(path)
-    if not path.exists() or (path.is_file() and not path.stat().st_size):
-        return
     with writing(path):
-        if not path.is_file() or not kind.recognises(path):
+        if has_contents(path) and not (path.is_file() and recognises(path)):
             raise DetectError(
-                f"{path} exists and is not {kind.name}, so it is not replaced. Choose another name."
+                f"{path} exists and is not {name} that detect wrote there, so it is left as it "
+                "is. Choose another name, or delete it."
             )
-        if (digest := receipt_of(path).get("digest")) and digest != digest_of(path):
-            raise DetectError(
-                f"{path} has been edited since detect wrote it, so it is not replaced. "
-                "Choose another name, or delete it."
-            )
+        if path.exists() and is_read_only(path):
+            raise DetectError(f"{path} is read-only, so it is left as it is. Choose another name.")
+
+
+def require_replaceable(path: Path, kind: Kind, adding: bool = False) -> None:
+    """Fail before any work if `path` cannot be written, or holds something that must be kept.
+    With `adding`, the new file will begin with what is there, which may then be a live source's."""
+    if not (os.path.isfile(path) and has_contents(path)):
+        return require_changeable(path, kind.name, lambda _: False)
+    receipt = receipt_of(path)
+    receipt = receipt if receipt.get("kind") == kind.name else {}
+    with writing(path):
+        unedited = "digest" in receipt and receipt["digest"] == digest_of(path)
+        live = receipt.get("live") or (not unedited and kind.is_live and kind.is_live(path))
+    if live and not adding:
+        raise DetectError(
+            f"{path} is {kind.name} of a live source, so it is not replaced. Choose another name."
+        )
+    if "digest" in receipt and not unedited:
+        raise DetectError(
+            f"{path} has been edited since detect wrote it, so it is not replaced. "
+            "Choose another name, or delete it."
+        )
+    require_changeable(
+        path, kind.name, lambda p: unedited or (kind.recognises and kind.recognises(p))
+    )
 
 
 def partial_of(path: Path) -> Path:
@@ -70,13 +112,14 @@ def say_kept(path: Path) -> None:
     )
 
 
-def keep_result(scratch: Scratch, path: Path, kind: Kind, finished: bool) -> None:
+def keep_result(
+    scratch: Scratch, path: Path, kind: Kind, finished: bool, live: bool = False
+) -> None:
     """At `path`, with a receipt. But part of a result never replaces a whole one."""
-    earlier = path.exists() and path.stat().st_size > 0
-    target = partial_of(path) if earlier and not finished else path
-    require_replaceable(target, kind)
+    target = partial_of(path) if has_contents(path) and not finished else path
+    require_replaceable(target, kind, adding=live)
     scratch.keep(target)
-    leave_receipt(target, digest=digest_of(target))
+    leave_receipt(target, kind=kind.name, digest=digest_of(target), live=live)
     if target == path:
         remove_if_ours(partial_of(path), kind)
     else:
@@ -89,30 +132,6 @@ def remove_if_ours(path: Path, kind: Kind) -> None:
         path.unlink(missing_ok=True)
 
 
-def digest_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def receipt_of(path: Path) -> dict[str, Any]:
-    """What was noted of the file at `path`; empty if it was written elsewhere."""
-    with suppress(OSError, ValueError, RuntimeError):
-        return dict(json.loads(_receipt_path(path).read_bytes()))
-    return {}
-
-
-def leave_receipt(path: Path, **notes: object) -> None:
-    with suppress(DetectError, RuntimeError):  # without a home folder, the contents alone decide
-        write_whole(_receipt_path(path), json.dumps(notes))
-
-
-def _receipt_path(path: Path) -> Path:
-    from platformdirs import user_cache_path
-
-    name = hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:32]
-    return user_cache_path("detect", appauthor=False) / "receipts" / name
-
-
 @dataclass(frozen=True)
 class FileSet:
     """Files in one folder that make up a result. The first is always among them."""
@@ -123,7 +142,7 @@ class FileSet:
         lead = next(iter(self.kinds))
         for name, kind in self.kinds.items():
             alone = name != lead and not os.path.exists(folder / lead)
-            require_replaceable(folder / name, Kind(kind.name, lambda _: False) if alone else kind)
+            require_replaceable(folder / name, Kind(kind.name) if alone else kind)
 
     @contextmanager
     def replacing(self, folder: Path) -> Iterator[Callable[[str], Path]]:

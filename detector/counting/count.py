@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from numbers import Real
 from pathlib import Path
 
@@ -21,13 +22,15 @@ from detector.counting.tally import Row
 from detector.media.image_files import require_within_limit
 from detector.media.images import encode_image
 from detector.media.sources import Source, parse_source
-from detector.media.stamps import Stamp
+from detector.results.picture_folder import Original, PictureFolder
 from detector.running.events import Event, Outcome, Scan
 from detector.running.options import RunOptions
-from detector.running.replaying import is_records_file, replay
+from detector.running.replaying import REPLAY_OPTIONS, has_several_sources, is_records_file, replay
 from detector.running.run import run
+from detector.viz.covers import with_covers
 
 LEAST_INTERVAL = 0.1  # seconds
+ROWS_AT_ONCE = 1000
 RETRY_SECONDS = math.inf  # the table shows a gap, however long
 
 
@@ -60,13 +63,17 @@ def count(
         raise UsageError(f"The interval is at least {LEAST_INTERVAL} seconds, not {interval!r}.")
     if csv and options.json and os.path.realpath(csv) == os.path.realpath(options.json):
         raise UsageError("--csv and --json cannot go to the same place.")
-    table = Table(csv, may_be_live=not all(isinstance(parse_source(w), Path) for w in words))
-    job, finished = _Job(places, interval, options.out, table, on_rows, on_totals), False
+    targets = [parse_source(word) for word in words]
+    may_be_live = not all(isinstance(target, Path) for target in targets)
+    folder = PictureFolder(options.out, options.blur) if options.out else None
+    table, finished = Table(csv, may_be_live), False
+    job = _Job(places, interval, options, folder, table, on_rows, on_totals)
+    job.alone = len(words) == 1 and not (os.path.isdir(words[0]) or has_several_sources(words[0]))
     try:
         with closing(_events(words, replace(options, track=True), job)) as events:
             for event in events:
                 job.take(event)
-        finished = not job.unreached
+        finished = not job.failed
     finally:
         try:
             job.finish(None)
@@ -80,8 +87,8 @@ def _events(words: Sequence[str], options: RunOptions, job: "_Job") -> Generator
     if files and not others:
         if options.json:
             raise UsageError("--json is for a scan. A records file holds the records already.")
-        kept = {name: getattr(options, name) for name in ("out", "show", "start", "end", "retry")}
-        if options != RunOptions(**kept, track=True, threads=options.threads):
+        kept = {name: getattr(options, name) for name in REPLAY_OPTIONS}
+        if options != RunOptions(**kept, track=True):
             log.warning("Records are counted as they are: the options for scanning do not apply.")
     if files:
         yield from replay(files, options, job.overlay)
@@ -91,41 +98,57 @@ def _events(words: Sequence[str], options: RunOptions, job: "_Job") -> Generator
 
 
 @dataclass
+class _Open:
+    """The source that is being counted."""
+
+    counts: Counts
+    source: Source
+    totals: Totals
+    photo: Pixels | None = None
+
+
+@dataclass
 class _Job:
     places: Sequence[Place]
     interval: float | None
-    out: Path | None
+    options: RunOptions
+    folder: PictureFolder | None
     table: Table
     on_rows: Callable[[list[Row], bool], object]
     on_totals: Callable[[Totals], object]
+    alone: bool = False
+    """There is one source, so a line or zone that does not fit it is wrong usage."""
     live: bool = False
     """Whether records with clock times are coming in now, and not from a file."""
-    unreached: bool = False
-    _open: tuple[Counts, Source, Totals, Pixels | None] | None = None
+    failed: bool = False
+    _open: _Open | None = None
+    _unfit: str | None = None
+    """Why the present source is not counted."""
 
     def overlay(self, canvas: Pixels) -> None:
         if self._open:
-            pictures.draw_counts(canvas, self._open[0])
+            pictures.draw_counts(canvas, self._open.counts)
 
     def take(self, event: Event) -> None:
         if isinstance(event, Outcome):
             self.finish(event)
-            return
-        if isinstance(event, Scan):
-            self._open = self._open or self._begin(event)
-            self._open[0].push(event)
+        elif isinstance(event, Scan):
+            self._push(event)
         elif self._open:
-            self._open[0].wait(event.clock)
-        if self._open and self.live and self._open[0].clock:
-            self._hand_on(self._open[0], finished=False)
+            self._open.counts.wait(event.clock)
+        if self._open and self.live and self._open.counts.clock:
+            self._hand_on(self._open.counts, finished=False)
 
     def finish(self, outcome: Outcome | None) -> None:
-        if self._open is None:
+        opened, unfit, self._open, self._unfit = self._open, self._unfit, None, None
+        if opened is None:
             if outcome:
-                self.unreached |= outcome.frames is not None or not os.path.isfile(outcome.source)
-                self.on_totals(Totals(outcome.source, error=outcome.error or _empty(outcome)))
+                self.failed = True
+                self.on_totals(
+                    Totals(outcome.source, error=unfit or outcome.error or _empty(outcome))
+                )
             return
-        (counts, source, totals, photo), self._open = self._open, None
+        counts, totals = opened.counts, opened.totals
         counts.finish()
         self._hand_on(counts, finished=True)
         totals.rows, total = counts.totals(), counts.tally.total
@@ -133,42 +156,58 @@ class _Job:
             totals.seconds = total.end - total.start
             totals.down = totals.seconds - total.watched
         if outcome:
-            totals.error = outcome.error
+            totals.error, self.failed = outcome.error, self.failed or bool(outcome.error)
             totals.written += filter(None, [outcome.written])
-        if photo is not None and counts.timed:
-            self._save(
-                source, "map.jpg", encode_image(pictures.with_map(photo, counts), ".jpg"), totals
-            )
-            self._save(source, "counts.png", pictures.plotted(counts), totals)
+        if opened.photo is not None and counts.timed:
+            heat = pictures.with_map(opened.photo, counts)
+            self._save(opened, "map.jpg", encode_image(heat, ".jpg"))
+            self._save(opened, "counts.png", pictures.plotted(counts))
         self.on_totals(totals)
 
-    def _begin(self, first: Scan) -> tuple[Counts, Source, Totals, Pixels | None]:
-        counts = Counts(first, first.labels, self.places, self.interval)
-        totals, photo = Totals(first.source), None
-        if self.out:
-            photo = _photo(first)
-            grid = encode_image(pictures.with_grid(photo, counts), ".jpg")
-            self._save(first.origin, "grid.jpg", grid, totals)
-        return counts, first.origin, totals, photo
+    def _push(self, scan: Scan) -> None:
+        if self._unfit:
+            return
+        try:
+            self._open = self._open or self._begin(scan)
+            self._open.counts.push(scan)
+        except UsageError as error:
+            self._open, self._unfit = None, f"{scan.source}: {error}"
+            if self.alone or (self.live and scan.clock):
+                raise UsageError(self._unfit) from error
+
+    def _begin(self, first: Scan) -> _Open:
+        counts = Counts(first, first.labels, self.places, self.interval, first.until)
+        opened = _Open(counts, first.origin, Totals(first.source))
+        if self.folder:
+            opened.photo = _photo(first, self.options)
+            grid = pictures.with_grid(opened.photo, counts)
+            self._save(opened, "grid.jpg", encode_image(grid, ".jpg"))
+        return opened
 
     def _hand_on(self, counts: Counts, finished: bool) -> None:
-        if rows := counts.take_rows(finished):
-            self.table.add(rows, live := self.live and counts.clock)
-            self.on_rows(rows, live)
+        rows, live = counts.take_rows(finished), self.live and counts.clock
+        while batch := list(islice(rows, ROWS_AT_ONCE)):
+            self.table.add(batch, live)
+            self.on_rows(batch, live)
 
-    def _save(self, source: Source, ending: str, content: bytes, totals: Totals) -> None:
-        assert self.out is not None
-        path = self.out / source.name.with_name(f"{source.name.stem}-{ending}")
-        totals.written.append(Stamp.between(source.target, path.parent).save(path, content))
+    def _save(self, opened: _Open, ending: str, content: bytes) -> None:
+        assert self.folder is not None
+        name = opened.source.name.with_name(f"{opened.source.name.stem}-{ending}")
+        original = Original(opened.source.target, ending)
+        opened.totals.written.append(self.folder.save(name, content, original))
 
 
 def _empty(outcome: Outcome) -> str:
     return f"{outcome.source} has no frames between --start and --end."
 
 
-def _photo(scan: Scan) -> Pixels:
+def _photo(scan: Scan, options: RunOptions) -> Pixels:
+    """The picture to draw on. It is plain grey if it is not at hand, or could not be hidden."""
     require_within_limit(scan.width, scan.height, scan.source)
     with suppress(ItemError):
         if (image := scan.image).shape[:2] == (scan.height, scan.width):
-            return image
+            if scan.covered is not None:
+                return with_covers(image, scan.covered, options.blur_style)
+            if not options.blur:
+                return image
     return np.full((scan.height, scan.width, 3), 128, np.uint8)

@@ -19,17 +19,17 @@ class History:
         self._pitch = 0.05
         self._samples: list[tuple[float, float, dict[Key, tuple[int, int, float]]]] = []
 
-    def add(self, total: Span, feet: list[Point], seconds: float) -> None:
+    def add(self, feet: list[Point], seconds: float) -> None:
         for x, y in feet:
             self.stood[int(y * self._scale[1]), int(x * self._scale[0])] += seconds
-        if not self._samples or total.end >= self._samples[-1][0] + self._pitch:
-            self.sample(total)
 
-    def sample(self, total: Span) -> None:
+    def sample(self, total: Span) -> float:
+        """Notes the counts so far. Returns the time at which the next sample is due."""
         if len(self._samples) >= MOST_SAMPLES:  # they are running sums, so to thin them loses none
             self._samples, self._pitch = self._samples[::2], 2 * self._pitch
         sums = {key: (c.inward, c.outward, c.seconds) for key, c in total.cells.items()}
         self._samples.append((total.end, total.watched, sums))
+        return total.end + self._pitch
 
     def times(self) -> Array:
         return np.array([time for time, _, _ in self._samples])

@@ -1,11 +1,19 @@
-"""One object's dealings with one line or zone. It counts only once it is clearly across."""
+"""One object's progress over one line or through one zone. It counts once it is clearly across.
 
+Where an object appears or vanishes, it is taken to be on the side that it was seen on.
+"""
+
+import math
 from typing import NamedTuple
 
+import numpy as np
+
+from detector.core.arrays import Array
 from detector.counting.places import Line, Point, Zone
 
 MARGIN = 0.2  # of its height: how far past an edge its feet must be
 DWELL_SECONDS = 1.0  # or, in a zone, for how long
+OPPOSITE = -0.1  # two edges face away from each other if their normals' product is under this
 
 
 class Passage(NamedTuple):
@@ -18,16 +26,19 @@ class Passage(NamedTuple):
 
 
 class Crossing:
+    inside = False
+    """Nothing is in a line."""
+
     def __init__(self, line: Line) -> None:
         self._line = line
         self._last: tuple[float, float, float] | None = None
-        self._inside: bool | None = None
+        self._side: bool | None = None
         """The side that it was last clearly on."""
         self._first = False
         self._crossed: float | None = None
         """When it last changed sides, unless that was round an end."""
 
-    def step(self, time: float, feet: Point, height: float) -> Passage | None:
+    def step(self, time: float, feet: Point, height: float) -> list[Passage]:
         along, across = self._line.coordinates(feet)
         if self._last and (across > 0) != (self._last[2] > 0):
             then, along_before, before = self._last
@@ -37,48 +48,83 @@ class Crossing:
         if self._last is None:
             self._first = across > 0
         self._last = time, along, across
-        return self._arrive() if abs(across) >= MARGIN * height else None
+        return self._arrive() if abs(across) >= MARGIN * height else []
 
-    def leave(self, at_edge: bool) -> Passage | None:
-        """Past a line near the picture's edge, there is no room to get clear of it."""
-        return self._arrive() if at_edge and self._inside is not None else None
+    def leave(self, cut_off: bool) -> list[Passage]:
+        """An object that was never clear of the line has only lingered at it."""
+        return [] if self._side is None else self._arrive()
 
-    def _arrive(self) -> Passage | None:
+    def _arrive(self) -> list[Passage]:
         assert self._last is not None
-        before = self._first if self._inside is None else self._inside
-        self._inside = self._last[2] > 0
-        if before == self._inside or self._crossed is None:
-            return None
-        return Passage(self._crossed, self._inside)
+        before = self._first if self._side is None else self._side
+        self._side = self._last[2] > 0
+        if before == self._side or self._crossed is None:
+            return []
+        return [Passage(self._crossed, self._side)]
 
 
 class Visit:
-    """An object that appears in a zone has come in, and one that vanishes there has gone out."""
+    """An object that appears in a zone has come in, unless it was `there_before` we watched. One
+    that vanishes there has gone out."""
 
-    def __init__(self, zone: Zone) -> None:
-        self._zone, self._time = zone, 0.0
+    def __init__(self, zone: Zone, there_before: bool) -> None:
+        self._zone, self._there_before = zone, there_before
         self.inside = False
         """Just now, however narrowly."""
-        self._changed: float | None = None
+        self._last: tuple[float, Point, float] | None = None
+        """Its time, its feet and their distance from the edge."""
+        self._changed = 0.0
+        """When `inside` last did."""
         self._since: float | None = None
         """When its visit began."""
+        self._entry: tuple[float, Array] | None = None
+        """When it first stepped in since it was clearly outside, and that edge's normal."""
+        self._passed: float | None = None
+        """When it left again, if it had gone through."""
 
-    def step(self, time: float, feet: Point, height: float) -> Passage | None:
-        distance, margin, new = self._zone.distance(feet), MARGIN * height, self._changed is None
-        if self._changed is None or (distance >= 0) != self.inside:
+    def step(self, time: float, feet: Point, height: float) -> list[Passage]:
+        distance, margin, new = self._zone.distance(feet), MARGIN * height, self._last is None
+        deep = min(margin, self._zone.depth)
+        if self._since is None:
+            self._follow_path(time, feet, distance, deep)
+        if new or (distance >= 0) != self.inside:
             self._changed, self.inside = time, distance >= 0
-        self._time = time
-        if self._since is not None:
-            return self.leave(at_edge=False) if distance <= -margin else None
-        deep = new or distance >= min(margin, self._zone.depth)
-        if self.inside and (deep or time - self._changed >= DWELL_SECONDS):
+        self._last = time, feet, distance
+        if distance <= -margin:
+            return self.leave(cut_off=False)
+        stays = new or distance >= deep or time - self._changed >= DWELL_SECONDS
+        if self._since is None and self.inside and stays:
             self._since = self._changed
-            return Passage(self._since, inward=True)
-        return None
+            return [] if new and self._there_before else [Passage(self._since, inward=True)]
+        return []
 
-    def leave(self, at_edge: bool) -> Passage | None:
-        if self._since is None or self._changed is None:
-            return None
-        left = self._time if self.inside else self._changed
-        since, self._since = self._since, None
-        return Passage(left, False, left - since)
+    def leave(self, cut_off: bool) -> list[Passage]:
+        assert self._last is not None
+        came, went = self._since, self._last[0] if self.inside else self._changed
+        passages = []
+        if came is None and (self.inside or (self._entry and self._passed is not None)):
+            came = self._changed if self.inside or not self._entry else self._entry[0]
+            went = went if self.inside or self._passed is None else self._passed
+            passages.append(Passage(came, inward=True))
+        if came is not None:
+            passages.append(Passage(went, False, went - came, cut_off and self.inside))
+        self._since = self._entry = self._passed = None
+        return passages
+
+    def _follow_path(self, time: float, feet: Point, distance: float, deep: float) -> None:
+        """A narrow zone may lie between two frames' feet. An object has gone through if it leaves
+        by an edge that faces away from the one that it came by, or if its path went `deep`."""
+        if self._last is None:
+            return
+        then, start, start_distance = self._last
+        if abs(start_distance) + abs(distance) > math.dist(start, feet) + 1e-3:
+            return  # too far from the edge to have met it
+        step, entered = np.subtract(feet, start), 0.0
+        for share, normal in self._zone.edges_met(start, feet):
+            when = then + share * (time - then)
+            if step @ normal < 0:
+                self._entry, entered = self._entry or (when, normal), share
+            elif self._entry:
+                x, y = start + step * (entered + share) / 2
+                through = normal @ self._entry[1] < OPPOSITE or self._zone.distance((x, y)) >= deep
+                self._passed = when if through else None

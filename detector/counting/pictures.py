@@ -11,7 +11,6 @@ import numpy as np
 from detector.core.arrays import Array, Pixels
 from detector.counting.counter import Counts
 from detector.counting.places import Line, Zone
-from detector.counting.tally import Cell
 from detector.viz.draw import PALETTE, WHITE, Colour, as_rgb, line_width, paste, tag
 
 _COLOURS = (PALETTE[1], PALETTE[2], PALETTE[3], PALETTE[0], *PALETTE[4:])
@@ -25,7 +24,7 @@ def _coloured(shapes: Sequence[Line | Zone]) -> Iterator[tuple[Line | Zone, Colo
 
 def _labels_at(shape: Line | Zone, counts: Counts) -> list[str]:
     """Those that were seen there, or else the first."""
-    keys = counts.tally.total.cells.keys() | (+counts.inside).keys()
+    keys = {*counts.tally.total.cells, *counts.inside, *(key[:2] for key in +counts.so_far)}
     return [x for x in counts.labels if (shape.name, x) in keys] or list(counts.labels)[:1]
 
 
@@ -57,16 +56,17 @@ def draw_places(canvas: Pixels, counts: Counts) -> None:
 
 def draw_counts(canvas: Pixels, counts: Counts) -> None:
     draw_places(canvas, counts)
-    cells, top = counts.tally.total.cells, 0
-    captions = []
+    captions, top = [], 0
     for shape, colour in _coloured(counts.shapes):
         for label in _labels_at(shape, counts):
-            cell = cells.get((shape.name, label), Cell())
+            inward, outward = (counts.so_far[shape.name, label, way] for way in (True, False))
             parts = [f"{counts.inside[shape.name, label]} inside"] * isinstance(shape, Zone)
-            parts += [f"{cell.inward} in, {cell.outward} out"] * counts.timed
+            parts += [f"{inward} in, {outward} out"] * counts.timed
             name = shape.name[:20] + f", {label[:14]}" * (len(counts.labels) > 1)
             captions += [(f"{name}: {', '.join(parts)}", colour)] * bool(parts)
-    for text, colour in captions[:_MOST_CAPTIONS]:
+    if len(captions) > _MOST_CAPTIONS:
+        captions[_MOST_CAPTIONS - 1 :] = [(f"and {len(captions) - _MOST_CAPTIONS + 1} more", WHITE)]
+    for text, colour in captions:
         top += _write(canvas, text, (0, top), colour, scale=4)
 
 

@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
@@ -19,7 +20,16 @@ Point = tuple[float, float]
 WHOLE = "picture"  # the name of the zone that is counted when none is given
 INSET = 1.5  # pixels: feet are kept this far inside, so that a line up to the edge meets them
 MOST_CORNERS = 200
+LARGEST_SIDE = 100_000  # pixels
 _TOO_SMALL = "Coordinates are pixels; write a share of the picture with %, as in 50%."
+
+
+class PlaceError(UsageError):
+    """A line or zone cannot be used in a picture of some size."""
+
+
+class OutsideError(PlaceError):
+    """It might be used in a larger one."""
 
 
 @dataclass(frozen=True)
@@ -53,8 +63,13 @@ class Place:
         units = np.where(np.reshape(self.shares, (-1, 2)), (width / 100, height / 100), 1)
         points = np.reshape(self.values, (-1, 2)) * units
         shape = (Line if len(points) == 2 else Zone)(self.name, points, (width, height))
+        name = f"The {type(shape).__name__.lower()} '{self.name}'"
         if fault := shape.fault():
-            raise UsageError(f"The {type(shape).__name__.lower()} '{self.name}' {fault}")
+            raise PlaceError(f"{name} {fault}")
+        if not shape.is_in_view():
+            raise OutsideError(
+                f"{name} lies outside the picture, which is {width}x{height}, or on its very edge."
+            )
         return shape
 
 
@@ -70,11 +85,11 @@ def places_of(
     for name, times in Counter(place.name for place in places).items():
         if times > 1:
             raise UsageError(f"Two lines or zones are called '{name}'. Give each its own name.")
+    for place in places:
+        if len(set(place.shares)) == 1:  # what fits not even the largest picture will fit none
+            with suppress(OutsideError):
+                place.within(LARGEST_SIDE, LARGEST_SIDE)
     return places or [Place.of("zone", WHOLE, "0,0 100%,0 100%,100% 0,100%")]
-
-
-def _outside(size: tuple[int, int]) -> str:
-    return f"lies outside the picture, which is {size[0]}x{size[1]}, or on its very edge."
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,9 +125,10 @@ class Line:
         return np.array(part) if meets else None
 
     def fault(self) -> str | None:
-        if self.length < 2:
-            return f"is under 2 px long. {_TOO_SMALL}"
-        return _outside(self.size) if self.visible() is None else None
+        return f"is under 2 px long. {_TOO_SMALL}" if self.length < 2 else None
+
+    def is_in_view(self) -> bool:
+        return self.visible() is not None
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,16 +150,39 @@ class Zone:
         """From its edge; positive inside."""
         return cv2.pointPolygonTest(self._contour, point, True)
 
+    def edges_met(self, start: Point, end: Point) -> list[tuple[float, Array]]:
+        """For each edge that this step crosses, in order: the share of the step that lies before
+        it, and its normal, which points out of the zone."""
+        corners, sides, normals = self._sides
+        before, after = (((point - corners) * normals).sum(axis=1) for point in (start, end))
+        rows = np.flatnonzero((before > 0) != (after > 0))
+        shares = before[rows] / (before - after)[rows]
+        meetings = start + shares[:, None] * np.subtract(end, start) - corners[rows]
+        along = (meetings * sides[rows]).sum(axis=1) / (sides[rows] ** 2).sum(axis=1)
+        met = np.flatnonzero((along >= 0) & (along <= 1))
+        return [(float(shares[k]), normals[rows[k]]) for k in met[np.argsort(shares[met])]]
+
     def fault(self) -> str | None:
-        corners = self.points.tolist()
-        edges = list(zip(corners, corners[1:] + corners[:1], strict=True))
-        if any(_cut(a, b) and _cut(b, a) for a, b in combinations(edges, 2)):
+        if any(_cut(a, b) and _cut(b, a) for a, b in combinations(self._edges, 2)):
             return "crosses itself. Give its corners in order, going round it."
-        if cv2.contourArea(self._contour) < 4:
-            return f"has next to no area. {_TOO_SMALL}"
-        middle = self.size[0] / 2, self.size[1] / 2
-        seen = any(Line("", np.array(edge), self.size).visible() is not None for edge in edges)
-        return None if seen or self.distance(middle) > 0 else _outside(self.size)
+        return f"has next to no area. {_TOO_SMALL}" if cv2.contourArea(self._contour) < 4 else None
+
+    def is_in_view(self) -> bool:
+        seen = any(Line("", np.array(edge), self.size).is_in_view() for edge in self._edges)
+        return seen or self.distance((self.size[0] / 2, self.size[1] / 2)) > 0
+
+    @cached_property
+    def _edges(self) -> list[tuple[Point, Point]]:
+        corners = self.points.tolist()
+        return list(zip(corners, corners[1:] + corners[:1], strict=True))
+
+    @cached_property
+    def _sides(self) -> tuple[Array, Array, Array]:
+        """Each edge's first corner, the way to its second, and its outward normal."""
+        sides = np.roll(self.points, -1, axis=0) - self.points
+        turn = np.sign(cv2.contourArea(self._contour, oriented=True))
+        normals = sides[:, ::-1] * (turn, -turn) / np.hypot(*sides.T).clip(1e-9)[:, None]
+        return self.points, sides, normals
 
 
 def _cut(edge: Sequence[Point], other: Sequence[Point]) -> bool:

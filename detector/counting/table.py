@@ -1,77 +1,97 @@
 """The `--csv` file. A live source's rows are added to it as they come, and never replaced."""
 
-import os
-import re
 import sys
-from contextlib import closing
 from pathlib import Path
 
 from detector.core.errors import DetectError
-from detector.core.files import Scratch, writing
+from detector.core.files import Scratch, append_lines, writing
 from detector.core.guard import (
     Kind,
+    has_contents,
+    has_line,
     keep_result,
-    leave_receipt,
+    require_changeable,
     require_replaceable,
+    starts_with,
 )
+from detector.core.receipts import leave_receipt
 from detector.core.spreadsheet import csv_text
 from detector.counting.tally import COLUMNS, Row
 from detector.results.journal import is_stream
 
-TABLE = Kind.starting("a table of counts from detect", csv_text([COLUMNS]).encode())
-_CLOCK_TIMES = re.compile(rb",\d{4}-\d\d-\d\dT[^,]*,\d{4}-\d\d-\d\dT")
-
-
-def _has_live_rows(path: Path) -> bool:
-    with path.open("rb") as file:
-        return any(map(_CLOCK_TIMES.search, file))
+_HEADER = csv_text([COLUMNS]).encode()
+_has_header = starts_with(rb"(\xef\xbb\xbf)?" + _HEADER.strip() + rb"\r?\n")
+TABLE = Kind("a table of counts", is_live=has_line(rb",\d{4}-\d\d-\d\dT[^,]*,\d{4}-\d\d-\d\dT"))
 
 
 class Table:
-    """`target` is a file, "-" for standard output, or None."""
+    """`target` is a file, "-" for standard output, or None. No row is held in memory."""
 
     def __init__(self, target: str | None, may_be_live: bool) -> None:
         self._stream = target if target and is_stream(target) else None
         self._path = Path(target) if target and not self._stream else None
-        self._waiting: list[Row] = []
-        self._headed = self._adding = False
+        self._scratch: Scratch | None = None
+        self._begun = self._adding = False
         if self._path:
-            require_replaceable(self._path, TABLE)
-            self._adding = os.path.isfile(self._path) and _has_live_rows(self._path)
-            if self._adding and not may_be_live:
-                raise DetectError(
-                    f"{self._path} has the counts of a live source, so it is not replaced. "
-                    "Choose another name."
-                )
+            try:
+                require_replaceable(self._path, TABLE)
+            except DetectError:
+                if not may_be_live:
+                    raise
+                require_changeable(self._path, TABLE.name, _has_header)  # adding loses nothing
+                self._adding = True
 
     def add(self, rows: list[Row], live: bool) -> None:
-        self._waiting += rows
+        text = csv_text([row[column] for column in COLUMNS] for row in rows).encode(
+            errors="replace"
+        )
         self._adding |= live
-        if self._stream == "-":
-            with writing("standard output"):
-                sys.stdout.buffer.write(self._text(not self._headed))
-                sys.stdout.flush()
-        elif self._stream or (self._path and self._adding):
-            self._append(Path(self._stream or self._path or ""))
+        if self._stream:
+            self._send(self._stream, _HEADER * (not self._begun) + text)
+        elif self._path and self._adding:
+            self._append(self._path, text)
         elif self._path:
-            return
-        self._waiting, self._headed = [], True
+            self._gather(self._path, text)
 
     def close(self, finished: bool) -> None:
-        if self._path and self._waiting and not self._adding:
-            with closing(Scratch(self._path)) as scratch, writing(self._path):
-                scratch.path.write_bytes(self._text(header=True))
-                keep_result(scratch, self._path, TABLE, finished)
+        if self._path and self._scratch:
+            try:
+                keep_result(self._scratch, self._path, TABLE, finished)
+            finally:
+                self._discard()
 
-    def _append(self, path: Path) -> None:
+    def _send(self, stream: str, text: bytes) -> None:
+        self._begun = True
+        with writing("standard output" if stream == "-" else stream):
+            if stream == "-":
+                sys.stdout.buffer.write(text)
+                sys.stdout.flush()
+            else:
+                with Path(stream).open("ab") as file:
+                    file.write(text)
+
+    def _gather(self, path: Path, text: bytes) -> None:
+        """In a scratch file, until the count is over."""
+        header, self._scratch = _HEADER * (not self._scratch), self._scratch or Scratch(path)
+        try:
+            with writing(path), self._scratch.path.open("ab") as file:
+                file.write(header + text)
+        except DetectError:
+            self._discard()
+            raise
+
+    def _append(self, path: Path, text: bytes) -> None:
         """It is opened each time, so that a file that was moved away is begun again."""
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("ab") as file:
-                file.write(self._text(not (self._headed if self._stream else file.tell())))
-        if self._path and not self._headed:
-            leave_receipt(path)  # it changes from now on
+            gathered = self._scratch.path.read_bytes()[len(_HEADER) :] if self._scratch else b""
+        self._discard()
+        if not self._begun:
+            leave_receipt(path, kind=TABLE.name, live=True)
+        self._begun = True
+        append_lines(path, _HEADER * (not has_contents(path)) + gathered + text)
 
-    def _text(self, header: bool) -> bytes:
-        rows = [[row[column] for column in COLUMNS] for row in self._waiting]
-        return csv_text([COLUMNS] * header + rows).encode(errors="replace")
+    def _discard(self) -> None:
+        if self._scratch:
+            self._scratch.close()
+        self._scratch = None

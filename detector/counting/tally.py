@@ -1,12 +1,10 @@
 """Counts by interval, and the table's rows."""
 
 import math
-from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
-from operator import attrgetter
+from datetime import datetime, timedelta
 from typing import Any
 
 from detector.core.errors import UsageError
@@ -16,6 +14,8 @@ from detector.results.records import clock_text
 
 COLUMNS = ("source", "start", "end", "name", "label", "in", "out", "average", "peak", "stay")
 MOST_INTERVALS = 1_000_000
+HOUR = 3600
+_LONGEST = 1e10  # seconds: a date cannot lie much further ahead
 
 Row = dict[str, Any]
 Key = tuple[str, str]
@@ -50,6 +50,7 @@ class Span:
     def note(self, key: Key, passage: Passage) -> None:
         cell = self.cells[key]
         cell.inward += passage.inward
+        cell.peak = max(cell.peak, int(passage.inward))  # it may have passed between two frames
         cell.outward += not (passage.inward or passage.cut_off)
         if passage.stay is not None:
             cell.stays, cell.visits = cell.stays + passage.stay, cell.visits + 1
@@ -57,7 +58,7 @@ class Span:
     def values(self, shape: Line | Zone, label: str) -> dict[str, float | None]:
         cell = self.cells.get((shape.name, label), Cell())
         values: dict[str, float | None] = dict.fromkeys(COLUMNS[5:])
-        if self.watched:
+        if self.watched or cell.inward or cell.outward:
             values |= {"in": cell.inward, "out": cell.outward}
         if self.watched and isinstance(shape, Zone):
             values |= {"average": round(cell.seconds / self.watched, 3), "peak": cell.peak}
@@ -66,54 +67,62 @@ class Span:
 
 
 class Tally:
-    """Intervals are counted from a file's start, or on a `clock` from local midnight."""
+    """Adds up what happens, in order of time. Intervals are counted from a file's start, or on a
+    `clock` from local midnight. `sample` gets the total, and says when it next wants it."""
 
-    def __init__(self, start: float, interval: float, clock: bool) -> None:
-        self._interval, self._clock = interval, clock
-        self.total = Span(start, start)
-        self._spans: list[Span] = []
-        """Those that are not yet taken."""
+    def __init__(
+        self, start: float, interval: float, clock: bool, sample: Callable[[Span], float]
+    ) -> None:
+        self._interval, self._clock, self._sample = interval, clock, sample
+        self.total, self._span = Span(start, start), Span(start, start)
+        self.limit = self._end_of_interval(start)
+        """When the open interval ends."""
+        self.inside = Counter[Key]()
+        """From now on, so many are in each zone."""
+        self._watching, self._due = True, sample(self.total)
         self._passages: list[tuple[Key, Passage]] = []
-        self._limit, self._down = start, False
 
-    def advance(self, time: float, inside: Counter[Key] | None) -> None:
-        """Up to `time`, so many were in each zone. None: nobody knows."""
-        if (time - self.total.end) / self._interval + len(self._spans) > MOST_INTERVALS:
+    def require_few_intervals(self, until: float) -> None:
+        if (until - self.total.end) / self._interval > MOST_INTERVALS:
             raise UsageError(f"That makes over {MOST_INTERVALS:,} intervals. Choose longer ones.")
+
+    def advance(self, time: float) -> Iterator[Span]:
+        """Up to `time`. It yields the intervals that end on the way."""
         while (now := self.total.end) < time:
-            if now >= self._limit or self._down != (inside is None):
-                self._limit, self._down = self._end_of_interval(now), inside is None
-                self._spans.append(Span(now, now))
-            self.total.end = self._spans[-1].end = min(time, self._limit)
-            if inside is not None:
-                for span in self._spans[-1], self.total:
-                    span.hold(span.end - now, inside)
-        self._place_passages()
+            self.total.end = self._span.end = min(time, self.limit, self._due)
+            if self._watching:
+                for span in self._span, self.total:
+                    span.hold(span.end - now, self.inside)
+                self._place_passages()
+            if self.total.end >= self._due:
+                self._due = self._sample(self.total)
+            if self.total.end >= self.limit:
+                yield from self._close()
+
+    def watch(self, watching: bool) -> Iterator[Span]:
+        """A live source goes down, or comes back. That ends the open interval."""
+        self._watching = watching
+        return self._close()
 
     def note(self, key: Key, passage: Passage) -> None:
-        self.total.note(key, passage)
+        """It counts in the next moment that is watched."""
         self._passages.append((key, passage))
 
-    def take(self, finished: bool) -> list[Span]:
-        """The spans that are complete, or all if it is `finished`."""
+    def finish(self) -> Iterator[Span]:
         self._place_passages()
-        open_ = bool(self._spans) and self._spans[-1].end < self._limit and not finished
-        taken = self._spans[: len(self._spans) - open_]
-        del self._spans[: len(taken)]
-        return taken
+        self._sample(self.total)
+        return self._close()
+
+    def _close(self) -> Iterator[Span]:
+        span, self._span = self._span, Span(self.total.end, self.total.end)
+        self.limit = self._end_of_interval(self.total.end)
+        return iter([span] if span.end > span.start or span.cells else [])
 
     def _place_passages(self) -> None:
-        """Each in the span of its time or, if that is taken or unwatched, in the next."""
-        waiting = []
-        for key, passage in self._passages:
-            first = max(bisect_right(self._spans, passage.time, key=attrgetter("start")) - 1, 0)
-            later = (self._spans[k] for k in range(first, len(self._spans)))
-            span = next((span for span in later if span.watched), None)
-            if span and passage.time < self.total.end:
-                span.note(key, passage)
-            else:
-                waiting.append((key, passage))
-        self._passages = waiting
+        for passage in self._passages:
+            self._span.note(*passage)
+            self.total.note(*passage)
+        self._passages.clear()
 
     def rows(
         self, span: Span, source: str, shapes: Sequence[Line | Zone], labels: Iterable[str]
@@ -129,11 +138,15 @@ class Tally:
     def _end_of_interval(self, time: float) -> float:
         if self._interval == math.inf:
             return math.inf
-        zero = 0.0
-        if self._clock:
-            midnight = datetime.fromtimestamp(time).replace(
-                hour=0, minute=0, second=0, microsecond=0
-            )
-            zero = midnight.timestamp()
-        passed = math.floor((time - zero + 1e-4) / self._interval)
-        return round(zero + (passed + 1) * self._interval, 6)
+        if not self._clock:
+            return round(self._next_multiple(time), 6)
+        local = datetime.fromtimestamp(time)
+        midnight = local.replace(hour=0, minute=0, second=0, microsecond=0, fold=0)
+        if self._interval <= HOUR:
+            return round(midnight.timestamp() + self._next_multiple(time - midnight.timestamp()), 6)
+        # Longer ones go by the clock on the wall, so a day on which that changes is still one day.
+        seconds = min(self._next_multiple((local - midnight).total_seconds()), _LONGEST)
+        return (midnight + timedelta(seconds=seconds)).replace(fold=local.fold).timestamp()
+
+    def _next_multiple(self, seconds: float) -> float:
+        return (math.floor((seconds + 1e-4) / self._interval) + 1) * self._interval

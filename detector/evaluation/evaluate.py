@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,10 +21,11 @@ from detector.datasets.loading import PathsLike, read_dataset
 from detector.evaluation.pairing import align_labels, detections_in
 from detector.evaluation.result import Evaluation
 from detector.media.images import read_image
-from detector.metrics.protocols import require_protocol, score_labels
+from detector.metrics.protocols import COCO_MOST, require_protocol, score_labels
 from detector.model.detector import Detector
 from detector.model.store import ModelLike, load
-from detector.results.reports import REPORT
+from detector.results.picture_folder import require_no_hidden
+from detector.results.reports import DETECTOR_REPORT
 
 PathLike = str | os.PathLike[str]
 
@@ -88,7 +90,8 @@ class Job:
         """Score several on the same images, with one set of plots."""
         require_protocol(self.protocol)
         if out is not None:
-            REPORT.require_replaceable(as_path(out, "out"))
+            require_no_hidden(as_path(out, "out"))  # the report shows sharp crops
+            DETECTOR_REPORT.require_replaceable(Path(out))
         loaded = [load(model) for model in models]
         for each in loaded:
             each.scope(self.min_size, self.max_size)
@@ -161,6 +164,12 @@ class Job:
                 "Scoring %s only: %s knows no other of these classes.", ", ".join(labels), name
             )
         scores = score_labels(dataset.samples, found, labels, self.protocol)
+        if self.protocol == "coco" and (crowded := _crowded(dataset, labels)):
+            log.warning(
+                "The coco protocol takes %d detections of a class in an image, and %s has more "
+                "objects than that, so AP is too low. The voc protocol has no such limit.",
+                *(COCO_MOST, crowded),
+            )
         min_sizes = self._min_sizes(dataset, found, model)
         return Evaluation(
             name, self.protocol, list(dataset.samples), found, scores, min_sizes, unreadable, model
@@ -174,3 +183,12 @@ class Job:
             return np.array([model.min_size_in(*s, self.max_size or math.inf) for s in shapes])
         lowest = min((sizes(each.boxes)[:, 1].min() for each in found if len(each)), default=0)
         return np.full(len(found), self.min_size if model else lowest)
+
+
+def _crowded(dataset: Dataset, labels: Sequence[str]) -> Path | None:
+    """The first image with more objects of one class than the coco protocol can find."""
+    for sample in dataset.samples:
+        counts = Counter(sample.labels[~sample.ignore].tolist())
+        if any(count > COCO_MOST for label, count in counts.items() if label in labels):
+            return sample.path
+    return None

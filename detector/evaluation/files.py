@@ -10,12 +10,12 @@ from detector.core.files import write_whole
 from detector.core.spreadsheet import write_csv
 from detector.evaluation.report import write_report
 from detector.evaluation.result import Evaluation
-from detector.results.reports import REPORT
+from detector.results.reports import DETECTOR_REPORT
 from detector.viz import plots
 
 
 def write_results(folder: Path, results: Sequence[Evaluation]) -> None:
-    with REPORT.replacing(folder) as place:
+    with DETECTOR_REPORT.replacing(folder) as place:
         _write(place, results)
 
 

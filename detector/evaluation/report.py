@@ -14,6 +14,7 @@ from detector.core.arrays import Array
 from detector.core.boxes import sizes
 from detector.core.errors import ItemError
 from detector.core.files import write_whole
+from detector.core.progress import log
 from detector.core.sample import Sample
 from detector.evaluation.advice import CONFIDENT, advice_for
 from detector.evaluation.result import Evaluation
@@ -77,8 +78,10 @@ def write_report(path: Path, results: Sequence[Evaluation]) -> None:
 
 def _curves(results: Sequence[Evaluation]) -> list[dict[str, Any]]:
     """Long curves keep an even spread of their rows."""
-    scores = [(result, score) for result in results for score in result.by_label][:MOST_CURVES]
-    curves = []
+    scores = [(result, score) for result in results for score in result.by_label]
+    if len(scores) > MOST_CURVES:
+        log.warning("The report draws %d of %d curves; pr.csv has all.", MOST_CURVES, len(scores))
+    curves, scores = [], scores[:MOST_CURVES]
     for result, score in scores:
         points = score.curve.points()
         rows = np.linspace(0, len(points) - 1, min(len(points), MOST_POINTS // len(scores)))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from detector.core.arrays import Array, Pixels
+from detector.core.progress import log
 from detector.explain.evidence import evidence_for, score_heat
 from detector.explain.hoggles import CELL, INVERTIBLE, as_seen, cells_of, invert
 from detector.model.detector import Detector, as_detections
@@ -30,8 +31,11 @@ def explain_photo(
     yield "hog.png", _side_by_side(pixels, model, min_size)
     scope = model.scope(min_size, max_size)
     levels = [pending.compute() for pending in model.levels(pixels, scope)]
-    candidates = model.find(pixels, scope)[:MOST_DETECTIONS]
+    candidates = model.find(pixels, scope)
     found = as_detections(candidates, threshold)
+    if len(found) > MOST_DETECTIONS:
+        log.warning("Explaining the best %d of %d detections.", MOST_DETECTIONS, len(found))
+        found = found[:MOST_DETECTIONS]
     photo = fitted(pixels, min(HEAT_SIDE, max(pixels.shape[:2])))
     heat = with_heat(photo, score_heat(model, levels, pixels, (photo.shape[1], len(photo))))
     captions = [

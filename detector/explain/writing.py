@@ -9,13 +9,14 @@ import numpy as np
 
 from detector.core.arrays import Array
 from detector.core.errors import DetectError
-from detector.core.files import free_name, require_writable, write_whole
+from detector.core.files import free_name, write_whole
 from detector.datasets.loading import read_dataset
 from detector.explain.photo import explain_photo
 from detector.explain.weights import explain_templates, margin_sheets
-from detector.media.images import read_image, write_image
+from detector.media.images import encode_image, read_image
 from detector.model.detector import Detector
 from detector.model.store import ModelLike, load
+from detector.results.picture_folder import Original, PictureFolder
 
 
 def explain(
@@ -30,7 +31,7 @@ def explain(
     """Explains the model on `image`, or with none the model itself; yields each file written."""
     detector = load(model)
     detector.scope(min_size, max_size)
-    require_writable(out / "picture")
+    folder = PictureFolder(out)
     results: Iterator[tuple[str, Array | str]]
     if image:
         least = detector.threshold if threshold is None else threshold
@@ -41,11 +42,11 @@ def explain(
     else:
         results = explain_templates(detector)
     for name, content in chain(results, _margins(detector, data) if data else ()):
-        path = free_name(out / name)
         if isinstance(content, str):
-            write_whole(path, content)
+            write_whole(path := free_name(out / name), content)
         else:
-            write_image(path, content)
+            encoded = encode_image(content, Path(name).suffix)
+            path = folder.save(Path(name), encoded, Original(image))
         yield path
 
 

@@ -16,7 +16,6 @@ from detector.core.arrays import Pixels
 from detector.media.frames import Clip, Frame
 from detector.media.image_files import blaming, open_image, pages_of
 from detector.media.images import Picture, decode, encode_image
-from detector.media.stamps import Stamp
 
 _UNSTATED_SECONDS = 0.1  # how long browsers show a frame of no duration
 
@@ -57,8 +56,8 @@ class Animation(Clip):
             yield _Page(index, round(time, 6), picture, self._seconds())
             time += self._seconds()
 
-    def writer(self, path: Path, start: float, stamp: Stamp) -> "_Copy":
-        return _Copy(path, stamp, self._image.info.get("loop"))
+    def writer(self, path: Path, start: float, mute: bool) -> "_Copy":
+        return _Copy(path, self._image.info.get("loop"))
 
     def close(self) -> None:
         self._stack.close()
@@ -70,8 +69,8 @@ class Animation(Clip):
 class _Copy:
     """Pillow writes all frames in one call, so they wait on disk."""
 
-    def __init__(self, path: Path, stamp: Stamp, loop: int | None) -> None:
-        self._path, self._stamp, self._loop = path, stamp, loop
+    def __init__(self, path: Path, loop: int | None) -> None:
+        self._path, self._loop = path, loop
         self._spool = TemporaryFile(dir=path.parent)  # noqa: SIM115
         self._ends, self._milliseconds = [0], list[int]()
         self._clear = False
@@ -90,7 +89,6 @@ class _Copy:
                 self._write_pages()
             else:
                 self._write_animation()
-        self._stamp.append_to(self._path)
 
     def _images(self) -> Iterator[Image.Image]:
         for start, end in pairwise(self._ends):

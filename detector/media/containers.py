@@ -1,12 +1,16 @@
 """Opening a video's container, and mending its timestamps."""
 
+import errno
 from pathlib import Path
 from typing import Any, cast
 
 import av
 from av.container import InputContainer
 
+from detector.media.https import PLAYLIST, TRUST_ADVICE, Fetcher, certificates, reason_of
+
 TIMEOUT_SECONDS = 10  # of silence, after which a stream counts as dead
+SEGMENT_SECONDS = 60  # the longest wait for the next segment of an HLS stream
 _NO_TIMESTAMPS, _MAY_RESTART = 0x80, 0x200  # FFmpeg's AVFMT_NOTIMESTAMPS and AVFMT_TS_DISCONT
 _RESTART_SECONDS = 1.0  # back; where a format allows restarts, any step back is one
 _JUMP_SECONDS = 10.0  # ahead, in such a format
@@ -16,15 +20,70 @@ _TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__ < "19" e
 
 
 def open_container(source: Path | str) -> InputContainer:
+    """Raises FFmpeg's errors, `ValueError`, or a `ConnectionError` that has a better reason."""
     if isinstance(source, Path):
         # The whitelist stops a playlist that is named like a video from fetching anything.
-        source, options = f"file:{source}", {"protocol_whitelist": "file"}
-    else:
-        # Frames that are held back to measure a rate would all seem to arrive at once.
-        options = {"fpsprobesize": "0"}
-        options |= {"rtsp_transport": "tcp"} if source.lower().startswith("rtsp") else {}
-    timeout = None if "protocol_whitelist" in options else TIMEOUT_SECONDS
-    return cast(InputContainer, av.open(source, "r", options=options, timeout=timeout, **_TAGS))
+        return _open(f"file:{source}", {"protocol_whitelist": "file"})
+    scheme = source.partition(":")[0].lower()
+    if scheme == "https" and ".m3u8" in source.lower():
+        return _open_playlist(source)
+    try:
+        container = _open(source, _options(scheme), _timeouts(scheme))
+    except av.FFmpegError as error:
+        if error.errno != errno.EIO or scheme not in ("http", "https", "rtsps", "rtmps"):
+            raise
+        return _after_failure(source, scheme, error)
+    if scheme == "https" and is_segmented(container):
+        container.close()
+        return _open_playlist(source)
+    return container
+
+
+def _open(url: str, options: dict[str, str], timeout: Any = None, **more: Any) -> InputContainer:
+    return cast(
+        InputContainer, av.open(url, "r", options=options, timeout=timeout, **more, **_TAGS)
+    )
+
+
+def _options(scheme: str) -> dict[str, str]:
+    # Frames that are held back to measure a rate would all seem to arrive at once.
+    options = {"fpsprobesize": "0", "tls_verify": "1", "rw_timeout": f"{TIMEOUT_SECONDS * 1e6:.0f}"}
+    options |= {"ca_file": file} if (file := certificates()) else {}
+    return options | ({"rtsp_flags": "prefer_tcp"} if scheme.startswith("rtsp") else {})
+
+
+def _timeouts(scheme: str) -> tuple[float, float]:
+    """To open, and for a packet. Between HLS segments no connection is silent: none is open."""
+    return TIMEOUT_SECONDS, SEGMENT_SECONDS if scheme.startswith("http") else TIMEOUT_SECONDS
+
+
+def _open_playlist(url: str) -> InputContainer:
+    fetcher, options = Fetcher(TIMEOUT_SECONDS), {"fpsprobesize": "0", "http_persistent": "0"}
+    try:
+        return _open(url, options, (SEGMENT_SECONDS,) * 2, io_open=fetcher)
+    except av.FFmpegError as error:
+        raise ConnectionError(error.errno, fetcher.failure or reason_of(error)) from None
+
+
+def _after_failure(url: str, scheme: str, error: av.FFmpegError) -> InputContainer:
+    """To FFmpeg, whatever goes wrong with a certificate is an "Input/output error"."""
+    if not scheme.startswith("http"):
+        cause = f"the connection failed, perhaps over its certificate. {TRUST_ADVICE}"
+        raise ConnectionError(error.errno, cause) from None
+    fetcher = Fetcher(TIMEOUT_SECONDS)
+    if fetcher.fetch(url, most=len(PLAYLIST)) == PLAYLIST:
+        return _open_playlist(url)
+    raise ConnectionError(error.errno, fetcher.failure if fetcher.untrusted else reason_of(error))
+
+
+def fetch_failure(container: InputContainer) -> str:
+    """Why a segment that we fetched for FFmpeg was missing, if one was."""
+    return str(getattr(getattr(container, "io_open", None), "failure", ""))
+
+
+def is_segmented(container: InputContainer) -> bool:
+    """HLS or DASH: its frames come a segment at a time."""
+    return container.format.name.split(",")[0] in ("hls", "dash")
 
 
 def may_restart(container: InputContainer) -> bool:
@@ -60,8 +119,3 @@ class Splicer:
         self._last = packet.dts = packet.dts + self._offset
         if packet.pts is not None:
             packet.pts += self._offset
-
-
-def reason_of(error: Exception) -> str:
-    """FFmpeg's own words, without the URL that its message carries."""
-    return str(getattr(error, "strerror", None) or "not a valid address")

@@ -9,19 +9,22 @@ _DEPTHS = (8, 10, 12, 14, 16)
 _OUTLIERS = 0.1  # percent at each end: hot and dead pixels do not set the range
 _LEAST_SPAN = 0.125  # of the depth: a narrower range, as a thermal camera's, is stretched
 _SAMPLED_SIDE = 512
+# Specks are a few small patches that lie far outside the range of a picture around them.
+_MOST_SPECKS, _SPECK_AREA, _SPECK_RANGE = 8, 0.03, 3
+_NOISE_RANGE = 12  # times the usual step between neighbours: noise alone spans about 6
 
 
 def to_bytes(array: Array) -> Pixels:
     """Deep samples seldom fill their type: a 12-bit camera writes 16-bit files."""
     if array.dtype == np.uint8 or not array.size:
         return array.astype(np.uint8, copy=False)
+    from skimage.exposure import rescale_intensity
+
     black, white = _range_of(array)
     result = np.empty(array.shape, np.uint8)
     for top in range(0, len(array), 256):  # in bands, which bounds the floats in memory
         band = np.nan_to_num(array[top : top + 256].astype(np.float32), nan=black)
-        result[top : top + 256] = np.rint(
-            (band.clip(black, white) - black) * (255 / (white - black))
-        )
+        result[top : top + 256] = np.rint(rescale_intensity(band, (black, white), (0, 255)))
     return result
 
 
@@ -30,12 +33,14 @@ def _range_of(array: Array) -> tuple[float, float]:
     if array.dtype == bool:
         return 0, 1
     sample = array[:: len(array) // _SAMPLED_SIDE + 1, :: array.shape[1] // _SAMPLED_SIDE + 1]
-    sample = sample[np.isfinite(sample)].astype(np.float64)
-    if not sample.size:
+    sample = sample.astype(np.float64)
+    if not (values := sample[np.isfinite(sample)]).size:
         return 0, 1
-    low, high = np.percentile(sample, [_OUTLIERS, 100 - _OUTLIERS]).tolist()
+    low, high = _spread(values)
     if low == high:
-        low, high = float(sample.min()), float(sample.max())
+        low, high = float(values.min()), float(values.max())
+    elif values.size == sample.size:
+        low, high = _without_specks(sample, low, high)
     whites = [1.0] * (array.dtype.kind == "f") + [2.0**bits - 1 for bits in _DEPTHS]
     overshoot = 1.1 if array.dtype.kind == "f" else 1  # as resampling leaves
     white = next((white for white in whites if high <= white * overshoot), high)
@@ -43,6 +48,32 @@ def _range_of(array: Array) -> tuple[float, float]:
     if low < -0.1 * white or (0 < high - low < _LEAST_SPAN * white and not plain):
         return low, max(high, low + 1e-6)
     return 0, white
+
+
+def _spread(values: Array) -> tuple[float, float]:
+    low, high = np.percentile(values, [_OUTLIERS, 100 - _OUTLIERS]).tolist()
+    return low, high
+
+
+def _without_specks(sample: Array, low: float, high: float) -> tuple[float, float]:
+    """The range of the picture around any bright or dark specks, such as dust or a reflection.
+    Patches on a background of mere noise are no specks: they are the picture."""
+    import cv2
+
+    middle = (low + high) / 2
+    bright = (sample > middle).any(axis=2)
+    specks = np.array(bright if bright.mean() < 0.5 else (sample < middle).any(axis=2), np.uint8)
+    if specks.mean() > _SPECK_AREA:
+        return low, high
+    areas = cv2.connectedComponentsWithStats(specks)[2][1:, cv2.CC_STAT_AREA]
+    halo = 2 * round(areas.max(initial=0) ** 0.5) + 3
+    rest = sample[cv2.dilate(specks, np.ones((halo, halo))) == 0]
+    if np.count_nonzero(areas > 2) > _MOST_SPECKS or not rest.size:
+        return low, high
+    darkest, brightest = _spread(rest)
+    noise = np.abs(np.diff(rest, axis=0)).mean() if len(rest) > 1 else 0
+    is_picture = _NOISE_RANGE * noise < brightest - darkest < (high - low) / _SPECK_RANGE
+    return (darkest, brightest) if is_picture else (low, high)
 
 
 def opacity(alpha: Array) -> Pixels:

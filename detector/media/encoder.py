@@ -12,9 +12,9 @@ import numpy as np
 from av.video.reformatter import ColorRange, VideoReformatter
 
 from detector.core.arrays import Pixels
-from detector.media.containers import Splicer, open_container, reason_of
+from detector.media.containers import Splicer, open_container
 from detector.media.frames import Frame
-from detector.media.stamps import Stamp
+from detector.media.https import reason_of
 
 _TICK = Fraction(1, 90000)
 _SOUND_RATE = 48000
@@ -45,11 +45,10 @@ class Encoder:
         path: Path,
         rate: Fraction,
         start: float,
-        stamp: Stamp,
         colours: Colours,
         sound: Iterator[av.AudioFrame],
     ) -> None:
-        self._path, self._start, self._stamp, self._colours = path, start, stamp, colours
+        self._start, self._colours = start, colours
         self._frame_ticks, self._last_tick = round(1 / rate / _TICK), -1
         self._converter = VideoReformatter()
         self._output = av.open(f"file:{path}", "w", format="mp4", options={"movflags": "faststart"})
@@ -89,7 +88,6 @@ class Encoder:
             self._mux(None, self._last_tick + self._frame_ticks)
             if self._output.streams.audio:
                 self._output.mux(self._audio.encode(None))
-        self._stamp.append_to(self._path)
 
     def _state_colours(self, yuv: av.VideoFrame) -> None:
         codec, colours = self._video.codec_context, self._colours
@@ -136,7 +134,7 @@ def sound_of(source: Path | str, origin: float) -> Iterator[av.AudioFrame]:
 
 def _sound(source: Path | str) -> Iterator[av.AudioFrame]:
     """As far as it can be read. The reader of the pictures reports a damaged file."""
-    with suppress(av.FFmpegError, IndexError), open_container(source) as container:
+    with suppress(av.FFmpegError, ConnectionError, IndexError), open_container(source) as container:
         splice = Splicer(container)
         for stream in [each for each in container.streams.audio if each.codec_context][:1]:
             for packet in container.demux(stream):

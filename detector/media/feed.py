@@ -3,78 +3,136 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Generator
+from collections import OrderedDict
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from itertools import count
-from typing import TypeVar
 
 from detector.core.errors import ItemError
 from detector.core.progress import log
 from detector.media.frames import Clip, Frame, Outage
 
-T = TypeVar("T")
-
 RETRY_PAUSE = 0.5  # seconds
+SEGMENT_SLACK = 3.0  # seconds. A segmented stream is far later than that already
+CATCH_UP = 0.1  # after a burst, frames fall due this much faster than they were filmed
+CLOCK_CATCH_UP = 0.01  # and their clock times, which measure stays, this much
+LONGEST_STEP = 10.0  # seconds between frames; more is a jump in the timestamps
 _STOP_SECONDS = 1.0  # a reader that a silent source holds up is left behind after this
+_MARKS_KEPT = 20_000  # frames: more than a live playlist holds
+
+Feed = Generator[Frame | Outage]
 
 
-def lasting(clip: Clip, reopen: Callable[[], Clip], patience: float) -> Generator[Frame | Outage]:
+def lasting(clip: Clip, reopen: Callable[[], Clip], patience: float) -> Feed:
     """The frames of a live `clip`, which it closes, and of those that follow it, numbered and
-    timed as one. It gives up after `patience` seconds without a frame."""
-    indices, connection, reason = count(), 0, ""
+    timed as one. It gives up after `patience` seconds without a frame. It ends when a broadcast
+    states that it has."""
+    indices, connection, reason, seen = count(), 0, "", _Seen()
     shown, came, clock = 0.0, time.monotonic(), -math.inf  # of the last frame
     opened: Clip | None = clip
     while True:
         offset = None
         try:
             with closing(opened or reopen()) as current:
-                for frame in current.frames():
-                    now = time.monotonic()
+                for frame in seen.new_frames(current):
+                    now, step = time.monotonic(), 0.0
                     if offset is None:
                         offset = shown + now - came - frame.time if connection else 0.0
                         if reason:
                             log.warning("%s is back after %.0f s.", clip.name, now - came)
+                    else:
+                        step = min(frame.time + offset - shown, LONGEST_STEP)
                     frame.time = shown = round(frame.time + offset, 6)
-                    frame.clock = clock = max(time.time(), clock + 1e-3)
-                    frame.index, frame.connection, came = next(indices), connection, now
+                    # The frames of a burst came at once, but were filmed apart.
+                    clock = max(time.time(), clock + max(step * (1 - CLOCK_CATCH_UP), 1e-3))
+                    frame.index, frame.connection, frame.clock = next(indices), connection, clock
+                    came = now
                     yield frame
+            return
         except ItemError as error:
             if offset is not None or not reason:
                 reason, dropped, connection = str(error), time.monotonic(), connection + 1
                 if patience:
                     log.warning("%s Opening it again.", reason)
         opened = None
-        yield Outage(shown + time.monotonic() - came, time.time())
+        yield Outage(shown + time.monotonic() - came, max(time.time(), clock))
         if time.monotonic() - dropped >= patience:
             raise ItemError(reason + f" It did not come back in {patience:g} s." * (patience > 0))
         time.sleep(RETRY_PAUSE)
 
 
-def newest(items: Generator[T]) -> Generator[T]:
-    """Reads `items` in a thread, and hands on only the latest each time one is asked for."""
-    changed, stopping = threading.Condition(), threading.Event()
-    waiting: list[T] = []
+class _Seen:
+    """The latest frames of a segmented stream, which is opened some segments back."""
+
+    def __init__(self) -> None:
+        self._marks = OrderedDict[tuple[int, int], None]()
+
+    def new_frames(self, clip: Clip) -> Iterator[Frame]:
+        # A broadcast that has ended is a file, which may go back to its very start.
+        ended_at = next(reversed(self._marks))[0] if self._marks and not clip.live else -math.inf
+        for frame in clip.frames():
+            if frame.mark:
+                if frame.mark in self._marks or frame.mark[0] <= ended_at:
+                    continue
+                self._marks[frame.mark] = None
+                if len(self._marks) > _MARKS_KEPT:
+                    self._marks.popitem(last=False)
+            yield frame
+        if not clip.segmented:
+            raise ItemError(f"{clip.name} ended.")
+
+
+class Schedule:
+    """When each frame of a live source falls due: as it comes, or in a burst, as a player would
+    show it. Scanning has fallen behind if the frame before it is still waiting then."""
+
+    def __init__(self, slack: float) -> None:
+        self._slack, self._delay, self._last = slack, math.nan, math.nan
+
+    def due(self, frame_time: float, now: float, waited: float) -> float:
+        """`waited` is how long the source took to give this frame, once it was asked."""
+        step, delay, self._last = frame_time - self._last, now - frame_time, frame_time
+        if not step < LONGEST_STEP:
+            self._delay = delay
+        else:
+            kept = self._delay - CATCH_UP * step
+            self._delay = max(kept, min(kept + waited - step, delay), delay - self._slack)
+        return frame_time + self._delay + self._slack
+
+
+def keeping_up(items: Feed, name: str, slack: float) -> Feed:
+    """Reads `items` in a thread. A frame is dropped if it has not been asked for `slack` seconds
+    after the next one falls due. The end says how many were."""
+    changed, stopping, schedule = threading.Condition(), threading.Event(), Schedule(slack)
+    waiting: list[Frame | Outage] = []
     ending: list[Exception | None] = []
 
+    def hand_on(item: Frame | Outage, waited: float) -> None:
+        with changed:
+            if isinstance(item, Frame):
+                pause = schedule.due(item.time, now := time.monotonic(), waited) - now
+                changed.wait_for(lambda: not waiting or stopping.is_set(), pause)
+            # A frame is not given up for the news that none follows it.
+            if not (waiting and isinstance(item, Outage)):
+                waiting[:] = [item]
+            changed.notify_all()
+
     def read() -> None:
-        failure = None
+        failure, asked = None, time.monotonic()
         try:
             with closing(items):
                 for item in items:
-                    with changed:
-                        # A frame is not given up for the news that none follows it.
-                        if not (waiting and isinstance(item, Outage)):
-                            waiting[:] = [item]
-                        changed.notify()
+                    hand_on(item, time.monotonic() - asked)
                     if stopping.is_set():
                         break
+                    asked = time.monotonic()
         except Exception as error:  # raised again in the consumer
             failure = error
         with changed:
             ending.append(failure)
-            changed.notify()
+            changed.notify_all()
 
-    reader = threading.Thread(target=read, daemon=True)
+    reader, taken, total = threading.Thread(target=read, daemon=True), 0, 0
     reader.start()
     try:
         while True:
@@ -83,9 +141,21 @@ def newest(items: Generator[T]) -> Generator[T]:
                 if not waiting:
                     break
                 item = waiting.pop()
+                changed.notify_all()
+            if isinstance(item, Frame):
+                taken, total = taken + 1, item.index + 1
             yield item
         if ending[0]:
             raise ending[0]
     finally:
-        stopping.set()
+        with changed:
+            stopping.set()
+            changed.notify_all()
         reader.join(_STOP_SECONDS)
+        if taken < total:
+            log.warning(
+                "%s: scanning fell behind, so %d of %d frames were dropped.",
+                name,
+                total - taken,
+                total,
+            )

@@ -9,7 +9,6 @@ from typing import Protocol
 
 from detector.core.arrays import Pixels
 from detector.media.images import Picture
-from detector.media.stamps import Stamp
 
 
 @dataclass(eq=False)
@@ -21,6 +20,8 @@ class Frame(ABC):
     """When a live source's frame came, as from `time.time`."""
     connection: int = field(default=0, kw_only=True)
     """How often that source had dropped by then."""
+    mark: tuple[int, int] | None = field(default=None, kw_only=True)
+    """In a segmented stream: its own timestamp and checksum, which tell it if it comes again."""
 
     @property
     @abstractmethod
@@ -62,8 +63,14 @@ class Clip(ABC):
     rate: Fraction
     length: int | None = None
     """In frames, if it is stated."""
+    seconds: float | None = None
+    """Its stated length."""
+    has_sound = False
+    """Whether its copy can have any."""
     live = False
     """It does not wait, and has no end."""
+    segmented = False
+    """Its frames come in bursts, and the last bursts come again when it is opened again."""
     timed = True
     """False for pages, which have nothing to do with each other."""
     copy_suffix = ".mp4"
@@ -73,7 +80,7 @@ class Clip(ABC):
         """Every frame that can be read; then an `ItemError` if some could not."""
 
     @abstractmethod
-    def writer(self, path: Path, start: float, stamp: Stamp) -> Writer:
+    def writer(self, path: Path, start: float, mute: bool) -> Writer:
         """For the copy from `start` seconds on."""
 
     @abstractmethod

@@ -60,7 +60,7 @@ class Sources:
         if not all(words):
             raise DetectError("A source is empty. Name a file, a folder, a camera or a URL.")
         self.targets = list(dict.fromkeys(map(parse_source, words)))
-        self.missing = any(isinstance(t, Path) and not os.path.exists(t) for t in self.targets)
+        self.may_be_live = not all(isinstance(target, Path) for target in self.targets)
         self._outputs = [Path(os.path.realpath(folder)) for folder in outputs if folder]
         self._others, self._copies, self._hidden = Counter[str](), 0, 0
 

@@ -1,7 +1,7 @@
-"""The stamp in each copy and crop that we write, by which a later run knows it.
+"""The stamp in each picture that we write, by which a later run knows it.
 
 It says whether people were hidden, and how many folders above the copy one finds its original
-too. It holds nothing about the picture.
+too. A hidden copy also has a digest of its original, and its rank on the contact sheet.
 """
 
 import os
@@ -11,9 +11,9 @@ import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from detector.core.files import free_name, shared_depth, write_whole
-
-_PATTERN = re.compile(rb"detect copy: (hidden|sharp), (\d{1,4}) up")
+_PATTERN = re.compile(
+    rb"detect copy: (hidden|sharp), (\d{1,4}) up(?:, of ([0-9a-f]{16}))?(?:, rank (\d\.\d{3}))?"
+)
 _WITHIN = 1024  # bytes of either end of a file
 _PNG_HEADER = 33  # bytes, to the end of IHDR
 FAR = 9999
@@ -23,26 +23,24 @@ FAR = 9999
 class Stamp:
     hidden: bool = False
     up: int = FAR
-
-    @staticmethod
-    def between(original: object, folder: Path, hidden: bool = False) -> "Stamp":
-        """For a copy, in `folder`, of a file or of a live source."""
-        if not isinstance(original, Path):
-            return Stamp(hidden)
-        ours, theirs = (Path(os.path.realpath(each)) for each in (folder, original.parent))
-        return Stamp(hidden, len(ours.parts) - shared_depth([ours, theirs]))
+    key: str = ""
+    """The same in each hidden copy of one original."""
+    rank: float | None = None
 
     @staticmethod
     def of(path: Path) -> "Stamp | None":
         try:
             with path.open("rb", buffering=0) as file:
                 head = file.read(_WITHIN)
-                if not (found := _PATTERN.search(head)) and head[:2] not in (b"\xff\xd8", b"\x89P"):
+                if not (found := _PATTERN.search(head)) and not head.startswith(b"\xff\xd8"):
                     file.seek(max(file.seek(0, os.SEEK_END) - _WITHIN, 0))
                     found = _PATTERN.search(file.read())
         except OSError:
             return None
-        return Stamp(found[1] == b"hidden", int(found[2])) if found else None
+        if not found:
+            return None
+        rank = float(found[4]) if found[4] else None
+        return Stamp(found[1] == b"hidden", int(found[2]), (found[3] or b"").decode(), rank)
 
     def put_in(self, file: bytes) -> bytes:
         """A JPEG or PNG with the stamp as a private part, which editors drop."""
@@ -54,15 +52,12 @@ class Stamp:
         chunk += struct.pack(">I", zlib.crc32(chunk[4:]))
         return file[:_PNG_HEADER] + chunk + file[_PNG_HEADER:]
 
-    def save(self, path: Path, file: bytes) -> Path:
-        """Writes a JPEG or PNG with the stamp, under a name at `path` that is free."""
-        write_whole(path := free_name(path), self.put_in(file))
-        return path
-
     def append_to(self, path: Path) -> None:
-        """An MP4 `free` box. Readers of GIF and TIFF never look past their own data."""
+        """An MP4 `free` box. Readers of GIF, PNG and TIFF never look past their own data."""
         with path.open("ab") as file:
             file.write(struct.pack(">I", len(self._text()) + 8) + b"free" + self._text())
 
     def _text(self) -> bytes:
-        return f"detect copy: {'hidden' if self.hidden else 'sharp'}, {self.up} up".encode()
+        text = f"detect copy: {'hidden' if self.hidden else 'sharp'}, {self.up} up"
+        text += f", of {self.key}" if self.key else ""
+        return (text + ("" if self.rank is None else f", rank {self.rank:.3f}")).encode()

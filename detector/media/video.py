@@ -2,7 +2,9 @@
 
 import errno
 import math
+import threading
 import time
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -21,9 +23,9 @@ from detector.media.addresses import without_secrets
 from detector.media.depth import flattened
 from detector.media.encoder import Colours, Encoder, sound_of
 from detector.media.frames import Clip, Frame
+from detector.media.https import reason_of
 from detector.media.image_files import blaming, require_within_limit
 from detector.media.images import reoriented
-from detector.media.stamps import Stamp
 
 _ENDS_EARLY_BY = 0.5  # seconds short of the stated length
 _LEAST_STEP = 1e-3  # seconds between frames
@@ -38,7 +40,14 @@ class Display:
     pixel_aspect: Fraction = Fraction(1)
     turn: tuple[bool, bool, bool] = (False, False, False)
     """The arguments of `reoriented`."""
-    converter: VideoReformatter = field(default_factory=VideoReformatter)
+    _threads: threading.local = field(default_factory=threading.local)
+
+    @property
+    def converter(self) -> VideoReformatter:
+        """Each thread has its own, because one cannot convert two frames at once."""
+        if not hasattr(self._threads, "converter"):
+            self._threads.converter = VideoReformatter()
+        return cast(VideoReformatter, self._threads.converter)
 
     @staticmethod
     def of(first: av.VideoFrame, pixel_aspect: Fraction) -> "Display":
@@ -88,13 +97,13 @@ class VideoFrame(Frame):
 class Video(Clip):
     """A file, or the URL of a stream."""
 
-    def __init__(self, source: Path | str) -> None:
+    def __init__(self, source: Path | str, threads: int = 0) -> None:
         self._source = source
         self.name = str(source) if isinstance(source, Path) else without_secrets(source)
         try:
             self._container = container = containers.open_container(source)
-        except (av.FFmpegError, ValueError) as error:
-            raise ItemError(f"Cannot open {self.name}: {containers.reason_of(error)}.") from None
+        except (av.FFmpegError, ConnectionError, ValueError) as error:
+            raise ItemError(f"Cannot open {self.name}: {reason_of(error)}.") from None
         stream: Any = container.streams.best("video")
         if stream is None or stream.codec_context is None or container.format.name == "tty":
             self.close()
@@ -102,11 +111,17 @@ class Video(Clip):
         self._stream, self._clockless = stream, containers.has_no_clock(container)
         self._aspect = Fraction(stream.sample_aspect_ratio or 1)
         codec, stretch = stream.codec_context, max(self._aspect, 1 / self._aspect)
+        codec.thread_count = threads
         require_within_limit(codec.width, codec.height * float(stretch), self.name)
         rates = (stream.average_rate, stream.guessed_rate)[:: -1 if self._clockless else 1]
         self.rate = Fraction(next((rate for rate in rates if rate and rate < 1000), 25))
         self.length = stream.frames or None
         self.live = isinstance(source, str) and self._is_live(source)
+        self.segmented = containers.is_segmented(container)
+        self._marks: dict[int, tuple[int, int]] = {}
+        """Of a segmented stream's packets that are being decoded, by their timestamps."""
+        self.seconds = container.duration / av.time_base if container.duration else None
+        self.has_sound = bool(container.streams.audio) and not self.live
         self._origin = (container.start_time or 0) / av.time_base
         """The timestamp that players show as 0."""
         self._colours = Colours()
@@ -127,7 +142,8 @@ class Video(Clip):
                 shown = max(stated - first, shown + _LEAST_STEP)
             else:
                 shown = max(shown + 1 / self.rate, 0)
-            yield VideoFrame(index, round(float(shown), 6), raw, display)
+            mark = self._marks.pop(raw.pts or 0, None)
+            yield VideoFrame(index, round(float(shown), 6), raw, display, mark=mark)
             index += 1
         if self.live:
             raise ItemError(
@@ -139,37 +155,48 @@ class Video(Clip):
                 + (f" ({self._fault})." if self._fault else ".")
             )
 
-    def writer(self, path: Path, start: float, stamp: Stamp) -> Encoder:
-        has_sound = self._container.streams.audio and not self.live
-        sound = sound_of(self._source, self._origin + start) if has_sound else iter(())
-        return Encoder(path, self.rate, start, stamp, self._colours, sound)
+    def writer(self, path: Path, start: float, mute: bool) -> Encoder:
+        kept = self.has_sound and not mute
+        sound = sound_of(self._source, self._origin + start) if kept else iter(())
+        return Encoder(path, self.rate, start, self._colours, sound)
 
     def close(self) -> None:
         self._container.close()
 
     def _decoded(self) -> Iterator[av.VideoFrame]:
         splice, broken = containers.Splicer(self._container, self.live), False
+        patience = containers.SEGMENT_SECONDS if self.segmented else containers.TIMEOUT_SECONDS
+        waiting_since = time.monotonic()
         try:
             for packet in self._container.demux():
+                ours = packet.stream.index == self._stream.index
                 if packet.pts is not None and packet.time_base:
                     end = (packet.pts + (packet.duration or 0)) * packet.time_base
                     self._end = max(self._end, float(end))
-                if packet.stream.index != self._stream.index:
+                if not ours:
+                    if self.live and time.monotonic() - waiting_since > patience:
+                        self._fault = f"it has sent no video for {patience:g} s"
+                        break
                     continue
                 if packet.size:
                     self._packets, broken = self._packets + 1, packet.is_corrupt
+                stated = packet.pts
                 splice(packet)
+                if self.segmented and stated is not None:
+                    self._marks[packet.pts or 0] = stated, zlib.crc32(bytes(packet))
                 try:
                     yield from self._stream.decode(packet)
                 except av.FFmpegError as error:
-                    self._fault = containers.reason_of(error)
+                    self._fault = reason_of(error)
+                waiting_since = time.monotonic()
         except av.FFmpegError as error:
             # A server that states no length ends a file by hanging up.
             if error.errno != errno.EIO or (self._container.size or 0) > 0:
-                self._fault = containers.reason_of(error)
+                self._fault = reason_of(error)
             yield from self._held_by_decoder()
         except IndexError:  # PyAV's, as it flushes a stream that began after the file's start
             yield from self._held_by_decoder()
+        self._fault = containers.fetch_failure(self._container) or self._fault
         self._fault = self._fault or "its last frame is incomplete" * broken
 
     def _held_by_decoder(self) -> list[av.VideoFrame]:

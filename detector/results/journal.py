@@ -1,24 +1,30 @@
 """The `--json` file: whole lines only, one run at a time, and where an interrupted run got to."""
 
 import hashlib
+import json
 import os
 import sys
+from collections import deque
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import IO
 
-from detector.core.errors import DetectError
-from detector.core.files import writing
+from detector.core.errors import DetectError, ItemError
+from detector.core.files import append_lines, digest_of, sole_writer, writing
 from detector.core.guard import (
     Kind,
-    leave_receipt,
+    has_contents,
+    has_line,
     partial_of,
-    receipt_of,
     remove_if_ours,
+    require_changeable,
     require_replaceable,
     say_kept,
+    starts_with,
 )
 from detector.core.parsing import at
+from detector.core.receipts import leave_receipt, receipt_of
 from detector.results.records import Record
 
 Setting = tuple[str, str]
@@ -26,7 +32,8 @@ Setting = tuple[str, str]
 
 _START = b'{"source": "'
 _FIRST_LINE = rb'\{"source": "(?:[^"\\]|\\.)*+(?:", "(?:frame|label|nearest)": |[^\n]{0,12}\Z)'
-RECORDS_FILE = Kind.starting("a file of records from detect", _FIRST_LINE)
+_is_records, _has_clock = starts_with(_FIRST_LINE), has_line(rb', "clock": "')
+RECORDS_FILE = Kind("a file of records", _is_records, _has_clock)
 
 
 def is_stream(target: str) -> bool:
@@ -39,7 +46,8 @@ class Journal:
     """Writes to a file, to standard output for "-", or nowhere for None.
 
     Records replace an earlier run's only when the run is finished; until then they are in
-    `FILE.partial`. `settings` are what the records depend on, by the names that users know.
+    `FILE.partial`. A live source's records are added to the file instead. `settings` are what the
+    records depend on, by the names that users know.
     """
 
     def __init__(
@@ -47,6 +55,7 @@ class Journal:
         target: str | None,
         resume: bool = False,
         settings: Mapping[str, Setting] | None = None,
+        may_be_live: bool = False,
     ) -> None:
         self.live = False
         """The source has no end, so each record is a finished result."""
@@ -54,32 +63,36 @@ class Journal:
         """Whether the earlier records are known to be of the same settings."""
         self._target, self._resume, self._settings = target, resume, dict(settings or {})
         self._path = Path(target) if target and not is_stream(target) else None
-        self._locked: IO[bytes] | None = None
-        self._file: IO[bytes] | None = None
-        self._length, self._last_frames = 0, dict[Path, int | None]()
-        if self._path:
-            self._lock(self._path)
+        self._writing: Path | None = None
+        """The file that lines go to, from the first on."""
+        self._pipe: IO[bytes] | None = None
+        self._changed = False
+        self._first, self._adding, self._last_frames = "", False, dict[Path, int | None]()
+        with ExitStack() as stack:
+            if self._path:
+                stack.enter_context(sole_writer(self._path))
+                self._require_usable(self._path, may_be_live)
+            self._stack = stack.pop_all()
 
     def earlier(self) -> Iterator[Record]:
         """With `resume`, the records already there. Read them all before writing."""
         if not (self._resume and self._path):
             return
-        partial = partial_of(self._path)
-        self._file = self._open(partial if partial.exists() else self._path)
-        path = Path(self._file.name)
-        with open(self._file.fileno(), "rb", closefd=False) as file:
-            file.seek(0)
+        path = partial_of(self._path) if partial_of(self._path).exists() else self._path
+        if not has_contents(path):
+            return
+        with path.open("rb") as file:
             for count, line in enumerate(file, 1):
-                if not line.endswith(b"\n") and _START.startswith(line[: len(_START)]):
-                    break  # cut short when the run was killed
+                if _is_torn(line):
+                    break
                 if count == 1:
                     self._require_same_settings(path, line)
                 if line.strip():
                     record = Record.from_json(line, path, at(path, count))
                     self._last_frames[Path(record.source).absolute()] = record.frame
                     yield record
-                self._length += len(line)
-        self._file.truncate(self._length)
+        _drop_torn_line(path)
+        self._writing = path
 
     def finished(self, path: Path) -> bool:
         """Only the last source, if it is a video, can have been left halfway."""
@@ -92,82 +105,76 @@ class Journal:
         return -1 if frame is None else frame
 
     def write(self, line: str) -> None:
+        content = (line + "\n").encode()
         if self._target == "-":
             with writing("standard output"):
                 sys.stdout.write(line + "\n")
                 sys.stdout.flush()
         elif self._target:
             try:
-                self._append(self._target, (line + "\n").encode())
-            except BrokenPipeError:
-                raise
-            except OSError as error:
-                if self._file and self._path:
-                    self._file.truncate(self._length)
-                raise DetectError(f"Cannot write {self._target}: {error.strerror}.") from error
+                self._append(Path(self._target), content)
+            except ItemError as error:  # no later record could be written either
+                raise DetectError(str(error)) from error
 
     def close(self, finished: bool) -> None:
-        written = Path(self._file.name) if self._file else None
-        for file in filter(None, (self._file, self._locked)):
-            file.close()
-        if not self._path:
-            return
-        if written and written != self._path:
-            if not written.stat().st_size:
-                written.unlink()
-            elif finished:
-                with writing(self._path):
-                    written.replace(os.path.realpath(self._path))
-                leave_receipt(self._path, **receipt_of(written))
-            else:
-                say_kept(self._path)
-        if self._created and not self._path.stat().st_size:
-            self._path.unlink()
+        with self._stack:
+            path, written = self._path, self._writing
+            if not (path and written and written.exists()):
+                return
+            with writing(path):
+                if not written.stat().st_size:
+                    return written.unlink()
+                if written != path and finished:
+                    written.replace(os.path.realpath(path))
+                    written = path
+                if (self._changed or finished) and not (self.live or self._adding):
+                    self._leave_receipt(written, digest=digest_of(written))
+            if written != path:
+                say_kept(path)
 
-    def _lock(self, path: Path) -> None:
-        import portalocker
+    def _require_usable(self, path: Path, may_be_live: bool) -> None:
+        require_changeable(path, RECORDS_FILE.name, _is_records)
+        live = (may_be_live or self._resume) and has_contents(path) and bool(_has_clock(path))
+        self._adding = live and may_be_live
+        if self._resume and not live:
+            require_changeable(partial_of(path), RECORDS_FILE.name, _is_records)
+        elif not self._adding:
+            require_replaceable(path, RECORDS_FILE)
+            require_replaceable(partial_of(path), RECORDS_FILE)
 
-        require_replaceable(partial_of(path), RECORDS_FILE)
-        self._created = not os.path.lexists(path)
+    def _append(self, target: Path, line: bytes) -> None:
+        if self._path:
+            self._writing = self._writing or self._begin(target, line)
+            if not self._changed:  # which withdraws the digest of what was there
+                self._leave_receipt(self._writing)
+            self._changed = True
+            return append_lines(self._writing, line)
+        with writing(target):
+            self._pipe = self._pipe or self._stack.enter_context(target.open("ab"))
+            self._pipe.write(line)
+            self._pipe.flush()
+
+    def _begin(self, path: Path, first_line: bytes) -> Path:
+        """The file for this run's lines, made ready for them."""
+        self._adding |= self.live
         with writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._locked = path.open("a+b", buffering=0)
-        try:
-            portalocker.lock(self._locked, portalocker.LOCK_EX | portalocker.LOCK_NB)
-        except portalocker.AlreadyLocked as error:
-            self._locked.close()
-            raise DetectError(
-                f"Another run is writing {path}. Wait for it, or choose another name."
-            ) from error
-        except portalocker.LockException:
-            pass  # some network file systems have no locks
+            if not self._adding:
+                remove_if_ours(partial_of(path), RECORDS_FILE)
+                self._first = _digest(first_line)
+            if self._adding and has_contents(path):
+                _drop_torn_line(path)
+            elif has_contents(path):
+                partial_of(path).touch(path.stat().st_mode & 0o777)
+                path = partial_of(path)
+        return path
 
-    def _open(self, path: Path) -> IO[bytes]:
-        if self._locked and path == self._path:
-            return self._locked
-        file = path.open("a+b" if self._path else "ab", buffering=0)
-        if self._locked:
-            path.chmod(os.fstat(self._locked.fileno()).st_mode & 0o777)
-        return file
-
-    def _append(self, target: str, line: bytes) -> None:
-        if self._file is None:
-            earlier = self._path and self._path.stat().st_size and not self.live
-            self._file = self._open(partial_of(Path(target)) if earlier else Path(target))
-            if self._path:
-                self._file.truncate(0)
-            if self._path and not earlier:
-                remove_if_ours(partial_of(self._path), RECORDS_FILE)
-        if self._path and not self._length:
-            leave_receipt(Path(self._file.name), first=_digest(line), settings=self._settings)
-        rest = line
-        while rest:
-            rest = rest[self._file.write(rest) :]
-        self._length += len(line)
+    def _leave_receipt(self, path: Path, **more: str) -> None:
+        notes = {"first": self._first, "settings": self._settings} if self._first else {}
+        leave_receipt(path, kind=RECORDS_FILE.name, **notes, **more)
 
     def _require_same_settings(self, path: Path, first_line: bytes) -> None:
-        receipt = receipt_of(path)
-        self.vouched = receipt.get("first") == _digest(first_line)
+        receipt, self._first = receipt_of(path), _digest(first_line)
+        self.vouched = receipt.get("first") == self._first
         before = receipt["settings"] if self.vouched else self._settings
         changes = [
             f"{name} was {old[0]}, and is now {'another file' if old[0] == new[0] else new[0]}"
@@ -179,6 +186,23 @@ class Journal:
                 f"{path} is from a run with other settings: {'; '.join(changes)}. "
                 "Repeat the first command with --resume, or start again without it."
             )
+
+
+def _is_torn(line: bytes) -> bool:
+    """Whether it is the start of a record, cut short when its run was killed."""
+    if line.endswith(b"\n") or not _START.startswith(line[: len(_START)]):
+        return False
+    try:
+        return not json.loads(line)
+    except (ValueError, RecursionError):
+        return True
+
+
+def _drop_torn_line(path: Path) -> None:
+    with path.open("rb") as file:
+        last = deque(file, maxlen=1).pop()
+    if _is_torn(last):
+        os.truncate(path, path.stat().st_size - len(last))
 
 
 def _digest(line: bytes) -> str:

@@ -4,7 +4,7 @@ import csv
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -19,8 +19,8 @@ from detector.core.spreadsheet import to_cell
 from detector.results.records import Record
 
 Add = Callable[[Record], None]
-Describe = Callable[[Record, Path], tuple[str, str]]
-"""From a record and its image's name to the suffix and text of its own label file."""
+Describe = Callable[[Record, Path], str]
+"""From a record and its image's name to the text of its own label file."""
 
 _LABELME_VERSION = "5.5.0"
 _CSV_HEADER = ["image", "x1", "y1", "x2", "y2", "label", "score", "frame", "time", "id"]
@@ -48,7 +48,7 @@ def yolo(folder: Path, names: Names) -> Describe:
     numbers, listed = names.numbers_for(folder, [" ".join(k.split()) for k in names.labels])
     new = [] if listed is None else [listed]
 
-    def describe(record: Record, _: Path) -> tuple[str, str]:
+    def describe(record: Record, _: Path) -> str:
         while new:  # only now, so that a run that finds no image changes nothing
             write_whole(folder / "classes.txt", new.pop())
         w, h = record.width, record.height
@@ -58,7 +58,7 @@ def yolo(folder: Path, names: Names) -> Describe:
             f"{(x2 - x1) / w:.6f} {(y2 - y1) / h:.6f}\n"
             for (x1, y1, x2, y2), _, label, _ in record.rows()
         ]
-        return ".txt", "".join(rows)
+        return "".join(rows)
 
     return describe
 
@@ -70,7 +70,7 @@ def voc(_folder: Path, _names: Names) -> Describe:
             ElementTree.SubElement(element, key).text = _NOT_XML.sub("?", str(value))
         return element
 
-    def describe(record: Record, name: Path) -> tuple[str, str]:
+    def describe(record: Record, name: Path) -> str:
         root = put(ElementTree.Element("top"), "annotation", filename=name.name)
         put(root, "size", width=record.width, height=record.height, depth=3)
         for box, _, label, _ in record.rows():
@@ -78,13 +78,13 @@ def voc(_folder: Path, _names: Names) -> Describe:
             item = put(root, "object", name=label, pose="Unspecified", truncated=0, difficult=0)
             put(item, "bndbox", xmin=x1 + 1, ymin=y1 + 1, xmax=x2, ymax=y2)
         ElementTree.indent(root)
-        return ".xml", ElementTree.tostring(root, "unicode") + "\n"
+        return ElementTree.tostring(root, "unicode") + "\n"
 
     return describe
 
 
 def labelme(folder: Path, _names: Names) -> Describe:
-    def describe(record: Record, name: Path) -> tuple[str, str]:
+    def describe(record: Record, name: Path) -> str:
         plain: dict[str, Any] = {
             "group_id": None,
             "description": "",
@@ -103,25 +103,16 @@ def labelme(folder: Path, _names: Names) -> Describe:
             "imageHeight": record.height,
             "imageWidth": record.width,
         }
-        return ".json", json.dumps(document, indent=2) + "\n"
+        return json.dumps(document, indent=2) + "\n"
 
     return describe
-
-
-def is_our_csv(path: Path) -> bool:
-    """A box that someone has added has no score."""
-    with path.open(encoding="utf-8", errors="replace", newline="") as file, suppress(csv.Error):
-        rows = csv.reader(file)
-        return next(rows) == _CSV_HEADER and all(
-            len(row) == len(_CSV_HEADER) and bool(row[1]) == bool(row[6]) for row in rows
-        )
-    return False
 
 
 @contextmanager
 def csv_rows(file: IO[str], path: Path, _: Names) -> Iterator[Add]:
     writer = csv.writer(file)
-    writer.writerow(_CSV_HEADER)
+    if not file.tell():
+        writer.writerow(_CSV_HEADER)
 
     def add(record: Record) -> None:
         image = seen_from(path.parent, record.source) if record.frame is None else record.source

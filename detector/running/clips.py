@@ -2,7 +2,6 @@
 
 import math
 import os
-import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
@@ -10,31 +9,30 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
-
-import numpy as np
+from typing import NamedTuple, TypeVar, cast
 
 from detector.core.arrays import Pixels
 from detector.core.detections import Detections
 from detector.core.errors import ItemError
 from detector.core.parallel import Workers
 from detector.core.progress import progress
-from detector.media.clips import Replay, open_clip
-from detector.media.feed import lasting, newest
+from detector.media.clips import FrameReader, HeldFrame, Replay, open_clip
+from detector.media.feed import SEGMENT_SLACK, keeping_up, lasting
 from detector.media.frames import Clip, Frame, Outage
-from detector.media.sources import Source
+from detector.media.sources import Source, Target
 from detector.results.records import Record
-from detector.running import following, motion
+from detector.running import motion
 from detector.running.events import Event, Outcome
+from detector.running.following import Follower
+from detector.running.hiding import Cover
 from detector.running.options import RunOptions
 from detector.running.outputs import Outputs
 from detector.running.playback import Playback, Shot
-from detector.running.review import NEAR_MISS
 from detector.running.search import Query, Search
 from detector.tracking.matching import Observed
 from detector.tracking.tracker import Tracker
 
-MOST_HELD = 30  # frames that `--blur` looks ahead, whatever the rate
+MOST_HELD = 32  # frames. A file whose records come later than that is decoded a second time
 BURST = 24
 
 T = TypeVar("T")
@@ -52,11 +50,9 @@ def scan_clip(
             clip = open_clip(target, animation)
             if not clip.live:  # or its reader closes it
                 stack.callback(clip.close)
-            reopen = partial(
-                open_clip, target.absolute() if isinstance(target, Path) else target, animation
-            )
+            whole = target.absolute() if isinstance(target, Path) else target
             yield from _Pipeline(
-                clip, reopen, source, search, outputs, workers, outcome, stack
+                clip, (whole, animation), source, search, outputs, workers, outcome, stack
             ).run()
     except ItemError as error:
         named = outcome.source in str(error)
@@ -112,23 +108,27 @@ def _delayed(
     yield from (final(held.popleft(), answer) for answer in flush())
 
 
+class _Scanned(NamedTuple):
+    candidates: list[Detections]
+    record: Record
+    observed: Observed | None = None
+    cover: Cover | None = None
+
+
 @dataclass(frozen=True)
 class _Scanner:
     search: Search
     track: bool
+    blur: bool
 
-    def __call__(
-        self, job: tuple[Pixels, Query] | None
-    ) -> tuple[list[Detections], Record, Observed | None] | None:
+    def __call__(self, job: tuple[Pixels, Query] | None) -> _Scanned | None:
         if job is None:
             return None
-        candidates = self.search.candidates(*job)
-        record = self.search.record("", job[0], candidates)
-        return (
-            candidates,
-            record,
-            self.search.observed(job[0], candidates, record) if self.track else None,
-        )
+        search, pixels = self.search, job[0]
+        record = search.record("", pixels, candidates := search.candidates(*job))
+        observed = search.observed(pixels, candidates, record) if self.track else None
+        cover = search.cover(*job, candidates, record.found) if self.blur else None
+        return _Scanned(candidates, record, observed, cover)
 
 
 def _drained(frames: deque[Frame]) -> Iterator[Frame]:
@@ -139,7 +139,8 @@ def _drained(frames: deque[Frame]) -> Iterator[Frame]:
 @dataclass
 class _Pipeline:
     clip: Clip
-    reopen: Callable[[], Clip]
+    opening: tuple[Target, bool]
+    """The arguments with which `open_clip` opens it again."""
     source: Source
     search: Search
     outputs: Outputs
@@ -154,30 +155,34 @@ class _Pipeline:
         self.tracks = options.track and self.clip.timed
         self.options, self.draws = options, bool(options.out or options.show)
         again = not self.clip.live and (isinstance(target, str) or os.path.isfile(target))
-        self.replay = Replay(self.reopen) if again else None
+        self.reopen = partial(open_clip, *self.opening)
+        self.replay = Replay(*self.opening) if again else None
+        follows = options.blur and self.clip.timed
+        self.follower = Follower(float(self.clip.rate), self.clip.live) if follows else None
         # The tracker holds seconds of records back. To decode twice costs less than to hold frames.
-        self.holds = not (self.tracks and again)
+        late = self.tracks or (self.follower and self.follower.delay > MOST_HELD)
+        self.holds = not (late and again)
         self.held: deque[Frame] = deque()
 
     def run(self) -> Iterator[Event]:
         clip, options = self.clip, self.options
         shots = self._scanned(chosen(self._frames(), options, self.outcome))
-        if options.blur and clip.timed:
-            shots = self._followed(shots)
+        if self.follower:
+            shots = self._followed(shots, self.follower)
         if self.tracks:
             shots = tracked(shots, clip.live, self.outcome)
         frames = _drained(self.held)
         if not self.holds and (self.draws or options.crops):
             clip = self.stack.enter_context(closing(self.reopen()))
             frames = chosen(clip.frames(), options, self.outcome)
-        return Playback(self.source, self.outputs, self.outcome, self.stack).play(
-            shots, clip, frames
-        )
+        playback = Playback(self.source, clip, self.outputs, self.outcome, self.stack)
+        return playback.play(shots, frames)
 
     def _frames(self) -> Iterable[Frame | Outage]:
         frames: Iterable[Frame | Outage] = self.clip.frames()
         if self.clip.live:
-            feed = newest(lasting(self.clip, self.reopen, self.options.retry))
+            feed = lasting(self.clip, self.reopen, self.options.retry)
+            feed = keeping_up(feed, self.clip.name, SEGMENT_SLACK * self.clip.segmented)
             frames = self.stack.enter_context(closing(feed))
         return progress(frames, self.source.name.name, self.clip.length)
 
@@ -211,7 +216,7 @@ class _Pipeline:
         nothing, connection = [Detections()] * len(self.search.models), 0
         ahead = 1 if live else motion.LAG if watcher else 0
         for result in self.workers.map(
-            _Scanner(self.search, self.tracks), jobs(), ahead, lambda job: job is None
+            _Scanner(self.search, self.tracks, options.blur), jobs(), ahead, lambda job: job is None
         ):
             frame, wanted = waiting.popleft()
             if isinstance(frame, Outage):
@@ -221,11 +226,8 @@ class _Pipeline:
                 self.held.append(frame)
             if not wanted:
                 continue
-            candidates, record, observed = result or (
-                nothing,
-                Record("", *frame.size, Detections()),
-                None,
-            )
+            result = result or _Scanned(nothing, Record("", *frame.size, Detections()))
+            candidates, record, observed, cover = result
             record = replace(
                 record,
                 source=self.outcome.source,
@@ -235,31 +237,18 @@ class _Pipeline:
                 gap=frame.connection != connection,
             )
             connection = frame.connection
-            shot = Shot(record, self._reader(frame), observed)
-            if options.blur:
-                weak = self.search.passing(candidates, NEAR_MISS)
-                shot = replace(shot, hidden=record.found.boxes, weak=weak)
             if watcher:
                 watcher.saw(self.search.passing(candidates, motion.WATCH_SHARE))
-            yield shot
+            yield Shot(record, self._reader(frame), observed, cover)
 
     def _reader(self, frame: Frame) -> Callable[[], Pixels]:
-        if (replay := self.replay) is None:
-            return lambda: frame.pixels
-        alive, index = weakref.ref(frame), frame.index
-        return lambda: (alive() or replay.frame(index)).pixels
+        return FrameReader(self.replay, frame.index, frame) if self.replay else HeldFrame(frame)
 
-    def _followed(self, shots: Shots) -> Shots:
-        rate, live = float(self.clip.rate), self.clip.live
-        hold, gap = (
-            int(np.clip(round(seconds * rate), 1, MOST_HELD))
-            for seconds in (following.HOLD_SECONDS, following.GAP_SECONDS)
-        )
-        drops_blips = rate >= following.LEAST_RATE and not live
-        follower = following.Follower(hold if live else gap, hold, rate, drops_blips)
+    def _followed(self, shots: Shots, follower: Follower) -> Shots:
+        def final(shot: Shot, cover: Cover) -> Shot:
+            found = shot.record.found if self.search.hider else cover.found  # less its blips
+            return replace(shot, record=replace(shot.record, found=found), cover=cover)
+
         return _delayed(
-            shots,
-            lambda shot: follower.push(shot.record),
-            follower.flush,
-            lambda shot, answer: replace(shot, record=answer[0], hidden=answer[1]),
+            shots, lambda shot: follower.push(cast(Cover, shot.cover)), follower.flush, final
         )

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from detector.core.arrays import Pixels
+from detector.core.arrays import Boxes, Pixels
 from detector.media.frames import Outage
 from detector.media.sources import Source
 from detector.results.records import Record
@@ -19,12 +19,11 @@ class Scan(Record):
     """All that the run can find, in the order of `class_ids`."""
     origin: Source = field(repr=False)
     read: Callable[[], Pixels] = field(repr=False, compare=False)
-
-    @staticmethod
-    def of(
-        record: Record, origin: Source, labels: tuple[str, ...], read: Callable[[], Pixels]
-    ) -> "Scan":
-        return Scan(**vars(record), labels=labels, origin=origin, read=read)
+    """It can be pickled, and called from any thread."""
+    covered: Boxes | None = field(default=None, repr=False, compare=False)
+    """With `blur`: the boxes that every picture of it must hide."""
+    until: float | None = field(default=None, repr=False)
+    """The time at which its clip will end, if that is known."""
 
     @property
     def image(self) -> Pixels:
@@ -44,7 +43,6 @@ class Outcome:
     """Detections of each label: in all, and the most in one frame."""
     last: Record | None = None
     tracks: int = 0
-    hid: bool = False
     written: Path | None = None
     error: str | None = None
 

@@ -5,14 +5,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from detector.core.arrays import Array, Boxes
+from detector.core.arrays import Array
 from detector.core.boxes import as_boxes
-from detector.results.records import Record
+from detector.running.hiding import SURE, Cover
 from detector.tracking.matching import Matcher, Observed
 
 GAP_SECONDS = 1.0
 HOLD_SECONDS = 0.4  # an object is hidden this long before its first sighting, and after its last
-SURE = 0.5  # a box with this score is hidden even if no other frame has it
 LEAST_RATE = 5  # frames a second: under it, a true object may be in one frame only
 MATCH_BONUS = 10.0  # it takes a box a whole side away: to mix two objects up does no harm here
 SPEED_OVER = 4  # sightings
@@ -42,36 +41,39 @@ class _Trail:
 
 
 class Follower:
-    """It answers `gap` records late. Without `drops_blips`, every box counts."""
+    """It answers `delay` frames late. A weak box that no other frame has is a blip, and is dropped;
+    but not from a live source, or when frames are far apart."""
 
-    def __init__(self, gap: int, hold: int, rate: float, drops_blips: bool) -> None:
-        self._gap, self._hold, self._drops_blips = gap, hold, drops_blips
-        self._rate, self._matcher = rate, Matcher((gap + 1.5) / rate, MATCH_BONUS, np.inf)
+    def __init__(self, rate: float, live: bool) -> None:
+        self._hold, gap = (max(round(seconds * rate), 1) for seconds in (HOLD_SECONDS, GAP_SECONDS))
+        self._gap, self._drops_blips = self._hold if live else gap, rate >= LEAST_RATE and not live
+        self._rate, self._matcher = rate, Matcher((self._gap + 1.5) / rate, MATCH_BONUS, np.inf)
+        self.delay = self._gap + 1
         self._trails: dict[int, _Trail] = {}
-        self._held: deque[tuple[Record, list[_Trail]]] = deque()
+        self._held: deque[tuple[Cover, list[_Trail]]] = deque()
         self._step = 0
 
-    def push(self, record: Record) -> list[tuple[Record, Boxes]]:
-        """Takes the next record. Returns those that are now final, without their blips, and with
-        the boxes to hide."""
-        found = record.found
+    def push(self, cover: Cover) -> list[Cover]:
+        """Takes the next frame's cover. Returns those that are now final: without their blips, and
+        with boxes for the objects that were missed."""
+        found = cover.found
         ids = self._matcher.match(self._step / self._rate, Observed.plain(found))
         trails = [self._trails.setdefault(key, _Trail()) for key in ids.tolist()]
         for trail, box, score in zip(trails, found.boxes, found.scores, strict=True):
             trail.real |= bool(trail.steps) or score >= SURE or not self._drops_blips
             trail.steps.append(self._step)
             trail.boxes.append(box)
-        self._held.append((record, trails))
+        self._held.append((cover, trails))
         self._step += 1
-        return [self._release()] if len(self._held) > self._gap + 1 else []
+        return [self._release()] if len(self._held) > self.delay else []
 
-    def flush(self) -> list[tuple[Record, Boxes]]:
+    def flush(self) -> list[Cover]:
         self._drops_blips &= self._step > 2  # in so short a clip, nothing can be told from one
         return [self._release() for _ in range(len(self._held))]
 
-    def _release(self) -> tuple[Record, Boxes]:
+    def _release(self) -> Cover:
         step = self._step - len(self._held)
-        record, trails = self._held.popleft()
+        cover, trails = self._held.popleft()
         hidden = []
         for key, trail in list(self._trails.items()):
             hidden += trail.at(step, self._hold) if self._counts(trail) else []
@@ -80,7 +82,7 @@ class Follower:
             elif len(trail.steps) > SPEED_OVER and trail.steps[SPEED_OVER] < step:
                 del trail.steps[0], trail.boxes[0]
         kept = np.array([self._counts(trail) for trail in trails], bool)
-        return replace(record, found=record.found[kept]), np.unique(as_boxes(hidden), axis=0)
+        return replace(cover, found=cover.found[kept], boxes=as_boxes(hidden))
 
     def _counts(self, trail: _Trail) -> bool:
         return trail.real or not self._drops_blips

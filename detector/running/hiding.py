@@ -1,48 +1,31 @@
-"""The rules that make `--blur` fail safe."""
+"""What `--blur` covers in one picture."""
 
-import os
-from pathlib import Path
+from dataclasses import dataclass, replace
 
-from detector.core.errors import DetectError, counted
-from detector.core.progress import log
-from detector.media.folders import is_hidden, is_picture, walk
-from detector.media.stamps import Stamp
-from detector.running.options import RunOptions
+import numpy as np
 
-_ADVICE = "Hidden and sharp pictures are never put in one folder: choose a new one."
+from detector.core.arrays import Boxes
+from detector.core.detections import Detections
+
+SURE = 0.5  # a box with this score is no mere guess
 
 
-def require_unmixed(options: RunOptions) -> None:
-    """Refuse, before any work, to put hidden copies where there are, or will be, sharp pictures."""
-    for folder in filter(None, (options.crops, None if options.blur else options.out)):
-        require_no_hidden(folder)
-    if not (options.blur and options.out):
-        return
-    out = Path(os.path.realpath(options.out))
-    if options.crops:
-        crops = Path(os.path.realpath(options.crops))
-        if crops.is_relative_to(out) or out.parent == crops:
-            raise DetectError(f"--crops would put sharp faces in {options.out}. {_ADVICE}")
-    for path in filter(is_picture, walk(options.out)):
-        if not ((stamp := Stamp.of(path)) and stamp.hidden):
-            raise DetectError(f"{path} is not a copy that --blur made. {_ADVICE}")
+@dataclass(frozen=True, eq=False)
+class Cover:
+    found: Detections
+    """The detections that are hidden."""
+    weak: Detections
+    """The candidates that a reviewer should know of, those under the threshold included."""
+    boxes: Boxes
+    """All that is covered: the detections, or the user's own boxes, and in a clip their misses."""
+    given: bool = False
+    """The user chose the boxes."""
 
+    def including(self, boxes: Boxes) -> "Cover":
+        """It also covers these, such as a track's boxes."""
+        return replace(self, boxes=np.unique(np.vstack([self.boxes, boxes]), axis=0))
 
-def require_no_hidden(folder: Path) -> None:
-    """A folder of hidden copies holds nothing else, so its first picture speaks for it."""
-    if not folder.is_dir():
-        return
-    with os.scandir(folder) as entries:
-        paths = (Path(entry.path) for entry in entries if not is_hidden(entry.name))
-        first = next(filter(is_picture, paths), None)
-    if first and (stamp := Stamp.of(first)) and stamp.hidden:
-        raise DetectError(f"{folder} holds copies that --blur made. {_ADVICE}")
-
-
-def say_nothing_hidden(sources: list[str]) -> None:
-    if sources:
-        log.warning(
-            "Nothing was hidden in %s. Look at these copies before you share them:\n%s",
-            counted(len(sources), "file"),
-            "\n".join(f"  {source}" for source in sources),
-        )
+    @property
+    def sure(self) -> bool:
+        """Whether it covers more than guesses."""
+        return bool(len(self.boxes)) and (self.given or (self.found.scores >= SURE).any().item())

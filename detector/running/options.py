@@ -8,7 +8,7 @@ from numbers import Real
 from pathlib import Path
 
 from detector.core.errors import UsageError, require_chance, require_count
-from detector.core.guard import digest_of
+from detector.core.files import digest_of
 from detector.model.detector import Detector
 from detector.model.store import ModelLike, locate
 from detector.results.journal import Setting
@@ -37,6 +37,7 @@ class RunOptions:
     crops: Path | None = None
     blur: bool = False
     blur_style: str = "box"
+    mute: bool = False
     show: bool = False
     export: tuple[tuple[str, Path], ...] = ()
     coco_ids: Path | None = None

@@ -1,37 +1,30 @@
-"""Where a run's results go. No picture or label file replaces a file that exists."""
+"""Where a run's results go."""
 
 import os
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from detector.core.arrays import Pixels
 from detector.core.errors import DetectError, ItemError
 from detector.core.files import require_writable
-from detector.core.guard import require_replaceable
-from detector.core.progress import log
 from detector.media.folders import is_picture
 from detector.media.images import Picture, encode_image
 from detector.media.sources import Source, Sources
-from detector.media.stamps import Stamp
-from detector.results.journal import RECORDS_FILE, Journal, is_stream
+from detector.results.journal import Journal, is_stream
+from detector.results.picture_folder import NEVER_MIXED, Original, PictureFolder
 from detector.results.records import Record
 from detector.running.events import Outcome
-from detector.running.hiding import require_no_hidden, require_unmixed
 from detector.running.options import RunOptions
-from detector.running.review import Review, Tile
+from detector.running.review import Review
 from detector.viz.draw import region
 
 if TYPE_CHECKING:
-    from detector.media.live import Viewer
+    from detector.media.viewer import Viewer
     from detector.results.export import Export
-
-SHEET = "contact_sheet.jpg"
-
 
 Overlay = Callable[[Pixels], None]
 """Draws on the annotated copy of the picture whose `Scan` was yielded last."""
@@ -42,29 +35,30 @@ def encode_crops(picture: Picture, record: Record) -> list[bytes]:
     return [encode_image(crop, ".jpg", 95, picture.profile) if crop.size else b"" for crop in crops]
 
 
-def require_safe(options: RunOptions, sources: Sequence[str]) -> None:
-    """Refuse, before any work, an output that cannot be written, or must not be."""
-    files = [(Path(j), RECORDS_FILE) for j in [options.json] if j and not is_stream(j)]
-    folders = [options.out, options.crops]
+def require_apart(options: RunOptions, sources: Sequence[str]) -> None:
+    """Refuse outputs that would land on an input, or on each other."""
+    files = [Path(j) for j in [options.json] if j and not is_stream(j)]
     if options.export:
         from detector.results.export import FILES
 
-        files += [(path, FILES[name].kind) for name, path in options.export if name in FILES]
-        folders += [path for name, path in options.export if name not in FILES]
+        files += [path for name, path in options.export if name in FILES]
+        for folder in (path for name, path in options.export if name not in FILES):
+            require_writable(folder / "labels")
     inputs = [*sources, *options.models, options.proposals, options.classify, options.coco_ids]
     taken = {os.path.realpath(path) for path in inputs if isinstance(path, str | os.PathLike)}
-    for path, kind in files:
+    for path in files:
         if os.path.realpath(path) in taken or is_picture(path) or path.suffix == ".npz":
             raise DetectError(f"Writing {path} would overwrite an input or another result.")
         taken.add(os.path.realpath(path))
-        require_replaceable(path, kind)
-    for folder in filter(None, folders):
-        require_writable(folder / "picture")
-    require_unmixed(options)
+    if options.blur and options.out and options.crops:
+        out, crops = (Path(os.path.realpath(each)) for each in (options.out, options.crops))
+        if crops.is_relative_to(out) or out.parent == crops:
+            raise DetectError(f"--crops would put sharp faces in {options.out}. {NEVER_MIXED}")
 
 
 class Outputs:
-    """They are closed with `stack`. Unless `finished` is set by then, they replace nothing."""
+    """To open them refuses any that must not be written. They are closed with `stack`, and unless
+    `finished` is set by then, they replace no earlier result."""
 
     def __init__(
         self,
@@ -76,23 +70,24 @@ class Outputs:
     ) -> None:
         self.options, self.labels, self.overlay = options, tuple(labels), overlay
         self.finished = False
+        self.pictures = PictureFolder(options.out, options.blur) if options.out else None
+        self._crops = PictureFolder(options.crops) if options.crops else None
         self.window: Viewer | None = None
         if options.show:
-            from detector.media import live
+            from detector.media import viewer
 
-            self.window = live.Viewer()
+            self.window = viewer.Viewer()
             stack.callback(self.window.close)
-        self.journal = Journal(
-            options.json, options.resume, options.settings() if options.json else {}
-        )
-        stack.callback(self._close, self.journal)
+        settings = options.settings() if options.json else {}
+        self.journal = Journal(options.json, options.resume, settings, sources.may_be_live)
+        stack.callback(lambda: self.journal.close(self.finished or self.journal.live))
         self._exports = self._open_exports(labels, sources) if options.export else []
         for export in self._exports:
             stack.callback(self._close, export)
-        self._require_no_hidden = cache(require_no_hidden)
-        self._review = Review()
-        self._reviewed: Source | None = None
-        stack.callback(self._save_sheets)
+        self.review: Review | None = None
+        if self.pictures and options.blur:
+            self.review = Review(self.pictures, options.resume)
+            stack.callback(self.review.finish)
 
     def carry_over(self, record: Record) -> None:
         """An earlier record goes into each file of the whole run. Its own files exist already."""
@@ -102,8 +97,8 @@ class Outputs:
 
     def add(self, record: Record, source: Source, crops: list[bytes], outcome: Outcome) -> None:
         """The journal comes last: a record there means that its other outputs are written."""
-        if self.options.crops:
-            self._save_crops(self.options.crops, record, source, crops)
+        if self._crops:
+            _save_crops(self._crops, record, source, crops)
         for export in self._exports:
             try:
                 if export.takes(record):
@@ -118,44 +113,14 @@ class Outputs:
         outcome.peaks |= counts
         outcome.last = record
 
-    def stamp(self, source: Source, path: Path, hidden: bool) -> Stamp:
-        """For a picture at `path` that is made from `source`."""
-        if not hidden:
-            self._require_no_hidden(path.parent)
-        return Stamp.between(source.target, path.parent, hidden)
-
-    def save_picture(
-        self, source: Source, path: Path, content: bytes, hidden: bool = False
-    ) -> Path:
-        return self.stamp(source, path, hidden).save(path, content)
-
-    def review(self, source: Source, tiles: Sequence[Tile]) -> None:
-        """For the contact sheets of hidden copies."""
-        self._reviewed = source
-        for tile in tiles:
-            self._review.add(tile)
-
-    def _save_sheets(self) -> None:
-        review, source, folder = self._review, self._reviewed, self.options.out
-        if source and folder and review.tiles:
-            paths = [
-                self.save_picture(source, folder / SHEET, encode_image(each, ".jpg"), hidden=True)
-                for each in review.sheets()
-            ]
-            some = f"the {len(review.tiles)} most doubtful of " * (
-                review.offered > len(review.tiles)
-            )
-            log.info(
-                "Review %sthe copies, doubtful ones first: %s", some, ", ".join(map(str, paths))
-            )
-
-    def _close(self, output: "Journal | Export") -> None:
-        output.close(self.finished or self.journal.live)
+    def _close(self, export: "Export") -> None:
+        export.close(self.finished, self.journal.live)
 
     def _open_exports(self, labels: Sequence[str], sources: Sources) -> "list[Export]":
         from detector.datasets.loading import read_dataset
         from detector.datasets.yolo_project import numbers_for
-        from detector.results.export import Names, open_export
+        from detector.results.export import open_export
+        from detector.results.label_files import Names
         from detector.results.pairing import Images, Name
 
         names = Names(labels, numbers_for)
@@ -165,14 +130,13 @@ class Outputs:
             matches = zip(known.image_ids, Images(sources.files()).pair(listed), strict=True)
             ids = {str(match.image): key for key, match in matches if match.image}
             names = Names(labels, numbers_for, known.categories, ids)
-        return [open_export(*item, names) for item in self.options.export]
+        return [open_export(*item, names, sources) for item in self.options.export]
 
-    def _save_crops(self, folder: Path, record: Record, source: Source, crops: list[bytes]) -> None:
-        stem = os.fsencode("_".join(source.name.with_suffix("").parts))[-150:].decode(
-            errors="ignore"
-        )
-        stem += "" if record.frame is None else f"_{record.frame:06d}"
-        for number, (crop, label) in enumerate(zip(crops, record.found.labels, strict=True), 1):
-            plain = re.sub(r"[^\w -]", "_", label)[:60] or "_"
-            if crop:
-                self.save_picture(source, folder / plain / f"{stem}_{number}.jpg", crop)
+
+def _save_crops(folder: PictureFolder, record: Record, source: Source, crops: list[bytes]) -> None:
+    stem = os.fsencode("_".join(source.name.with_suffix("").parts))[-150:].decode(errors="ignore")
+    stem += "" if record.frame is None else f"_{record.frame:06d}"
+    for number, (crop, label) in enumerate(zip(crops, record.found.labels, strict=True), 1):
+        plain = re.sub(r"[^\w -]", "_", label)[:60] or "_"
+        if crop:
+            folder.save(Path(plain, f"{stem}_{number}.jpg"), crop, Original(source.target))

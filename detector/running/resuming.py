@@ -31,7 +31,7 @@ def resume(outputs: Outputs, search: Search) -> None:
 
 
 def _require_possible(record: Record, search: Search) -> None:
-    """A file from another machine has no receipt here, so its records must speak for it."""
+    """A file that was moved out of its folder has no receipt, so its records must speak for it."""
     if strangers := set(record.found.labels.tolist()) - set(search.labels):
         raise _refusal(f"it has '{min(strangers)}', which this --model does not find")
     tracked = record.found.ids is not None  # weak detections continue a track

@@ -1,54 +1,73 @@
-"""Contact sheets of the copies that `--blur` made, with the doubtful ones first."""
+"""Reviewing the copies that `--blur` made: contact sheets, and lists of the doubtful ones."""
 
 import heapq
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from io import BytesIO
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from detector.core.arrays import Boxes, Pixels
-from detector.core.boxes import scaled
-from detector.core.detections import Detections
+from detector.core.boxes import as_boxes, scaled
+from detector.core.errors import ItemError, counted
 from detector.core.overlaps import greatest
-from detector.media.images import encode_image, to_pixels
-from detector.results.records import Record
+from detector.core.progress import log
+from detector.media.folders import is_image
+from detector.media.images import encode_image, read_preview, to_pixels
+from detector.results.picture_folder import PictureFolder
+from detector.running.hiding import Cover
 from detector.viz.covers import MARGIN
 from detector.viz.draw import fitted, sheet, with_boxes
 
 SIDE, COLUMNS, ON_A_SHEET, MOST_SHEETS = 320, 6, 48, 10
 LETTERS = 24  # of a name, from its end
 FROM_A_CLIP, CLIP_SECONDS = 12, 2.0  # frames at most, and one from each stretch of this length
-NEAR_MISS = 0.25  # of the threshold
 AMBER = 1
+
+# A copy's rank is one of these, and a fraction that orders the copies of that kind.
+ALL_HIDDEN, NEAR_MISSES, ONLY_GUESSES, NOTHING_HIDDEN = range(4)
+_REASONS = {
+    NEAR_MISSES: "some left in doubt",
+    ONLY_GUESSES: "only guesses",
+    NOTHING_HIDDEN: "nothing hidden",
+}
 
 
 @dataclass(frozen=True, order=True)
 class Doubt:
-    """Why a copy needs a look. The greater, the sooner."""
+    """Why a copy needs a look. The greater its rank, the sooner."""
 
     rank: float
-    reason: str = field(compare=False)
-    near_misses: Boxes = field(compare=False)
+    near_misses: Boxes = field(compare=False, default_factory=lambda: as_boxes([]))
 
     @staticmethod
-    def of(weak: Detections, found: Detections, hidden: Boxes) -> "Doubt":
-        """`weak` has the candidates from `NEAR_MISS`."""
-        left = weak[greatest(weak.boxes, scaled(hidden, MARGIN), share=True) <= 0.8]
-        worst = float(left.scores.max(initial=0))
-        if not len(hidden):
-            return Doubt(2 + worst, "nothing hidden", left.boxes)
+    def of_frame(cover: Cover) -> "Doubt":
+        """Most of a clip may be empty, so that is no cause for doubt."""
+        weak = cover.weak
+        left = weak[greatest(weak.boxes, scaled(cover.boxes, MARGIN), share=True) <= 0.8]
         if len(left):
-            return Doubt(1 + worst, f"{len(left)} left in doubt", left.boxes)
-        least = float(found.scores.min()) if len(found) else 0.0
-        return Doubt(1 - least, f"lowest score {least:.2f}", left.boxes)
+            return Doubt(NEAR_MISSES + min(float(left.scores.max()), 0.999), left.boxes)
+        least = float(cover.found.scores.min()) if len(cover.found) else 0.0
+        return Doubt(min(1 - least, 0.999) if len(cover.boxes) else ALL_HIDDEN)
+
+    @staticmethod
+    def of_photo(cover: Cover) -> "Doubt":
+        doubt = Doubt.of_frame(cover)
+        return replace(doubt, rank=_raised(doubt.rank, bool(len(cover.boxes)), cover.sure))
+
+
+def _raised(rank: float, hid: bool, sure: bool) -> float:
+    """The rank, given whether anything, and anything sure, is hidden anywhere in the copy."""
+    return rank if sure else (ONLY_GUESSES if hid else NOTHING_HIDDEN) + rank / 4
 
 
 @dataclass(frozen=True, order=True)
 class Tile:
     rank: float
-    caption: str
+    name: str
     jpeg: bytes
 
     @staticmethod
@@ -56,52 +75,111 @@ class Tile:
         boxes = doubt.near_misses * SIDE / max(copy.shape[:2])
         marked = with_boxes(fitted(copy, SIDE), boxes, [""] * len(boxes), [AMBER] * len(boxes))
         short = name if len(name) <= LETTERS else f"\N{HORIZONTAL ELLIPSIS}{name[1 - LETTERS :]}"
-        return Tile(doubt.rank, f"{short}: {doubt.reason}", encode_image(marked, ".jpg", 92))
+        return Tile(doubt.rank, short, encode_image(marked, ".jpg", 92))
+
+    @property
+    def caption(self) -> str:
+        reason = _REASONS.get(int(self.rank), f"lowest score {1 - self.rank:.2f}")
+        return f"{self.name}: {reason}" if self.rank else self.name
 
 
 class Review:
-    """It keeps the `most` doubtful tiles, so its memory does not grow."""
+    """Of one folder of hidden copies. It keeps only the most doubtful tiles."""
 
-    def __init__(self, most: int = ON_A_SHEET * MOST_SHEETS) -> None:
-        self.tiles: list[Tile] = []
-        self.offered, self._most = 0, most
+    def __init__(self, folder: PictureFolder, resumed: bool) -> None:
+        self._folder, self._resumed = folder, resumed
+        self._tiles, self._offered = list[Tile](), 0
+        self._listed: dict[int, list[str]] = {NOTHING_HIDDEN: [], ONLY_GUESSES: []}
+        self._with_sound = list[str]()
 
-    def add(self, tile: Tile) -> None:
-        self.offered += 1
-        (heapq.heappush if len(self.tiles) < self._most else heapq.heappushpop)(self.tiles, tile)
+    def add(self, source: str, copy: Path, tiles: list[Tile], sound: bool = False) -> None:
+        """A copy that this run has written."""
+        for tile in tiles:
+            self._offer(tile)
+        self._listed.get(int(max(tiles).rank), []).append(f"{source} -> {copy}")
+        self._with_sound += [str(copy)] * sound
 
-    def sheets(self) -> Iterator[Pixels]:
-        tiles = sorted(self.tiles, key=lambda tile: (-tile.rank, tile.caption))
+    def finish(self) -> None:
+        """Write the sheets, which show earlier runs' copies too, and say what needs a look."""
+        if not (self._tiles or self._resumed):
+            return
+        self._take_earlier()
+        paths = [self._folder.save_sheet(encode_image(each, ".jpg")) for each in self._sheets()]
+        some = f"the {len(self._tiles)} most doubtful of " * (self._offered > len(self._tiles))
+        if paths:
+            names = ", ".join(map(str, paths))
+            log.info("Review %sthe copies, doubtful ones first: %s", some, names)
+        look = "Look at these copies before you share them"
+        _say("Only faint guesses were hidden in", look, self._listed[ONLY_GUESSES])
+        _say("Nothing was hidden in", look, self._listed[NOTHING_HIDDEN])
+        _say("The sound was kept in", "It can name people; --mute drops it", self._with_sound)
+
+    def _offer(self, tile: Tile) -> None:
+        self._offered += 1
+        _keep_greatest(self._tiles, tile, ON_A_SHEET * MOST_SHEETS)
+
+    def _take_earlier(self) -> None:
+        stamps = self._folder.untouched.items()
+        ranks = {path: stamp.rank for path, stamp in stamps if stamp.rank is not None}
+        for path, rank in ranks.items() if self._resumed else ():
+            self._listed.get(int(rank), []).append(str(path))
+        shown = heapq.nlargest(ON_A_SHEET * MOST_SHEETS, ranks, ranks.__getitem__)
+        self._offered += len(ranks) - len(shown)
+        for path in shown:
+            with suppress(ItemError):
+                name = path.relative_to(self._folder.path).as_posix()
+                self._offer(Tile.of(_first_picture(path), name, Doubt(ranks[path])))
+
+    def _sheets(self) -> Iterator[Pixels]:
+        tiles = sorted(self._tiles, key=lambda tile: (-tile.rank, tile.caption))
         for first in range(0, len(tiles), ON_A_SHEET):
             page = tiles[first : first + ON_A_SHEET]
             pictures = [to_pixels(Image.open(BytesIO(tile.jpeg))) for tile in page]
             yield sheet(pictures, [tile.caption for tile in page], COLUMNS)
 
 
+def _keep_greatest(heap: list[Tile], item: Tile, most: int) -> None:
+    (heapq.heappush if len(heap) < most else heapq.heappushpop)(heap, item)
+
+
+def _first_picture(copy: Path) -> Pixels:
+    if is_image(copy):
+        return read_preview(copy, SIDE)
+    from detector.media.clips import Replay  # PyAV is slow to import
+
+    return Replay(copy, animation=False).frame(0).pixels
+
+
+def _say(what: str, advice: str, copies: list[str]) -> None:
+    if copies:
+        lines = "\n".join(f"  {copy}" for copy in copies)
+        log.warning("%s %s. %s:\n%s", what, counted(len(copies), "file"), advice, lines)
+
+
 class ClipReview:
-    """Chooses among a clip's frames. Most of a clip may be empty, so that is no cause for doubt,
-    unless all of it is."""
+    """Chooses the most doubtful of a clip's frames."""
 
     def __init__(self, name: str) -> None:
-        self._name, self._until, self._review = name, -np.inf, Review(FROM_A_CLIP)
+        self._name, self._until, self._hid, self._sure = name, -np.inf, False, False
+        self._tiles = list[Tile]()
         self._worst: tuple[Pixels, str, Doubt] | None = None
 
-    def see(self, copy: Pixels, record: Record, doubt: Doubt, hid: bool) -> None:
-        time = record.time
+    def see(self, copy: Pixels, frame: int, time: float | None, cover: Cover) -> None:
+        """A page has no `time`, and is judged as a photo is."""
+        self._hid, self._sure = self._hid or bool(len(cover.boxes)), self._sure or cover.sure
         if time is None or time >= self._until:
             self._keep_worst()
             self._until = (time or 0) + CLIP_SECONDS
-        if not hid and time is not None:
-            doubt = replace(doubt, rank=doubt.rank - (1 if len(doubt.near_misses) else 2))
+        doubt = Doubt.of_photo(cover) if time is None else Doubt.of_frame(cover)
         if self._worst is None or doubt > self._worst[2]:
-            place = f"page {(record.frame or 0) + 1}" if time is None else f"{time:.1f} s"
+            place = f"page {frame + 1}" if time is None else f"{time:.1f} s"
             self._worst = copy, f"{self._name} {place}", doubt
 
-    def finish(self, hid: bool) -> list[Tile]:
+    def finish(self) -> list[Tile]:
         self._keep_worst()
-        return [tile if hid else replace(tile, rank=2 + tile.rank) for tile in self._review.tiles]
+        return [replace(t, rank=_raised(t.rank, self._hid, self._sure)) for t in self._tiles]
 
     def _keep_worst(self) -> None:
         if self._worst:
-            self._review.add(Tile.of(*self._worst))
+            _keep_greatest(self._tiles, Tile.of(*self._worst), FROM_A_CLIP)
         self._worst = None

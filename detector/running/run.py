@@ -3,22 +3,19 @@
 import os
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
 from detector.core.boxes import as_boxes
 from detector.core.errors import DetectError, UsageError
 from detector.core.parallel import Workers, open_workers
-from detector.media.sources import Source, Sources, shown
-from detector.model.store import load
+from detector.media.sources import Source, Sources
 from detector.results.records import Record
 from detector.running.events import Event, Outcome
-from detector.running.hiding import say_nothing_hidden
 from detector.running.options import RunOptions
-from detector.running.outputs import Outputs, Overlay, require_safe
+from detector.running.outputs import Outputs, Overlay, require_apart
 from detector.running.resuming import resume
-from detector.running.search import Query, Search
+from detector.running.search import Query, Search, search_for
 from detector.running.stills import Moving, scan_stills
 
 
@@ -29,31 +26,26 @@ def run(
     source's last, what came of it."""
     sources = Sources(words, [options.out, options.crops])
     _require_suitable(sources, options)
-    require_safe(options, words)
-    search = _search(options)
+    require_apart(options, words)
+    search = search_for(options, counting=overlay is not None)
     proposals = _proposals(options.proposals, sources) if options.proposals else None
     with ExitStack() as stack:
         workers = stack.enter_context(open_workers(options.threads, options.scheduler))
         outputs = Outputs(options, search.labels, sources, stack, overlay)
         resume(outputs, search)
-        sharp, reached = list[str](), not sources.missing
-        stack.callback(say_nothing_hidden, sharp)
-        remote = {shown(target) for target in sources.targets if not isinstance(target, Path)}
+        failed = False
         events = stack.enter_context(closing(_events(sources, search, proposals, outputs, workers)))
         for event in events:
-            if isinstance(event, Outcome):
-                if options.blur and event.written and not event.hid:
-                    sharp.append(f"{event.source} -> {event.written}")
-                reached &= bool(event.last) or event.source not in remote
+            failed |= isinstance(event, Outcome) and event.error is not None
             yield event
             if isinstance(event, Outcome) and outputs.window and outputs.window.closed:
                 return
         sources.say_left_out()
-        outputs.finished = reached
+        outputs.finished = not failed
 
 
 def _require_suitable(sources: Sources, options: RunOptions) -> None:
-    if options.resume and not all(isinstance(target, Path) for target in sources.targets):
+    if options.resume and sources.may_be_live:
         raise DetectError("--resume is for files. A camera or stream cannot be replayed.")
     if "mot" in dict(options.export) and len(sources.targets) > 1:
         raise UsageError("--export mot needs one video.")
@@ -63,20 +55,6 @@ def _proposals(path: Path, sources: Sources) -> dict[Path, Record]:
     from detector.datasets.detections import by_image, read_detections
 
     return by_image(*read_detections(path), path, sources.files())
-
-
-def _search(options: RunOptions) -> Search:
-    models = tuple(map(load, options.chosen_models))
-    for model in models:
-        model.scope(options.min_size, options.max_size)
-    search = Search(
-        models, options.least_score, options.min_size, options.max_size, thorough=options.blur
-    )
-    if options.classify:
-        from detector.classify.model import load as load_classifier
-
-        search = replace(search, classifier=load_classifier(options.classify))
-    return search
 
 
 def _events(
@@ -94,7 +72,8 @@ def _events(
         if proposals is None:
             return source, query
         record = proposals.get(Path(str(source.target)))
-        return source, Query(proposals=record.found.boxes if record else as_boxes([]))
+        boxes = record.found.boxes if record else as_boxes([])
+        return source, Query(proposals=boxes, unlisted=record is None)
 
     def clip(source: Source, animation: bool) -> Iterable[Event]:
         if source.fault or proposals is not None:

@@ -1,6 +1,6 @@
 """From pixels to a record: every model of a run, then its classifier."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,13 +8,18 @@ import numpy as np
 from detector.core.arrays import Array, Boxes, Pixels
 from detector.core.detections import Detections
 from detector.model.detector import Detector, as_detections
+from detector.model.store import load
 from detector.results.records import Record
+from detector.running.hiding import Cover
+from detector.running.options import BLUR_MODELS, BLUR_THRESHOLD, RunOptions
 from detector.running.thorough import find_thoroughly
 from detector.viz.draw import region
 
 if TYPE_CHECKING:
     from detector.classify.model import Classifier
     from detector.tracking.matching import Observed
+
+NEAR_MISS = 0.25  # of the threshold: a reviewer is shown such candidates
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,8 @@ class Query:
 
     regions: Array | None = None
     proposals: Boxes | None = None
+    unlisted: bool = False
+    """The file of proposals does not mention this image."""
     threads: int = 1
     light: bool = False
     """So little work that passing it to other threads would cost more than it saves."""
@@ -37,6 +44,9 @@ class Search:
     max_size: float | None = None
     classifier: "Classifier | None" = None
     thorough: bool = False
+    hider: "Search | None" = None
+    """The search for what to hide, where that is not this one. A count must not take in the guesses
+    that hiding makes."""
 
     @property
     def labels(self) -> list[str]:
@@ -88,6 +98,19 @@ class Search:
             )
         return Record(source, pixels.shape[1], pixels.shape[0], found.numbered(self.labels))
 
+    def cover(
+        self, pixels: Pixels, query: Query, candidates: list[Detections], found: Detections
+    ) -> Cover:
+        """What to hide, given this search's `candidates` and the detections of its record."""
+        if self.hider:
+            return self.hider.cover_of(pixels, query.threads).including(found.boxes)
+        weak, given = self.passing(candidates, NEAR_MISS), query.proposals
+        return Cover(found, weak, found.boxes if given is None else given, given is not None)
+
+    def cover_of(self, pixels: Pixels, threads: int = 1) -> Cover:
+        candidates = self.candidates(pixels, query := Query(threads=threads))
+        return self.cover(pixels, query, candidates, self.passing(candidates))
+
     def observed(self, pixels: Pixels, candidates: list[Detections], record: Record) -> "Observed":
         """For the tracker: the record's detections, and then the weak ones."""
         from detector.tracking.appearance import describe
@@ -99,3 +122,25 @@ class Search:
             strengths.append(weak.scores / least)
         found = Detections.concatenate(parts)
         return Observed(found, np.concatenate(strengths), describe(pixels, found.boxes))
+
+
+def search_for(options: RunOptions, counting: bool) -> Search:
+    hider = hider_for(options) if counting else None
+    options = replace(options, blur=False) if hider else options
+    models = tuple(map(load, options.chosen_models))
+    for model in models:
+        model.scope(options.min_size, options.max_size)
+    classifier = None
+    if options.classify:
+        from detector.classify.model import load as load_classifier
+
+        classifier = load_classifier(options.classify)
+    sizes = options.min_size, options.max_size
+    return Search(models, options.least_score, *sizes, classifier, options.blur, hider)
+
+
+def hider_for(options: RunOptions) -> Search | None:
+    """With `blur`, the search for faces and people that hides a count's pictures."""
+    if not options.blur:
+        return None
+    return Search(tuple(map(load, BLUR_MODELS)), BLUR_THRESHOLD, thorough=True)

@@ -2,23 +2,24 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from detector.core.arrays import Pixels
+from detector.core.arrays import Boxes, Pixels
 from detector.core.errors import ItemError
 from detector.core.parallel import Workers
 from detector.media.folders import is_image
 from detector.media.image_files import NotAnImageError, open_image, pages_of
 from detector.media.images import Picture, decode, encode_image, read_image
 from detector.media.sources import Source
+from detector.results.picture_folder import Original
 from detector.results.records import Record
 from detector.running.events import Event, Outcome, Scan
 from detector.running.options import RunOptions
 from detector.running.outputs import Outputs, encode_crops
-from detector.running.review import NEAR_MISS, Doubt, Tile
+from detector.running.review import Doubt, Tile
 from detector.running.search import Query, Search
 from detector.viz.covers import with_covers
 from detector.viz.draw import annotated
@@ -31,7 +32,8 @@ _PHOTOS = (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".heic", ".heif", ".hif")
 class _Scanned:
     source: Source
     record: Record
-    hid: bool
+    covered: Boxes | None
+    unlisted: bool
     copy: tuple[Path, bytes] | None
     crops: list[bytes]
     drawn: Pixels | None
@@ -88,28 +90,35 @@ class _Scanner:
         options, pixels = self.options, picture.pixels
         candidates = self.search.candidates(pixels, query)
         record = self.search.record(source.shown, pixels, candidates)
-        hidden = record.found.boxes if query.proposals is None else query.proposals
-        drawn = copy = tile = None
+        drawn = copy = tile = covered = None
         if options.blur:
-            drawn = with_covers(pixels, hidden, options.blur_style)
-            doubt = Doubt.of(self.search.passing(candidates, NEAR_MISS), record.found, hidden)
-            tile = Tile.of(drawn, source.name.as_posix(), doubt)
-        elif options.out or options.show:
-            drawn = annotated(pixels, record.found)
+            cover = self.search.cover(pixels, query, candidates, record.found)
+            drawn, covered = with_covers(pixels, cover.boxes, options.blur_style), cover.boxes
+            tile = Tile.of(drawn, source.name.as_posix(), Doubt.of_photo(cover))
+        if (options.out or options.show) and (self.overlaid or not options.blur):
+            drawn = annotated(pixels if drawn is None else drawn, record.found)
         later = self.overlaid and drawn is not None
         if options.out and drawn is not None and not later:
             copy = _copy_of(source.name, picture, drawn)
         crops = encode_crops(picture, record) if options.crops else []
         kept = drawn if options.show or later else None
         return _Scanned(
-            source, record, len(hidden) > 0, copy, crops, kept, tile, picture if later else None
+            source,
+            record,
+            covered,
+            query.unlisted,
+            copy,
+            crops,
+            kept,
+            tile,
+            picture if later else None,
         )
 
 
 def scan_stills(
     jobs: Iterable[tuple[Source, Query]], search: Search, outputs: Outputs, workers: Workers
 ) -> Iterator[Event | Moving]:
-    options, here, read = outputs.options, Path.cwd(), lru_cache(1)(_writable)
+    options, here, last = outputs.options, Path.cwd(), LastImage()
     scanner = _Scanner(
         search, options, here if options.scheduler else Path(), bool(outputs.overlay)
     )
@@ -117,9 +126,13 @@ def scan_stills(
         if not isinstance(result, _Scanned):
             yield result
             continue
-        source, outcome = result.source, Outcome(result.record.source, hid=result.hid)
-        scan = Scan.of(
-            result.record, source, outputs.labels, partial(read, here / str(source.target))
+        source, outcome = result.source, Outcome(result.record.source)
+        scan = Scan(
+            **vars(result.record),
+            labels=outputs.labels,
+            origin=source,
+            read=partial(last.read, here / str(source.target)),
+            covered=result.covered,
         )
         if outputs.overlay:
             yield scan
@@ -136,16 +149,30 @@ def scan_stills(
                 return
 
 
-def _writable(path: Path) -> Pixels:
-    return np.require(read_image(path), requirements="W")
+class LastImage:
+    """Reads images for records, and keeps only the last. Any thread may use it."""
+
+    def __init__(self) -> None:
+        self._last: tuple[Path, Pixels] | None = None
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return LastImage, ()
+
+    def read(self, path: Path) -> Pixels:
+        if not ((last := self._last) and last[0] == path):
+            last = self._last = path, np.require(read_image(path), requirements="W")
+        return last[1]
 
 
 def _save(result: _Scanned, outputs: Outputs, outcome: Outcome) -> None:
-    options, source, copy = outputs.options, result.source, result.copy
+    source, copy, folder, tile = result.source, result.copy, outputs.pictures, result.tile
     if outputs.overlay and result.original and result.drawn is not None:
         outputs.overlay(result.drawn)
         copy = _copy_of(source.name, result.original, result.drawn)
-    if options.out and copy:
-        outcome.written = outputs.save_picture(source, options.out / copy[0], copy[1], options.blur)
-        outputs.review(source, [result.tile] if result.tile else [])
+    original = Original(source.target)
+    # Boxes that mend some photos say nothing of the others, whose hidden copies must stay hidden.
+    if folder and copy and not (result.unlisted and folder.has_copy_of(original)):
+        outcome.written = folder.save(*copy, original, tile.rank if tile else None)
+        if outputs.review and tile:
+            outputs.review.add(outcome.source, outcome.written, [tile])
     outputs.add(result.record, source, result.crops, outcome)

@@ -13,12 +13,12 @@ from detector.core.archive import packed, unpacked
 from detector.core.arrays import Array
 from detector.core.errors import DetectError
 from detector.core.files import replacing
-from detector.core.guard import Kind
+from detector.core.guard import Kind, starts_with
 from detector.core.progress import log
 from detector.model.kinds import PARTS
 from detector.training.job import Training
 
-CHECKPOINT_FILE = Kind.starting("a checkpoint", rb"PK.{28}rounds_done\.npy")
+CHECKPOINT_FILE = Kind("a checkpoint", starts_with(rb"PK.{28}rounds_done\.npy"))
 
 
 @dataclass(frozen=True)

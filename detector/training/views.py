@@ -7,6 +7,7 @@ import numpy as np
 
 from detector.core.arrays import Array
 from detector.core.errors import DetectError
+from detector.core.progress import log
 from detector.features.hog import Hog
 from detector.features.pyramid import Pyramid
 from detector.model.template import Window
@@ -58,6 +59,11 @@ def _with_pool(job: Job, group: Group, budget: int) -> View:
     )
     room = max(budget // (math.prod(shape) * np.dtype(extractor.dtype).itemsize), 200)
     members = _some(group.members, room // 2 // sides, np.random.default_rng(job.seed))
+    if len(members) < len(group.members):
+        log.warning(
+            "There is memory for %d of %d objects of %s in one view. Raise memory_mb to use all.",
+            *(len(members), len(group.members), group.label),
+        )
     wanted = round(config.first.positives_wanted / 2 / len(members))
     copies = max(
         1, min(config.copies or min(wanted, MOST_COPIES), room // 2 // (sides * len(members)))
@@ -78,6 +84,8 @@ def _groups_of(job: Job, label: str) -> list[Group]:
         for n, sample in enumerate(job.samples)
         for box in sample.boxes[(sample.labels == label) & ~sample.ignore]
     ]
+    if len(members) > MOST_OBJECTS:
+        log.warning("Training on %d of the %d objects of %s.", MOST_OBJECTS, len(members), label)
     members = _some(members, MOST_OBJECTS, rng)
     count = view_count(len(members), config.views)
     if count == 1:

@@ -1,16 +1,13 @@
 """A contact sheet of labelled objects."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
 from detector.core.arrays import Array, Pixels
 from detector.core.boxes import scaled, sizes
-from detector.core.files import free_name, write_whole
 from detector.core.sample import Sample
-from detector.media.images import encode_image, read_image
-from detector.media.stamps import Stamp
+from detector.media.images import read_image
 from detector.viz.draw import fitted, sheet, with_boxes
 
 TILES, COLUMNS, SIDE = 80, 10, 128
@@ -49,11 +46,3 @@ def contact_sheet(samples: Sequence[Sample]) -> Pixels:
         )
         captions.append(f"{sample.labels[row][:10]} {height:.0f} px")
     return sheet(tiles, captions, COLUMNS)
-
-
-def write_contact_sheet(folder: Path, samples: Sequence[Sample]) -> Path:
-    """It replaces an earlier sheet, and no other picture."""
-    path = folder / "contact_sheet.jpg"
-    path = path if Stamp.of(path) else free_name(path)
-    write_whole(path, Stamp().put_in(encode_image(contact_sheet(samples), ".jpg")))
-    return path

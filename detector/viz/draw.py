@@ -5,12 +5,13 @@ from functools import cache, lru_cache
 
 import cv2
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, features
 
 from detector.core.arrays import Array, Boxes, Pixels
 from detector.core.boxes import clip
 from detector.core.detections import Detections
 from detector.features.extractor import resize_to
+from detector.viz.fonts import runs_of, usual_font
 
 Colour = tuple[int, int, int]
 PALETTE: tuple[Colour, ...] = (
@@ -25,22 +26,25 @@ WHITE: Colour = (255, 255, 255)
 _MOST_LETTERS = 60
 
 
-@cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
-    """Matplotlib's DejaVu Sans, found without importing it: Pillow's own font is ASCII only."""
-    from importlib.metadata import distribution
-
-    path = distribution("matplotlib").locate_file("matplotlib/mpl-data/fonts/ttf/DejaVuSans.ttf")
-    return ImageFont.truetype(str(path), size)
+_font = cache(ImageFont.truetype)
 
 
 @lru_cache(256)
 def tag(text: str, size: int, colour: Colour) -> Pixels:
     """Black text on a strip of colour."""
     text = " ".join(text.encode(errors="replace").decode().split())[:_MOST_LETTERS]
-    image = Image.new("RGB", (int(_font(size).getlength(text)) + 6, size * 5 // 4 + 1), colour)
-    ImageDraw.Draw(image).text((3, 0), text, "black", _font(size))
+    runs = [(part, _font(file, size)) for part, file in runs_of(text, _can_shape())]
+    lefts = np.cumsum([3, *(font.getlength(part) for part, font in runs)]).tolist()
+    image = Image.new("RGB", (int(lefts[-1]) + 3, size * 5 // 4 + 1), colour)
+    baseline = _font(usual_font(), size).getmetrics()[0]
+    for (part, font), left in zip(runs, lefts, strict=False):
+        ImageDraw.Draw(image).text((left, baseline), part, "black", font, anchor="ls")
     return np.asarray(image)
+
+
+@cache
+def _can_shape() -> bool:
+    return bool(features.check("raqm"))
 
 
 def paste(canvas: Pixels, piece: Pixels, x: int, y: int) -> None:

@@ -8,10 +8,12 @@ from datetime import datetime
 from pathlib import Path
 from typing import IO, Any, Literal
 
+import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
 from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
 
@@ -19,11 +21,13 @@ from detector.core.arrays import Array
 from detector.core.files import replacing
 from detector.core.spreadsheet import write_csv
 from detector.metrics.confusion import confusion_rows
+from detector.viz.fonts import runs_of, usual_font
 
 Line = tuple[str, Array, Array]
 """A name, x and y."""
 
 _ONE_AT_A_TIME = threading.Lock()  # Matplotlib is not safe among threads
+_CAN_SHAPE = matplotlib.__version_info__ >= (3, 11)
 _MOST_LETTERS = 48
 _MOST_NAMED = 15  # lines in a legend
 _MOST_NUMBERED = 25  # classes in a confusion matrix
@@ -31,7 +35,16 @@ _MOST_NUMBERED = 25  # classes in a confusion matrix
 
 def _short(text: str) -> str:
     text = " ".join(text.encode(errors="replace").decode().split())
-    return text if len(text) <= _MOST_LETTERS else "…" + text[1 - _MOST_LETTERS :]
+    text = text if len(text) <= _MOST_LETTERS else "…" + text[1 - _MOST_LETTERS :]
+    return "".join(part for part, _ in runs_of(text, _CAN_SHAPE))
+
+
+def _families_for(text: str) -> list[str]:
+    """The names of the system's fonts that this text needs."""
+    files = {file for _, file in runs_of(text, _CAN_SHAPE)} - {usual_font()}
+    for file in files - {font.fname for font in fontManager.ttflist}:
+        fontManager.addfont(file)  # it was installed after Matplotlib listed the fonts
+    return sorted({font.name for font in fontManager.ttflist if font.fname in files})
 
 
 @contextmanager
@@ -41,6 +54,8 @@ def _figure(file: Path | IO[bytes], size: tuple[float, float]) -> Iterator[Figur
         yield (figure := Figure(size, dpi=120, layout="constrained"))
         for text in figure.findobj(Text):
             text.set(parse_math=False, usetex=False)
+            if not text.get_text().isascii():
+                text.set_fontfamily([*text.get_fontfamily(), *_families_for(text.get_text())])
         figure.savefig(file, format="png")
 
 
@@ -80,7 +95,8 @@ def _steps(
 ) -> None:
     drawn = [axes.plot(x, y, drawstyle=style)[0] for _, x, y in lines]
     names = [_short(name) for name, _, _ in lines]  # given apart, so that "_name" is not hidden
-    axes.legend(drawn[:_MOST_NAMED], names[:_MOST_NAMED], loc=corner, fontsize="small")
+    title = f"The first {_MOST_NAMED} of {len(lines)}" if len(lines) > _MOST_NAMED else None
+    axes.legend(drawn[:_MOST_NAMED], names[:_MOST_NAMED], loc=corner, fontsize="small", title=title)
     axes.grid(alpha=0.3)
 
 

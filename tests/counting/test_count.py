@@ -1,6 +1,10 @@
 import csv
 import json
+import shutil
+import time
+import tracemalloc
 from datetime import datetime
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -10,7 +14,7 @@ import detector
 from detector.core.errors import DetectError
 from detector.media.images import read_image
 from detector.results.records import Record
-from tests.helpers import assert_fails, found, frames_of, seeds
+from tests.helpers import assert_fails, found, frames_of, seeds, write_video
 
 DOOR = {"door": (300, 0, 300, 480)}
 SQUARE = {"till": [(200, 200), (400, 200), (400, 400), (200, 400)]}
@@ -94,6 +98,120 @@ def test_a_narrow_zone_and_one_just_entered_count():
     assert detector.count(walks(along([150] + [205] * 20)), zones=SQUARE)[0]["in"] == 1
 
 
+@pytest.mark.parametrize("step", [3, 11, 37, 150])
+@pytest.mark.parametrize(
+    "zone",
+    ["310,0 330,0 330,480 310,480", "330,0 310,0 310,480 330,480", "320,290 400,480 240,480"],
+    ids=["strip", "the other way round", "tip of a triangle"],
+)
+def test_whoever_passes_through_a_zone_came_in_and_went_out(zone, step):
+    there, back = along(range(100, 620, step)), along(range(600, 80, -step), 305)
+    (row,) = detector.count(walks(there, back), zones={"z": zone})
+    assert (row["in"], row["out"]) == (2, 2) and row["peak"] >= 1
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=25)
+@given(seeds)
+def test_a_recording_played_backwards_swaps_in_and_out(seed):
+    """So appearing and vanishing are treated alike."""
+    rng, paths = np.random.default_rng(seed), []
+    for length in rng.integers(2, 40, 4):
+        path = (300 + rng.normal(0, 12, (length, 2)).cumsum(axis=0)).tolist()
+        paths.append(([None] * rng.integers(20) + path + [None] * 50)[:50])
+    (forwards,), (backwards,) = (
+        detector.count(walks(*(path[::way] for path in paths)), lines=DOOR) for way in (1, -1)
+    )
+    assert (forwards["in"], forwards["out"]) == (backwards["out"], backwards["in"])
+
+
+def test_someone_who_vanishes_just_past_a_line_and_comes_back_went_in_and_out():
+    there = along(range(100, 315, 10))
+    (row,) = detector.count(walks(there, [None] * 99 + there[::-1] + [None] * 20), lines=DOOR)
+    assert (row["in"], row["out"]) == (1, 1)
+
+
+def test_people_who_are_in_a_zone_at_the_start_did_not_come_in():
+    stays, missed_at_first = along([300] * 50), [None] * 2 + along([250] * 46)
+    (row,) = detector.count(walks(stays, missed_at_first, along(range(350, 600, 5))), zones=SQUARE)
+    assert (row["in"], row["out"], row["peak"]) == (0, 1, 3)
+
+
+@pytest.mark.parametrize("ids", [False, True])
+def test_an_object_counts_once_under_the_class_that_it_mostly_has(tmp_path, ids):
+    """It is a truck for longer than the tracker looks ahead, and as it crosses."""
+    path = tmp_path / walks(along(np.linspace(150, 600, 300)), ids=ids, label="car")
+    lines = path.read_text().splitlines(keepends=True)
+    path.write_text("".join(lines[:130]).replace("car", "truck") + "".join(lines[130:]))
+    rows = detector.count(path, lines=DOOR, zones=SQUARE, interval=5)
+    cars = [row for row in rows if row["label"] == "car"]
+    assert [sum(row[way] for row in cars) for way in ("in", "out")] == [2, 1]
+    assert not any(row["in"] or row["out"] or row["peak"] for row in rows if row not in cars)
+
+
+@pytest.mark.parametrize(
+    ("place", "advice"),
+    [
+        ("--line=a=0,10,640,10", "too near the top edge"),
+        ("--zone=a=0,0,640,0,640,40,0,40", "too near the top edge"),
+        ("--line=a=300,0,300,200", "Draw it on the ground"),
+        ("--line=a=0,200,640,200", None),
+    ],
+)
+def test_a_place_that_feet_do_not_reach_is_named(detect, place, advice):
+    walks([(100, y) for y in range(100, 250, 10)] + along(range(100, 500, 10), 250))
+    said = detect("count", "a.jsonl", place).stderr
+    assert advice in said if advice else not said
+
+
+def test_two_models_of_one_class_count_as_one_does(example):
+    line = {"a": "210,0,210,100%"}
+    (row,) = detector.count(example / "clip.mp4", ["face", "face-hog"], lines=line)
+    assert (row["in"], row["out"]) == (0, 1)
+
+
+@pytest.mark.skipif(not hasattr(time, "tzset"), reason="needs time.tzset")
+@pytest.mark.parametrize("day", [(2026, 10, 24), (2027, 3, 27)])
+@pytest.mark.parametrize("hours", [1, 6, 24])
+def test_intervals_keep_to_the_local_clock_when_it_changes(monkeypatch, day, hours):
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
+        time.tzset()
+        walks(along([300] * 400), rate=1 / 600, clock=datetime(*day).timestamp())
+        rows = detector.count("a.jsonl", interval=3600 * hours)
+    time.tzset()
+    starts = [datetime.fromisoformat(row["start"]) for row in rows]
+    assert all(start.hour % hours == start.minute == 0 for start in starts)
+    assert len(rows) == len(set(starts)) == pytest.approx(400 / (6 * hours), abs=1)
+
+
+@pytest.mark.parametrize("recounted", [False, True])
+def test_a_clip_that_is_too_small_for_a_line_is_named_and_the_batch_goes_on(
+    example, portrait, tmp_path, detect, recounted
+):
+    (tmp_path / "clips").mkdir()
+    write_video(tmp_path / "clips" / "a.mp4", [portrait] * 3)
+    shutil.copy(example / "clip.mp4", "clips/b.mp4")
+    detect("run", "clips", "-m", "face", "--track", "--json", "a.jsonl")
+    source = ["a.jsonl"] if recounted else ["clips", "-m", "face"]
+    result = detect("count", *source, "--line", "a=205,0,205,320", "--csv", "a.csv")
+    assert_fails(result, "a.mp4: The line 'a' lies outside the picture, which is 200x160")
+    assert [(row["source"][-5:], row["out"]) for row in table("a.csv")] == [("b.mp4", "1")]
+
+
+def test_rows_are_written_as_they_are_made(detect):
+    def peak(seconds):
+        walks(along([9, 9]), rate=2 / seconds)
+        tracemalloc.start()
+        detect("count", "a.jsonl", "--interval", 1, "--csv", "a.csv")
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert len(table("a.csv")) == seconds
+        return most
+
+    peak(2)  # imports
+    assert peak(20_000) < 1.5 * peak(4000)
+
+
 def test_a_crossing_is_in_the_interval_in_which_it_happened():
     rows = detector.count(walks(along(range(208, 400, 5))), lines=DOOR, interval=1)
     assert [(r["start"], r["end"], r["in"]) for r in rows] == [
@@ -123,7 +241,7 @@ def test_intervals_add_up_and_a_reversed_line_swaps_in_and_out(seed):
 def test_records_without_ids_are_tracked_and_the_whole_picture_is_the_default(detect):
     walks([None] * 9 + along(range(100, 500, 10)), along([600] * 99, 450), ids=False)
     assert (
-        "picture (person): 2 in, 1 out; 1.4 there on average, 2 at most"
+        "picture (person): 1 in, 1 out; 1.4 there on average, 2 at most"
         in detect("count", "a.jsonl").stdout
     )
 
@@ -229,9 +347,14 @@ def test_a_photo_has_only_the_number_in_each_zone(example, tmp_path):
     assert {path.name for path in (tmp_path / "out").iterdir()} == {"photo.jpg", "photo-grid.jpg"}
 
 
-def test_too_many_intervals_are_refused():
+def test_too_many_intervals_are_refused_before_any_row(portrait, tmp_path):
+    rows = []
     with pytest.raises(DetectError, match="Choose longer"):
-        detector.count(walks(along([9, 9]), rate=1e-9), interval=1)
+        detector.count(walks(along([9, 9]), rate=1 / 600_000), interval=1, on_row=rows.append)
+    write_video(tmp_path / "long.mkv", [portrait] * 600, rate=Fraction(1, 200), options={"bf": "0"})
+    with pytest.raises(DetectError, match="Choose longer"):
+        detector.count("long.mkv", interval=0.1, json="b.jsonl", on_row=rows.append)
+    assert not rows and (tmp_path / "b.jsonl").read_text().count("\n") == 1
 
 
 def test_live_rows_after_a_long_table_are_not_replaced(tmp_path, detect):

@@ -123,6 +123,27 @@ def test_deep_files_show_their_picture(tmp_path, photo, kind, colour):
         assert read_image(path).std() > 40 and image_size(path) == (130, 96)
 
 
+def nuclei(rng, count):
+    spots = np.zeros((320, 320), np.float32)
+    for x, y in rng.integers(80, 300, (count, 2)).tolist():
+        cv2.circle(spots, (x, y), 12, 750, -1)
+    return 7400 + cv2.GaussianBlur(spots, (0, 0), 2) + rng.normal(0, 16, spots.shape)
+
+
+@pytest.mark.parametrize("level", [65535, 30000, 0])
+@pytest.mark.parametrize(("radius", "soft"), [(8, False), (25, False), (8, True)])
+def test_a_speck_does_not_change_the_rest_of_a_deep_picture(rng, level, radius, soft):
+    clean, speck = nuclei(rng, 6), cv2.circle(np.zeros((320, 320)), (30, 30), radius, 1, -1)
+    speck = cv2.GaussianBlur(speck, (0, 0), 3) if soft else speck
+    spoilt = clean + speck * (level - clean)
+    a, b = (to_pixels(each.astype(np.uint16))[70:, 70:].astype(int) for each in (clean, spoilt))
+    assert a.max() > 200 and np.abs(a - b).max() <= 4
+
+
+def test_one_bright_object_on_noise_is_no_speck(rng):
+    assert np.median(to_pixels(nuclei(rng, 1).astype(np.uint16))) < 25
+
+
 def test_bytes_in_a_wider_or_big_endian_type_are_the_same_picture(photo):
     for dtype in ("<u2", ">u2", "<i4", ">i8"):
         assert np.array_equal(to_pixels(photo.astype(dtype)), photo)

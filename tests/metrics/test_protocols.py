@@ -94,7 +94,7 @@ def test_each_kind_of_mistake_is_named_with_the_ap_that_it_costs():
     truth = sample([A, B, C, [60, 0, 62, 2]], ["a", "a", "b", "a"])
     detections = found([FAR, A, A, C, [25, 0, 35, 10]], [5, 4, 3, 2, 1])
     result = score_label([truth], [detections], "a")
-    mistakes = find_mistakes(Truth.of([truth]), result, min_size=5)
+    mistakes = find_mistakes(Truth.of([truth]), result, np.array([5]))
     kinds = ["background", "duplicate", "other class", "poor localisation", "missed by size"]
     assert [KINDS[kind] for kind in mistakes.kinds] == kinds
     won = {KINDS[kind]: gain for kind, gain in gains(result, mistakes, "voc").items()}

@@ -3,11 +3,16 @@
 import os
 import shutil
 import subprocess
+import sys
 import zipfile
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
+import pillow_heif
+import portalocker
 import pytest
+from PIL import Image
 
 import detector
 from detector import DetectError
@@ -37,14 +42,14 @@ def test_only_a_finished_run_replaces_our_result(tmp_path, detect, option):
     path.chmod(0o600)
     whole = path.read_bytes()
     assert_fails(detect("run", "typo.jpg", *words), "typo.jpg")
-    assert sorted(os.listdir()) == ["old", "photos"]
+    assert sorted(os.listdir()) == [".detect-receipts", "old", "photos"]
     assert_fails(
         detect("run", "photos/a.jpg", "typo", *words), "earlier old is kept", "old.partial"
     )
     assert path.read_bytes() == whole
     assert detect("run", "photos/a.jpg", *words).exit_code == 0
     assert 0 < len(path.read_bytes()) < len(whole) and path.stat().st_mode & 0o777 == 0o600
-    assert sorted(os.listdir()) == ["old", "photos"]
+    assert sorted(os.listdir()) == [".detect-receipts", "old", "photos"]
 
 
 @outputs
@@ -65,12 +70,102 @@ def test_a_users_file_is_never_replaced(tmp_path, detect, option, content):
     assert (tmp_path / "theirs").read_bytes() == content.encode()
 
 
-@pytest.mark.parametrize("kind", ["csv", "coco"])
-def test_a_corrected_draft_is_no_longer_ours(tmp_path, detect, kind):
-    words = "run", "photos", "-m", "face", "--export", kind, "draft"
+@pytest.mark.parametrize("option", [*NAMED, ("--csv",)], ids=" ".join)
+def test_what_is_replaced_depends_only_on_the_users_folder(tmp_path, detect, option):
+    def into(path):
+        command = "count" if option == ("--csv",) else "run"
+        return detect(command, "photos", "-m", "face", *option, path)
+
+    into("first/draft")
+    shutil.copytree("first", "copied"), shutil.move("first", "renamed")
+    assert into("copied/draft").exit_code == into("renamed/draft").exit_code == 0
+    edited = (tmp_path / "renamed/draft").read_bytes().replace(b"face", b"Anna")
+    (tmp_path / "renamed/draft").write_bytes(edited)
+    shutil.move("renamed", "again")
+    assert_fails(into("again/draft"), "has been edited")
+    if option != ("--json",):
+        assert_fails(into(shutil.copy("again/draft", "alone")), "left as it is")
+    (tmp_path / "copied/draft").chmod(0o444)
+    assert_fails(into("copied/draft"), "read-only")
+    assert (tmp_path / "again/draft").read_bytes() == edited
+
+
+@pytest.mark.parametrize("words", [("run", "--json"), ("count", "--csv")], ids=" ".join)
+def test_a_clip_that_is_cut_off_leaves_whole_results(portrait, tmp_path, detect, rng, words):
+    frames = [portrait ^ rng.integers(0, 16, portrait.shape, np.uint8) for _ in range(40)]
+    content = write_video(tmp_path / "a.mkv", frames, "mjpeg", pix_fmt="yuvj420p").read_bytes()
+    words = words[0], "a.mkv", "-m", "face", words[1], "result"
     detect(*words)
-    (tmp_path / "draft").write_bytes((tmp_path / "draft").read_bytes().replace(b"face", b"Ann"))
-    assert_fails(detect(*words), "has been edited")
+    whole = (tmp_path / "result").read_bytes()
+    (tmp_path / "a.mkv").write_bytes(content[: len(content) // 2])
+    assert_fails(detect(*words), "cut off", "result.partial")
+    assert (tmp_path / "result").read_bytes() == whole
+
+
+@pytest.mark.parametrize(("kind", "suffix"), [("labelme", "json"), ("voc", "xml"), ("yolo", "txt")])
+def test_our_own_drafts_are_replaced_and_edited_ones_are_kept(
+    tmp_path, detect, caplog, kind, suffix
+):
+    words = "run", "moved", "-m", "face", "--export", kind, "moved"
+    detect("run", "photos", "-m", "face", "--threshold", 1, "--export", kind, "photos")
+    shutil.move("photos", "moved")
+    ours, edited = (tmp_path / "moved" / f"{name}.{suffix}" for name in "ab")
+    empty = ours.read_bytes()
+    edited.write_bytes(correction := edited.read_bytes() + b"\n")
+    with closing(detector.run("moved", "face", export={kind: "moved"})) as scans:
+        assert next(scans) and "Keeping 1 label file" in caplog.text
+    assert detect(*words).exit_code == 0
+    assert ours.read_bytes() != empty and edited.read_bytes() == correction
+
+
+def test_a_draft_never_replaces_that_of_another_image(portrait, tmp_path, detect):
+    write_image(tmp_path / "photos" / "a.png", portrait)
+    assert_fails(detect("run", "photos", "--export", "labelme", "photos"), "is another image's")
+    assert '"a.jpg"' in (tmp_path / "photos" / "a.json").read_text()
+
+
+def test_drafts_of_photos_that_labelme_cannot_open_are_named(portrait, tmp_path, detect):
+    image, exif = Image.fromarray(portrait), Image.Exif()
+    exif[0x0112] = 6
+    pillow_heif.from_pillow(image).save("photos/phone.heic")
+    image.save("photos/turned.avif", exif=exif), image.save("photos/plain.avif")
+    said = detect("run", "photos", "--export", "labelme", "photos").stderr
+    named = said.partition("labelme cannot open")[2]
+    assert "phone.heic" in named and "turned.avif" in named and "plain.avif" not in named
+
+
+def test_the_records_themselves_are_not_locked_while_they_are_written(tmp_path):
+    with closing(run(["photos"], RunOptions(json="a.jsonl"))) as events:
+        next(events)
+        with (tmp_path / "a.jsonl").open("rb") as file:
+            portalocker.lock(file, portalocker.LOCK_EX | portalocker.LOCK_NB)
+            assert len(records(file.read())) == 1
+    assert sorted(os.listdir()) == [".detect-receipts", "a.jsonl", "photos"]
+
+
+def test_a_classifiers_report_and_a_detectors_never_replace_each_other(example, signs, detect):
+    classifier = Path(__file__).parents[1] / "released" / "format-1" / "classifier.npz"
+    commands = (
+        ["eval", example, "-m", signs],
+        ["classify", "eval", example / "kinds", "-m", classifier],
+    )
+    for name, (first, second) in ("a", commands), ("b", commands[::-1]):
+        assert (
+            detect(*first, "--out", name).exit_code == detect(*first, "--out", name).exit_code == 0
+        )
+        assert_fails(detect(*second, "--out", name), "metrics.json exists and is not")
+
+
+def test_a_full_disk_leaves_whole_rows_in_a_live_table(tmp_path):
+    program = (
+        "from detector.counting.table import *\n"
+        "table = Table('a.csv', may_be_live=True)\n"
+        "while True: table.add([dict.fromkeys(COLUMNS, 1234567)], live=True)"
+    )
+    limited = ["bash", "-c", 'ulimit -f 1; exec "$@"', "-", sys.executable, "-B", "-c", program]
+    assert "Cannot write a.csv" in subprocess.run(limited, capture_output=True, text=True).stderr
+    _, *rows, rest = (tmp_path / "a.csv").read_bytes().split(b"\r\n")
+    assert len(rows) > 5 and len(set(rows)) == 1 and not rest
 
 
 def test_an_interrupted_second_run_keeps_the_first_and_resumes(tmp_path, detect):
@@ -177,7 +272,7 @@ def test_a_yolo_export_takes_the_numbers_of_the_set_that_it_joins(tmp_path, dete
     assert [s.labels.tolist() for s in read_dataset("set").samples] == [["cat"], ["face"]]
     (tmp_path / "set/data.yaml").unlink()
     assert_fails(detect(*words), "numbers are unknown")
-    assert sorted(os.listdir("set/labels/train")) == ["a.txt", "b.txt"]
+    assert sorted(os.listdir("set/labels/train")) == [".detect-receipts", "a.txt", "b.txt"]
 
 
 @pytest.mark.parametrize(

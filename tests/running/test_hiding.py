@@ -1,20 +1,25 @@
 """`--blur` fails safe."""
 
 import json
+from contextlib import closing
+from pathlib import Path
 
+import av
 import cv2
 import numpy as np
 import pytest
 from hypothesis import given
+from PIL import Image
 
+import detector
 from detector import DetectError
 from detector.cli.run import BLUR_STYLES
 from detector.core.boxes import as_boxes, covered, scaled
-from detector.media.images import read_image, write_image
+from detector.media.images import encode_image, read_image, write_image
 from detector.media.stamps import Stamp
-from detector.results.records import Record
-from detector.running import review
+from detector.running import hiding, review
 from detector.running.following import Follower
+from detector.running.hiding import Cover
 from detector.running.options import RunOptions
 from detector.running.run import run
 from detector.viz.covers import STYLES, with_covers
@@ -37,6 +42,15 @@ def photos(portrait, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_image(tmp_path / "photos" / "sub" / "a.jpg", portrait)
     write_image(tmp_path / "photos" / "sub" / "wall.png", np.full_like(portrait, 99))
+
+
+def pictures_in(folder):
+    return sorted(p.relative_to(folder).as_posix() for p in Path(folder).rglob("[!.]*.*"))
+
+
+def covering(name, box):
+    Path("mend.csv").write_text("image,x1,y1,x2,y2,score\n{},{},{},{},{},1\n".format(name, *box))
+    return "--proposals", "mend.csv"
 
 
 def test_with_no_model_it_hides_faces_and_lists_where_it_hid_nothing(portrait, tmp_path, detect):
@@ -71,7 +85,7 @@ def test_hidden_copies_of_every_kind_may_share_a_folder(portrait, tmp_path, dete
     write_video(tmp_path / "photos" / "a.mp4", [portrait] * 2)
     for _ in range(2):
         assert detect("run", "photos", "--blur", "--out", "photos/out").exit_code == 0
-    assert len(list((tmp_path / "photos" / "out").rglob("*.*"))) == 8  # with two contact sheets
+    assert pictures_in("photos/out") == ["a.mp4", "contact_sheet.jpg", "sub/a.jpg", "sub/wall.png"]
 
 
 def test_the_rules_are_the_librarys(tmp_path):
@@ -147,11 +161,12 @@ def test_the_styles_differ_and_each_implies_blur(tmp_path, detect):
 
 def followed(frames, drops_blips=True):
     """Each frame is a list of boxes with their scores."""
-    follower, done = Follower(10, 4, 10, drops_blips), []
+    follower, done = Follower(10, live=not drops_blips), []
     for rows in frames:
         rows = np.reshape(rows, (-1, 5))
-        done += follower.push(Record("", 900, 200, found(rows[:, :4], rows[:, 4])))
-    return done + follower.flush()
+        ours = found(rows[:, :4], rows[:, 4])
+        done += follower.push(Cover(ours, ours, ours.boxes))
+    return [(cover, cover.boxes) for cover in done + follower.flush()]
 
 
 def test_a_fast_object_is_hidden_through_a_miss_and_at_both_ends():
@@ -181,13 +196,11 @@ def test_the_contact_sheet_shows_hidden_copies_with_the_doubtful_first(tmp_path,
     assert face[90:230, 100:210].max() < 20
 
 
-def test_doubt_ranks_empty_copies_then_near_misses_then_weak_boxes():
+def test_doubt_ranks_empty_copies_then_guesses_then_near_misses_then_low_scores():
     none, elsewhere = found([], []), found(HEAD + 300, [0.03])
-    sure, weak = found(HEAD, [0.99]), found(HEAD, [0.1])
-    ranks = [
-        review.Doubt.of(candidates, kept, kept.boxes).rank
-        for candidates, kept in ((none, none), (sure + elsewhere, sure), (weak, weak), (sure, sure))
-    ]
+    sure, fair, weak = (found(HEAD, [score]) for score in (0.99, 0.6, 0.1))
+    pairs = (none, none), (weak, weak), (sure + elsewhere, sure), (fair, fair), (sure, sure)
+    ranks = [review.Doubt.of_photo(Cover(kept, all_, kept.boxes)).rank for all_, kept in pairs]
     assert ranks == sorted(set(ranks), reverse=True)
 
 
@@ -195,7 +208,161 @@ def test_many_copies_keep_the_most_doubtful_on_several_sheets(monkeypatch, tmp_p
     monkeypatch.setattr(review, "ON_A_SHEET", 1)
     detect("run", "photos", "--blur", "--out", "out")
     assert len(list((tmp_path / "out").glob("contact_sheet*.jpg"))) == 2
-    kept = review.Review(3)
-    for rank in (5, 1, 9, 7, 3):
-        kept.add(review.Tile(rank, "", b""))
-    assert sorted(tile.rank for tile in kept.tiles) == [5, 7, 9]
+    monkeypatch.setattr(review, "MOST_SHEETS", 1)
+    assert "the 1 most doubtful of" in detect("run", "photos", "--blur", "--out", "out").stderr
+    (only,) = (tmp_path / "out").glob("contact_sheet*.jpg")
+    assert np.ptp(read_image(only)[60:240, 40:280]) < 5  # the wall
+
+
+@pytest.mark.parametrize("gain", [0.2, 0.08])
+@pytest.mark.parametrize("backlit", [False, True])
+def test_a_dark_face_is_hidden(astronaut, tmp_path, detect, gain, backlit):
+    photo = np.hstack([astronaut[:300] * gain, np.full((300, 200, 3), 250 if backlit else 5)])
+    write_image(tmp_path / "dark.png", photo.astype(np.uint8))
+    detect("run", "dark.png", "-m", "face", "--blur-style", "solid", "--out", "out")
+    assert not read_image(tmp_path / "out" / "dark.png")[70:170, 185:265].any()
+
+
+def test_a_small_face_is_hidden_in_a_large_photo_too(astronaut, tmp_path, detect):
+    photo = np.full((2000, 3000, 3), 128, np.uint8)
+    photo[:76, :76] = cv2.resize(astronaut, (76, 76), None, 0, 0, cv2.INTER_AREA)
+    write_image(tmp_path / "large.png", photo)
+    detect("run", "large.png", "-m", "face", "--blur-style", "solid", "--out", "out")
+    assert not read_image(tmp_path / "out" / "large.png")[12:24, 28:38].any()
+
+
+def test_a_miss_of_most_of_a_second_is_covered_at_any_frame_rate(portrait, tmp_path, detect):
+    stripes = np.indices((160, 200, 3))[1].astype(np.uint8) // 4 % 2 * 255
+    write_video(tmp_path / "a.mp4", [portrait] * 2 + [stripes] * 85 + [portrait] * 2, rate=100)
+    detect("run", "a.mp4", "-m", "face", "--blur", "--out", "out")
+    assert max(sharpness(pixels) for _, pixels in frames_of(tmp_path / "out" / "a.mp4")) < 0.02
+
+
+def test_a_copy_with_only_guesses_in_it_is_listed(tmp_path, detect, monkeypatch):
+    monkeypatch.setattr(hiding, "SURE", 1.1)
+    said = detect("run", "photos", "-m", "face", "--blur", "--out", "out").stderr
+    assert "a.jpg" in said.partition("Only faint guesses were hidden in 1 file")[2]
+
+
+@pytest.mark.parametrize("source", ["moved", "moved/sub", "moved/sub/a.jpg"])
+def test_a_mended_copy_replaces_the_one_that_leaked(tmp_path, detect, source):
+    detect("run", "photos", *covering("a.jpg", (0, 0, 9, 9)), "--blur", "--out", "first")
+    assert sharpness(read_image(tmp_path / "first/sub/a.jpg")) > 0.1
+    Path("photos").rename("moved"), Path("first").rename("out")
+    result = detect("run", source, *covering("a.jpg", HEAD[0]), "--blur", "--out", "out")
+    copies = [name for name in pictures_in("out") if "wall" not in name and "contact" not in name]
+    assert result.exit_code == 0 and {Path(name).name for name in copies} == {"a.jpg"}
+    assert all(sharpness(read_image(tmp_path / "out" / name)) < 0.02 for name in copies)
+    sheet = read_image(tmp_path / "out" / "contact_sheet.jpg")
+    assert sheet.shape[1] > 2 * review.SIDE and not list(Path("out").glob("contact_sheet-*"))
+
+
+def test_mending_one_photo_leaves_the_other_copies_hidden(tmp_path, detect):
+    detect("run", "photos", "--blur", "--out", "out")
+    before = (tmp_path / "out/sub/a.jpg").read_bytes()
+    detect("run", "photos", *covering("wall.png", HEAD[0]), "--blur-style", "solid", "--out", "out")
+    assert (tmp_path / "out/sub/a.jpg").read_bytes() == before
+    assert read_image(tmp_path / "out/sub/wall.png").min() == 0
+
+
+def test_a_hidden_copy_never_replaces_that_of_another_picture(portrait, tmp_path, detect):
+    write_image(tmp_path / "other" / "a.jpg", portrait[:, ::-1].copy())
+    detect("run", "photos/sub/a.jpg", "--blur", "--out", "out")
+    for _ in range(2):
+        detect("run", "other/a.jpg", "--blur", "--out", "out")
+    assert pictures_in("out") == ["a-2.jpg", "a.jpg", "contact_sheet.jpg"]
+    unknown = Stamp(hidden=True).put_in(encode_image(portrait, ".jpg"))
+    (tmp_path / "out" / "a.jpg").write_bytes(unknown)
+    assert_fails(detect("run", "photos/sub/a.jpg", "--blur", "--out", "out"), "Delete it")
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "gif", "png"])
+def test_only_a_whole_clip_replaces_its_hidden_copy(portrait, tmp_path, detect, suffix):
+    frames, name = [np.roll(portrait, n, axis=1) for n in range(3)], f"clip.{suffix}"
+    if suffix == "mp4":
+        write_video(tmp_path / name, frames)
+    else:
+        first, *rest = map(Image.fromarray, frames)
+        first.save(name, save_all=True, append_images=rest, duration=100)
+    for style in ("box", "solid"):
+        assert detect("run", name, "--blur-style", style, "--out", "out").exit_code == 0
+    assert pictures_in("out") == [name, "contact_sheet.jpg"]
+    whole = (tmp_path / "out" / name).read_bytes()
+    with closing(detector.run(name, blur=True, out="out")) as scans:
+        next(scans), next(scans)
+    assert (tmp_path / "out" / name).read_bytes() == whole
+
+
+@pytest.mark.parametrize("place", ["out", "out/sub", "out/new/deeper"])
+def test_no_command_puts_a_picture_in_or_under_a_folder_of_hidden_copies(
+    example, tmp_path, detect, place
+):
+    detect("run", "photos", "--blur", "--out", "out")
+    (tmp_path / "out" / "contact_sheet.jpg").unlink()
+    before, photo = sorted(tmp_path.rglob("*")), example / "photo.jpg"
+    classifier = Path(__file__).parents[1] / "released" / "format-1" / "classifier.npz"
+    for words in (
+        ["run", photo, "--out"],
+        ["run", photo, "-m", "face", "--crops"],
+        ["count", photo, "--out"],
+        ["check", example / "test", "--out"],
+        ["explain", photo, "--out"],
+        ["eval", example / "test", "-m", "face", "--out"],
+        ["classify", "run", photo, "-m", classifier, "--out"],
+        ["classify", "eval", example / "kinds", "-m", classifier, "--out"],
+    ):
+        assert_fails(detect(*words, place), "never put in one folder")
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_a_folder_whose_hidden_copies_are_gone_takes_sharp_ones(tmp_path, detect):
+    detect("run", "photos", "--blur", "--out", "out")
+    assert detect("run", "photos", "--out", "beside").exit_code == 0
+    for name in pictures_in("out"):
+        (tmp_path / "out" / name).unlink()
+    assert detect("run", "photos", "--out", "out").exit_code == 0
+
+
+def test_a_resumed_run_lists_and_shows_the_first_parts_copies(portrait, tmp_path, detect):
+    write_image(tmp_path / "photos" / "blank.png", 0 * portrait)
+    words = "run", "photos", "--blur", "--out", "out", "--json", "a.jsonl"
+    with closing(detector.run("photos", blur=True, out="out", json="a.jsonl")) as scans:
+        assert next(scans).source.endswith("blank.png")
+    (tmp_path / "out" / "contact_sheet.jpg").unlink()  # as after a kill
+    listed = detect(*words, "--resume").stderr.partition("Nothing was hidden in 2 files")[2]
+    assert "blank.png" in listed and "wall.png" in listed
+    assert read_image(tmp_path / "out" / "contact_sheet.jpg").shape[1] > 3 * review.SIDE
+
+
+def test_the_sound_is_kept_and_named_unless_it_is_muted(portrait, tmp_path, detect):
+    with av.open(str(tmp_path / "a.mp4"), "w") as output:
+        video = output.add_stream("libx264", 10, width=200, height=160)
+        audio = output.add_stream("aac", 8000, layout="mono")
+        sound = av.AudioFrame.from_ndarray(np.ones((1, 4096), "f"), "fltp", "mono")
+        sound.sample_rate = 8000
+        for frame in [av.VideoFrame.from_ndarray(portrait, "rgb24") for _ in "abc"] + [None]:
+            output.mux(video.encode(frame))
+        output.mux(audio.encode(sound) + audio.encode(None))
+    for extra, tracks in ([], 1), (["--mute"], 0):
+        said = detect("run", "a.mp4", "--blur", "--out", "out", *extra).stderr
+        with av.open(str(tmp_path / "out" / "a.mp4")) as copy:
+            assert len(copy.streams.audio) == said.count("The sound was kept in 1 file") == tracks
+
+
+@pytest.mark.parametrize("source", ["a.mp4", "a.jsonl", "photos/sub/a.jpg", "still.jsonl"])
+def test_a_count_hides_every_picture_and_counts_the_same(portrait, tmp_path, detect, source):
+    write_video(tmp_path / "a.mp4", [portrait] * 8)
+    # These records have no face, and not every frame.
+    detect("run", "a.mp4", "--threshold", 1, "--every", 3, "--json", "a.jsonl")
+    detect("run", "photos/sub/a.jpg", "--threshold", 1, "--json", "still.jsonl")
+    model = None if source.endswith("jsonl") else "face"
+    rows = detector.count(source, model, blur_style="solid", out="out")
+    assert rows == detector.count(source, model)
+    names = [
+        name for name in pictures_in("out") if name not in ("a-counts.png", "contact_sheet.jpg")
+    ]
+    assert "a-grid.jpg" in names and all(Stamp.of(Path("out", name)).hidden for name in names)
+    for name in names:
+        copy = Path("out", name)
+        for pixels in [p for _, p in frames_of(copy)] if name == "a.mp4" else [read_image(copy)]:
+            assert np.median(pixels[60:110, 70:120, 2]) < 40, name

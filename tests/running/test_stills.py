@@ -171,10 +171,6 @@ def test_exports_read_back_as_labels(example, signs, tmp_path, detect, kind, nam
             sample.boxes, [each["box"] for each in record["detections"]], atol=0.51
         )
         assert sample.labels.tolist() == [each["label"] for each in record["detections"]]
-    if not name:
-        assert_fails(
-            detect("run", tmp_path, "-m", signs, "--export", kind, tmp_path), "never overwritten"
-        )
 
 
 @pytest.mark.parametrize("kind", ["yolo", "voc", "labelme"])

@@ -17,7 +17,6 @@ from PIL import Image
 
 from detector.counting.tally import COLUMNS
 from detector.media.addresses import without_secrets
-from detector.media.feed import newest
 from tests.helpers import (
     DETECT,
     assert_fails,
@@ -27,22 +26,6 @@ from tests.helpers import (
     wait_for_lines,
     write_video,
 )
-
-
-def test_a_live_source_drops_stale_frames():
-    taken, finished = threading.Event(), threading.Event()
-
-    def source():
-        yield 0
-        taken.wait(10)
-        yield from range(1, 100)
-        finished.set()
-
-    frames = newest(source())
-    assert next(frames) == 0
-    taken.set()
-    finished.wait(10)
-    assert list(frames) == [99]
 
 
 @pytest.fixture
@@ -118,7 +101,7 @@ def test_a_missing_camera_stream_or_video_gets_a_message(tmp_path, detect):
 def test_a_camera_of_jpegs_is_timed_by_arrival(portrait, served, tmp_path, detect):
     Image.fromarray(portrait).save(tmp_path / "photo.jpg")
     run_faces(detect, tmp_path / "photo.jpg")  # so that nothing compiles meanwhile
-    (earlier := tmp_path / "a.csv").write_bytes(b"image,x1,y1,x2,y2,label,score,frame,time,id\r\n")
+    detect("run", tmp_path / "photo.jpg", "--export", "csv", earlier := tmp_path / "a.csv")
     _, scanned = run_faces(
         detect,
         f"http://{served}/slow",
@@ -225,5 +208,25 @@ def test_live_rows_come_as_they_end_show_the_gap_and_are_never_lost(
     kept, *rows = csv.DictReader(path.read_text().splitlines())
     assert kept["source"] == "s" and all(a["end"] == b["start"] for a, b in pairwise(rows))
     assert abs(datetime.fromisoformat(rows[-1]["end"]).timestamp() - time.time()) < 60
-    assert {row["peak"] for row in rows} >= {"", "1"} and sum(int(r["in"] or 0) for r in rows) == 1
+    assert {row["peak"] for row in rows} >= {"", "1"} and {row["in"] for row in rows} == {"", "0"}
     assert_fails(detect("count", tmp_path / "a.mp4", "--csv", path), "counts of a live source")
+
+
+def test_a_live_run_that_is_started_again_adds_to_its_files(portrait, served, tmp_path, detect):
+    Image.fromarray(portrait).save(tmp_path / "photo.jpg")
+    journal, export, table = (tmp_path / name for name in ("a.jsonl", "a.csv", "table.csv"))
+    words = "run", f"http://{served}/live", "-m", "face", "--track", "--end", 1, "--json", journal
+    run_faces(detect, tmp_path / "photo.jpg")  # so that nothing compiles meanwhile
+    detect(*words, "--export", "csv", export)
+    before = journal.read_bytes(), export.read_bytes()
+    journal.write_bytes(before[0] + b'{"source": "torn by a power c')
+    assert detect(*words, "--export", "csv", export).exit_code == 0
+    assert journal.read_bytes().startswith(before[0]) and export.read_bytes().startswith(before[1])
+    assert len(records(journal.read_text())) == export.read_text().count("\n") - 1
+    assert len(records(journal.read_text())) > before[0].count(b"\n")
+    for _ in range(2):  # the recount of live records is no live table
+        result = detect("count", journal, "--csv", table)
+        assert result.exit_code == 0 and "0 in, 0 out" in result.stdout, result.output
+    assert [row["peak"] for row in csv.DictReader(table.open())].count("") >= 1
+    for option in (["--json", journal], ["--export", "csv", export]):
+        assert_fails(detect("run", tmp_path / "photo.jpg", *option), "of a live source")

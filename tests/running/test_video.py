@@ -1,8 +1,10 @@
 import functools
 import os
+import shlex
 import shutil
 import signal
 import subprocess
+import sys
 from fractions import Fraction
 
 import av
@@ -161,7 +163,7 @@ def test_stopping_leaves_a_playable_copy_whole_records_and_the_export(astronaut,
         assert b"Traceback" not in process.stderr.read()
     count = len(records((tmp_path / "a.jsonl").read_text()))
     assert count < 1500 and count - 1 <= len(frames_of(tmp_path / "out" / "long.mp4")) <= count
-    assert (tmp_path / "a.csv").read_text().count("\n") > count and not list(tmp_path.rglob(".*"))
+    assert (tmp_path / "a.csv").read_text().count("\n") > count and not list(tmp_path.rglob(".*.*"))
 
 
 def test_motion_keeps_a_moving_face_and_a_still_one_on_any_threads(astronaut, tmp_path, detect):
@@ -316,3 +318,37 @@ def test_tags_that_are_not_utf8_do_not_matter(portrait, tmp_path, detect):
     clip = write_video(tmp_path / "a.avi", [portrait] * 2)
     clip.write_bytes(clip.read_bytes().replace(b"Lavf", b"caf\xe9"))
     assert len(run_faces(detect, clip)[1]) == 2
+
+
+def test_a_screen_that_is_dead_gets_a_message(example):
+    words, dead = [*DETECT, "run", example / "photo.jpg", "--show"], {"DISPLAY": ":9753"}
+    done = subprocess.run(words, env=os.environ | dead, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 1 and done.stderr.startswith("Error: --show"), done.stderr
+
+
+@pytest.mark.skipif(
+    not all(map(shutil.which, ["xvfb-run", "xdotool"])), reason="needs Xvfb, xdotool"
+)
+@pytest.mark.parametrize("name", ["photo.jpg", "slow.mp4"])
+def test_closing_the_window_ends_the_run_cleanly(example, portrait, tmp_path, name):
+    shutil.copy(example / "photo.jpg", tmp_path)
+    write_video(tmp_path / "slow.mp4", [portrait] * 300, rate=1)
+    closer = f"{shlex.quote(sys.executable)} -c {shlex.quote(CLOSE_WINDOW)} $id"
+    script = (
+        f'"$@" & id=$(xdotool search --sync --onlyvisible --name quit); sleep 2; {closer}; wait $!'
+    )
+    words = "xvfb-run", "-a", "bash", "-c", script, "-", *DETECT, "run", tmp_path / name, "--show"
+    done = subprocess.run(words, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0 and "Traceback" not in done.stderr + done.stdout
+
+
+CLOSE_WINDOW = """
+import ctypes as c, struct, sys
+x = c.CDLL("libX11.so.6")
+x.XOpenDisplay.restype = c.c_void_p
+screen, window = c.c_void_p(x.XOpenDisplay(None)), int(sys.argv[1])
+kind, delete = (x.XInternAtom(screen, name, 0) for name in (b"WM_PROTOCOLS", b"WM_DELETE_WINDOW"))
+event = struct.pack("iLiPLLil", 33, 0, 1, 0, window, kind, 32, delete).ljust(192, bytes(1))
+x.XSendEvent(screen, c.c_ulong(window), 0, c.c_long(0), event), x.XCloseDisplay(screen)
+"""
+"""What a window manager sends when the close button is pressed."""
