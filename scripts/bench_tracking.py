@@ -1,5 +1,7 @@
 """Tracks and counts on the street clips, beside ByteTrack. It needs the `bench` extra."""
 
+from collections import defaultdict
+
 import numpy as np
 import supervision
 from trackers import ByteTrackTracker
@@ -54,12 +56,14 @@ def tracks(_):
 
 
 def labelled_crossings(truth, x):
-    sides, count = {}, 0
+    """Changes of side, among a person's first and last place and those clear of the line."""
+    paths, count = defaultdict(list), 0
     for ids, boxes in truth:
         for key, (x1, y1, x2, y2) in zip(ids, boxes, strict=True):
-            if abs(past := (x1 + x2) / 2 - x) >= (y2 - y1) / 5:
-                count += sides.get(key, past > 0) != (past > 0)
-                sides[key] = past > 0
+            paths[key].append(((x1 + x2) / 2 - x) / (y2 - y1))
+    for path in paths.values():
+        if clear := [past for past in path if abs(past) >= 1 / 5]:
+            count += np.count_nonzero(np.diff(np.greater([path[0], *clear, path[-1]], 0)))
     return count
 
 
@@ -70,6 +74,10 @@ def counts(_):
         labelled = labelled_crossings(truth, int(row["name"]))
         print(f"PETS09-S2L1, x = {row['name']}: {row['in'] + row['out']} of {labelled}")
     print("Tracks in the sample clip:", detector.count(sets.CLIP)[0]["in"])
+    strip = {"strip": (350, 0, 370, 0, 370, "100%", 350, "100%")}
+    for models in (["person"], ["person", "person-hog"]):
+        (row,) = detector.count(sets.DATA / "street" / "PETS09-S2L1.mp4", models, zones=strip)
+        print(f"Through a strip 20 px wide at x = 360, with {models}: {row['in']}")
 
 
 def memory(scratch):

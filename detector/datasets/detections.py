@@ -14,10 +14,11 @@ from detector.core.detections import Detections
 from detector.core.errors import DetectError
 from detector.core.labels import UNNAMED, as_label
 from detector.core.parsing import Id, as_id, corners, member, number, parse_json, read_text
+from detector.core.progress import log
 from detector.datasets.formats import format_of
 from detector.datasets.label_file import LabelFile, NotLabelsError
 from detector.media.folders import is_image
-from detector.results.pairing import Images, Name
+from detector.results.pairing import OTHER_FOLDER, Images, Name
 from detector.results.records import Record, backwards, checked, records_in
 
 _RECORD = re.compile(r'\{[^\r\n]*"detections"\s*:|\Z')
@@ -155,6 +156,8 @@ def by_image(
                 f"{path} has two records for {match.image}: "
                 f"{found[match.image].source} and {record.source}."
             )
+    if doubts := [match.doubt for match in matches if match.image and match.doubt]:
+        log.warning("%s: %d in %s, such as %s.", OTHER_FOLDER, len(doubts), path, doubts[0])
     if stills and not found:
         doubt = next((f" {match.doubt}." for match in matches if match.doubt), "")
         raise DetectError(

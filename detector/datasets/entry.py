@@ -34,6 +34,8 @@ class Entry:
     shares: bool = False
     """The boxes run from 0 to 1, and so fit a copy of any size."""
     exhaustive: bool = True
+    has_other_shapes: bool = False
+    """Such as points or brush strokes, which give no box."""
     crop: bool = False
     clip: bool = False
     """The format's boxes are to be clipped to the image."""

@@ -1,7 +1,11 @@
-"""Decoding every image of a set once, to find those that are unreadable or there twice."""
+"""Decoding every image of a set once, to find those that are unreadable, there twice, or alike."""
 
+import filecmp
 from collections import defaultdict
+from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -12,41 +16,107 @@ from detector.core.parallel import Workers
 from detector.core.progress import progress
 from detector.media.images import read_preview
 
-_SIDE = 16
-_SAME_WITHIN = 6  # grey levels, in every pixel of a thumbnail: re-encoding moves them less
+_PREVIEW, _SIDE, _COARSE_SIDE = 256, 48, 16  # pixels
+_SAME_WITHIN = 6  # grey levels, in every pixel of a coarse thumbnail: re-encoding moves them less
+_COPY_WITHIN = 20  # levels, in every pixel and colour of a picture up to half a preview's size
 _MOST_COMPARED = 50
+_LEAST_SCENE = 96  # pixels a side. Small crops of one kind of object all look alike
+_PAN = 10  # pixels of a thumbnail, by which the camera may have moved
+_SAME_SCENE = 0.8  # the correlation of two thumbnails' detail
+_NEIGHBOURS = 4
+
+Pair = tuple[Path, Path]
+"""An image, and a later one."""
 
 
-def _thumbnail(path: Path) -> Array | str:
+class Inspection(NamedTuple):
+    unreadable: dict[Path, str]
+    """Why each is."""
+    duplicates: list[Pair]
+    """A copy may be re-encoded or resized."""
+    alike: list[Pair]
+    """They differ, but show one scene, as the frames of a video do."""
+
+
+class _Thumbnail(NamedTuple):
+    grey: Array
+    colours: Array | None
+    """Some percentiles of each, which a small move of the camera keeps. None for a small crop."""
+
+
+def inspect_images(paths: list[Path], workers: Workers) -> Inspection:
+    """Each image is compared with only a few likely others, which keeps the work linear."""
+    results = progress(workers.map(_thumbnail, paths), "Checking images", len(paths))
+    read = dict(zip(paths, results, strict=True))
+    thumbnails = {path: each for path, each in read.items() if isinstance(each, _Thumbnail)}
+    close = list(_nearly_equal(thumbnails))
+    copies = [pair for pair, copy in zip(close, workers.map(_is_copy, close), strict=True) if copy]
+    known = {later for _, later in copies}
+    scenes = {p: t for p, t in thumbnails.items() if t.colours is not None and p not in known}
+    alike = dict.fromkeys(
+        [*(pair for pair in close if pair[1] not in known), *_of_one_scene(scenes)]
+    )
+    return Inspection({p: why for p, why in read.items() if isinstance(why, str)}, copies, [*alike])
+
+
+def _thumbnail(path: Path) -> _Thumbnail | str:
     try:
-        grey = cv2.cvtColor(read_preview(path, 16 * _SIDE), cv2.COLOR_RGB2GRAY)
+        pixels = read_preview(path, _PREVIEW)
     except ItemError as error:
         return str(error)
-    return cv2.resize(grey, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
+    small = _resized(pixels, _SIDE)
+    colours = np.sort(small.reshape(-1, 3), axis=0)[_SIDE**2 // 8 :: _SIDE**2 // 4].ravel()
+    is_scene = min(pixels.shape[:2]) >= _LEAST_SCENE
+    return _Thumbnail(cv2.cvtColor(small, cv2.COLOR_RGB2GRAY), colours if is_scene else None)
 
 
-def inspect_images(
-    paths: list[Path], workers: Workers
-) -> tuple[dict[Path, str], list[tuple[Path, Path]]]:
-    """Why each unreadable image is, and (first, copy) for each duplicate.
+def _resized(pixels: Array, side: int) -> Array:
+    return cv2.resize(pixels, (side, side), interpolation=cv2.INTER_AREA)
 
-    A copy may be re-encoded or resized. Thumbnails are compared when the light and dark of one of
-    their four quarters' patterns agree, which keeps the work linear.
-    """
+
+def _nearly_equal(thumbnails: dict[Path, _Thumbnail]) -> Iterator[Pair]:
+    """Two are compared if the light and dark of one of their four interleaved quarters agree."""
     buckets: dict[tuple[int, bytes], list[tuple[Path, Array]]] = defaultdict(list)
-    unreadable, duplicates = {}, []
-    results = progress(workers.map(_thumbnail, paths), "Checking images", len(paths))
-    for path, thumbnail in zip(paths, results, strict=True):
-        if isinstance(thumbnail, str):
-            unreadable[path] = thumbnail
-            continue
-        light = thumbnail > thumbnail.mean()
+    for path, thumbnail in thumbnails.items():
+        coarse = _resized(thumbnail.grey, _COARSE_SIDE)
+        light = coarse > coarse.mean()
         ours = [buckets[k, np.packbits(light[k // 2 :: 2, k % 2 :: 2]).tobytes()] for k in range(4)]
         near = (other for bucket in ours for other in bucket[-_MOST_COMPARED:])
-        same = (p for p, other in near if cv2.norm(thumbnail, other, cv2.NORM_INF) <= _SAME_WITHIN)
+        same = (p for p, other in near if cv2.norm(coarse, other, cv2.NORM_INF) <= _SAME_WITHIN)
         if first := next(same, None):
-            duplicates.append((first, path))
+            yield first, path
         else:
             for bucket in ours:
-                bucket.append((path, thumbnail))
-    return unreadable, duplicates
+                bucket.append((path, coarse))
+
+
+def _is_copy(pair: Pair) -> bool:
+    if filecmp.cmp(*pair, shallow=False):
+        return True
+    a, b = (read_preview(path, _PREVIEW) for path in pair)
+    side = max(min(*a.shape[:2], *b.shape[:2], _PREVIEW) // 2, 1)
+    return cv2.norm(_resized(a, side), _resized(b, side), cv2.NORM_INF) <= _COPY_WITHIN
+
+
+def _of_one_scene(scenes: dict[Path, _Thumbnail]) -> Iterator[Pair]:
+    """Among those that follow each other by name, and those whose colours are nearest."""
+    if len(scenes) < 2:
+        return
+    from scipy.spatial import KDTree
+
+    paths, thumbnails = list(scenes), list(scenes.values())
+    colours = np.array([each.colours for each in thumbnails], float)
+    nearest = KDTree(colours).query(colours, min(_NEIGHBOURS + 1, len(paths)), eps=1)[1].tolist()
+    pairs = {(min(a, b), max(a, b)) for a, row in enumerate(nearest) for b in row if a != b}
+    for a, b in sorted(pairs | set(pairwise(range(len(paths))))):
+        if _likeness(thumbnails[a].grey, thumbnails[b].grey) >= _SAME_SCENE:
+            yield paths[a], paths[b]
+
+
+def _likeness(a: Array, b: Array) -> float:
+    """The best correlation of the detail in one's middle with any part of the other's."""
+    a, b = (cv2.GaussianBlur(x.astype(np.float32), (0, 0), 0.7) for x in (a, b))
+    a, b = (x - cv2.blur(x, (7, 7)) for x in (a, b))
+    if (middle := a[_PAN:-_PAN, _PAN:-_PAN]).std() < 0.2:
+        return 0
+    return float(cv2.matchTemplate(b, middle, cv2.TM_CCOEFF_NORMED).max())

@@ -30,6 +30,8 @@ class LabelFile:
     has_image: bool = False
     """There is an image of its name."""
     project: "Callable[[], Project] | None" = None
+    size_of: Callable[[str], tuple[int, int] | None] = lambda _: None
+    """The size of the image that a name means, if it can be read."""
     categories: dict[Id, str] = field(default_factory=dict)
     """Filled by a format that numbers its classes."""
     left_out: list[tuple[str, str]] = field(default_factory=list)
@@ -68,7 +70,9 @@ class LabelFile:
         listed = self.json if isinstance(self.json, list) else [self.json]
         return [item for item in listed if isinstance(item, dict)]
 
-    def skip_shape(self, where: str, kind: object) -> None:
+    def skip_shape(self, entry: Entry, where: str, kind: object) -> None:
+        """Something is labelled there, so the image is no negative."""
+        entry.exhaustive, entry.has_other_shapes = False, True
         self.left_out.append(("Shapes that give no box", f"{where}: {str(kind)[:40]}"))
 
 

@@ -19,7 +19,7 @@ from detector.datasets.formats import FORMATS
 from detector.datasets.layout import layout_of
 from detector.datasets.reading import NOT_LABELS, UNLISTED, Labelled, Reader
 from detector.media.images import image_size
-from detector.results.pairing import Images
+from detector.results.pairing import OTHER_FOLDER, Images
 
 T = TypeVar("T")
 PathsLike = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
@@ -204,6 +204,11 @@ class _Builder:
                 raise DetectError(f"{entry.where}: the image has no file name.")
             if match.ambiguous:
                 raise DetectError(f"{entry.where}: {match.doubt}. Rename one, or state the folder.")
+            if entry.has_other_shapes and not entry.marks:
+                self.left_out["Images whose only shapes give no box (not used)"].append(str(image))
+                return None
+            if match.image and match.doubt:
+                self.left_out[OTHER_FOLDER].append(match.doubt)
             if not match.image and each.source.format.partial:
                 self.left_out["Listed images that are not here"].append(entry.name)
                 return None
@@ -236,7 +241,8 @@ class _Builder:
         names: dict[str, str],
         sizes: dict[Path, tuple[int, int]],
     ) -> Sample:
-        """An image may be labelled twice, as when a folder holds two exports, if both agree."""
+        """An image may be labelled twice, as when a folder holds two exports, if both agree. The
+        version that knows more is taken: YOLO, for one, cannot mark a box as difficult."""
         made = []
         for each, marks in versions:
             marks, repeats = samples.without_repeats(marks, names)
@@ -247,7 +253,7 @@ class _Builder:
                     f"{versions[0][0].entry.where} and {each.entry.where} give {each.image.name} "
                     "different boxes. Name only the label files to use."
                 )
-        return made[0]
+        return max(made, key=samples.fullness)
 
     def _note_vanished(self, made: list[Sample]) -> None:
         usable = {label for s in made for label in s.labels[~s.ignore].tolist()}

@@ -4,19 +4,22 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
-from detector.core.errors import DetectError, counted
+from detector.core.errors import DetectError, ItemError, counted
 from detector.core.parsing import Id, lines
 from detector.core.splits import TEST, TRAIN, most_held_out, split_named, splits_among
 from detector.datasets import folders
 from detector.datasets.entry import Entry
 from detector.datasets.formats import FORMATS, format_of
+from detector.datasets.formats.yolo import is_faulty
 from detector.datasets.label_file import Format, LabelFile, NotLabelsError
 from detector.datasets.layout import Layout
 from detector.datasets.yolo_project import LEVELS_UP, Project, find_project
+from detector.media.images import image_size
 from detector.results.pairing import Images, Match, Name
 
 UNLISTED = "unlisted"
@@ -24,7 +27,9 @@ UNLISTED = "unlisted"
 
 NOT_LABELS = "Files that are not labels"
 
-_JSON_LABELS = re.compile(r'"(images|annotations?|shapes|categories)"\s*:')
+_JSON_LABELS = re.compile(r'"(images|annotations?|shapes|categories|regions|boundingBoxes)"\s*:')
+_NOTES = re.compile(r"(read[ _-]?me|licen[cs]e|copying|change(s|log)|citation)\b.*", re.IGNORECASE)
+_RESULTS = re.compile(r"(.*[^a-z])?(detect(ions?)?|dets|pred(s|ict|ictions?)?|results?)([^a-z].*)?")
 _YOLO = next(each for each in FORMATS if each.name == "YOLO")
 
 
@@ -39,6 +44,13 @@ class ParsedFile:
     categories: dict[Id, str] = field(default_factory=dict)
     left_out: list[tuple[str, str]] = field(default_factory=list)
     project: Project | None = None
+
+    @property
+    def stems(self) -> list[str]:
+        """Of the images that it is about."""
+        if self.format.per_image:
+            return [self.path.stem]
+        return [PureWindowsPath(entry.name).stem for entry in self.entries]
 
     @property
     def origin(self) -> Path:
@@ -67,11 +79,18 @@ class Reader:
         skipped = self._for_training() if purpose == TEST else set()
         strangers = []
         for path in layout.files:
+            if (
+                _NOTES.fullmatch(path.name)
+                and path != layout.given
+                and not images.has_stem(path.stem)
+            ):
+                continue
             if path in skipped and not images.has_stem(path.stem):
                 self.unread.append(path)
             elif (file := self._open(path)) and not self._take(file):
                 strangers.append(path)
         self._adopt(strangers)
+        self._pass_over_detections()
         order = {path: n for n, path in enumerate(layout.files)}
         self.sources.sort(key=lambda source: order[source.path])
 
@@ -98,7 +117,14 @@ class Reader:
             self.faults.append(f"{path} is a broken link, or is no plain file.")
             return None
         project = partial(self._project_of, path.parent)
-        return LabelFile(path, path == self.layout.given, self._images.has_stem(path.stem), project)
+        named, has_image = path == self.layout.given, self._images.has_stem(path.stem)
+        return LabelFile(path, named, has_image, project, partial(self._size_of, path))
+
+    def _size_of(self, path: Path, name: str) -> tuple[int, int] | None:
+        (match,) = self._images.pair([Name(name, path.with_suffix(""), path.parent)], others=True)
+        with suppress(ItemError):
+            return image_size(match.image) if match.image else None
+        return None
 
     def _take(self, file: LabelFile, kind: Format | None = None) -> bool:
         """False if no format knows it."""
@@ -125,18 +151,43 @@ class Reader:
 
     def _adopt(self, strangers: list[Path]) -> None:
         """An image's own file that is empty or garbled has the format of those beside it. With
-        none beside it, an empty text file is YOLO's way to say that there is no object."""
+        none beside it, an empty text file is YOLO's way to say that there is no object, and one of
+        numbers is faulty YOLO. But not in a folder about images that have labels elsewhere, such
+        as KITTI's calibrations."""
         usual = {
             (s.path.parent, s.path.suffix): s.format for s in self.sources if s.format.per_image
         }
-        for file in filter(None, map(self._open, strangers)):
+        labelled = {stem for source in self.sources for stem in source.stems}
+        files = list(filter(None, map(self._open, strangers)))
+        apart = {file.path.parent for file in files if file.rows and file.path.stem in labelled}
+        for file in files:
             kind, empty = usual.get((file.path.parent, file.path.suffix)), not file.rows
-            if not kind and empty and file.has_image and file.path.suffix.lower() == ".txt":
+            maybe = file.has_image and file.path.suffix.lower() == ".txt"
+            if not kind and maybe and file.path.parent not in apart and (empty or is_faulty(file)):
                 kind = _YOLO
             if kind and (file.has_image or empty):
                 self._take(file, kind)
             elif file.path.name.lower() != "labels.txt":
                 self.left_out.append((NOT_LABELS, f"{file.path}: {_what_else(file)}"))
+
+    def _pass_over_detections(self) -> None:
+        """A folder or list of scored boxes, for images that have labels too, is a model's output.
+        So is one that is named as such."""
+        groups = defaultdict(list)
+        for source in self.sources:
+            groups[source.origin, source.format].append(source)
+        found = {key for key, sources in groups.items() if self._are_detections(key[0], sources)}
+        others = [source for key in groups.keys() - found for source in groups[key]]
+        labelled = {stem for source in others for stem in source.stems}
+        for origin, kind in sorted(found, key=str):
+            if any(not labelled.isdisjoint(source.stems) for source in groups[origin, kind]):
+                self.sources = [s for s in self.sources if (s.origin, s.format) != (origin, kind)]
+                self.left_out.append(("Detections beside the labels (not used)", str(origin)))
+
+    def _are_detections(self, origin: Path, sources: list[ParsedFile]) -> bool:
+        scores = {m.score is not None for s in sources for e in s.entries for m in e.marks}
+        named = any(_RESULTS.fullmatch(part.lower()) for part in self.layout.parts(origin))
+        return (scores == {True} or named) and not sources[0].format.partial
 
     def labelled(self, images: Images) -> list[Labelled]:
         """Every entry, and every image that its folder labels, with its split."""

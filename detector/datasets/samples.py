@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from detector.core.arrays import Boxes
 from detector.core.boxes import as_boxes, clip
 from detector.core.errors import DetectError
 from detector.core.labels import as_label
@@ -99,6 +100,14 @@ def sample_of(entry: Entry, marks: list[Mark], image: Path, size: Size | None) -
 
 
 def agree(a: Sample, b: Sample) -> bool:
-    return a.boxes.shape == b.boxes.shape and np.allclose(
-        np.sort(a.boxes, axis=0), np.sort(b.boxes, axis=0), atol=_SLACK
-    )
+    """Either may lack the boxes that the other ignores."""
+    return _same(a.boxes, b.boxes) or _same(a.boxes[~a.ignore], b.boxes[~b.ignore])
+
+
+def _same(a: Boxes, b: Boxes) -> bool:
+    return a.shape == b.shape and np.allclose(np.sort(a, axis=0), np.sort(b, axis=0), atol=_SLACK)
+
+
+def fullness(sample: Sample) -> tuple[int, int]:
+    """Its boxes that are marked as ignored, and then those whose class is more than a number."""
+    return int(sample.ignore.sum()), sum(not label.isdecimal() for label in sample.labels)

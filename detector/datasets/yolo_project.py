@@ -95,7 +95,11 @@ def _project_in(parent: Path, folder: Path) -> Project | None:
     for path in (files[name] for name in NAME_LISTS if name in files):
         if names := _listed_names(path):
             return Project(names, path)
-    return None
+    lists = {path: _listed_names(path) for name, path in files.items() if name.endswith(".names")}
+    if len({tuple(names.values()) for names in lists.values()}) > 1:
+        first, *_, last = sorted(lists)
+        raise DetectError(f"{first} and {last} both list classes. Call the right one classes.txt.")
+    return next((Project(names, path) for path, names in lists.items() if names), None)
 
 
 def _listed_names(path: Path) -> dict[int, str]:

@@ -24,8 +24,11 @@ Parts = tuple[str, ...]
 
 LABEL_FOLDER = re.compile(r"annot|label|folds|split|xml|json|imagesets|^(anns?|gt)$", re.IGNORECASE)
 
+OTHER_FOLDER = "Names that are taken for an image in another folder than they state"
+
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio's
 _PHOTO_FOLDER = re.compile(r"(jpeg|png)?(images?|imgs?|photos?)")
+_PLAIN_FOLDER = re.compile(rf"{_PHOTO_FOLDER.pattern}|labels?|annotations?")
 _MASK_FOLDER = re.compile(r".*(mask|seg|panoptic|depth).*")
 _NEAR = 3  # folders above an image that may tell its split
 _EXACT = (1 << 30,)
@@ -52,7 +55,7 @@ class Name:
 class Match:
     image: Path | None = None
     doubt: str = ""
-    """With no image: why one that is so named was not taken."""
+    """With no image: why one that is so named was not taken. With one: why it may be wrong."""
     ambiguous: bool = False
     closeness: tuple[int, ...] = ()
 
@@ -66,6 +69,11 @@ def parts_of(name: str | Path) -> Parts:
 def _without_suffix(name: str) -> str:
     stem, dot, suffix = name.rpartition(".")
     return stem if dot + suffix in IMAGE_SUFFIXES else name
+
+
+def _as_uploaded(name: str) -> str:
+    """As Label Studio stores it, by the rule of Django's `get_valid_filename`."""
+    return re.sub(r"[^-\w.]", "", name.replace(" ", "_"))
 
 
 def _shared_start(a: Iterable[str], b: Iterable[str]) -> int:
@@ -117,6 +125,8 @@ class Images:
                 stem = _without_suffix(name := parts_of(path.name)[-1])
                 self._by_key["name", name].append(entry)
                 self._by_key["stem", stem].append(entry)
+                if (uploaded := _as_uploaded(name)) != name:
+                    self._by_key["upload", _without_suffix(uploaded)].append(entry)
                 if stem.isdecimal():
                     self._by_key["number", stem.lstrip("0")].append(entry)
         folders = {folder for entries in self._by_key.values() for folder, _ in entries}
@@ -181,7 +191,11 @@ class Images:
         found = [image for rank, image in ranked if rank == closeness]
         if len(found) > 1:
             return Match(doubt=f"it could mean {found[0]} or {found[1]}", ambiguous=True)
-        return Match(found[0], closeness=closeness) if found else Match(doubt=doubt)
+        if not found:
+            return Match(doubt=doubt)
+        stated, real = tuple(folders), self._folder_parts(found[0].parent)
+        moved = f"{name.path if name.stem else name.text[:200]} for {found[0]}"
+        return Match(found[0], moved * _contradict(stated, real, name.stem), closeness=closeness)
 
     def _folder_rank(
         self, origin: Path, stated: Parts, real: Parts, spoken: frozenset[Parts]
@@ -211,6 +225,21 @@ class Images:
         return max(_kinship(origin, folder) for origin in self._origins)
 
 
+def _contradict(stated: Parts, real: Parts, own_folder: bool) -> bool:
+    """Whether a name's folder and its image's have other names, not just other places. Folders such
+    as `images` say nothing. A label file's `own_folder` is seldom named as the images' is, so it
+    counts only if the two differ by a number, as `day1` and `day2` do."""
+    if "upload" in stated[-2:]:
+        return False
+    ours, theirs = (
+        next((part for part in reversed(parts) if not _PLAIN_FOLDER.fullmatch(part)), "")
+        for parts in (stated, real)
+    )
+    if not ours or ours in real or theirs in stated:
+        return False
+    return not own_folder or re.sub(r"\d+", "0", ours) == re.sub(r"\d+", "0", theirs)
+
+
 def _stated(name: Name) -> Parts:
     if name.stem:
         return parts_of(os.path.abspath(name.base / name.text))  # noqa: PTH100
@@ -225,6 +254,7 @@ def _keys(last: str, stem: bool) -> Iterator[tuple[str, str]]:
             yield kind, spelling
         if not stem and (bare := _without_suffix(spelling)) != spelling:
             yield "stem", bare
+    yield "upload", _without_suffix(spellings[-1])
     if last.isdecimal() and not stem:
         yield "number", last.lstrip("0")
 

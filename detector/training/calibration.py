@@ -16,7 +16,7 @@ from detector.learn.calibration import fit_platt
 from detector.media.images import read_image
 from detector.metrics.curve import Curve
 from detector.metrics.matching import IGNORED
-from detector.metrics.protocols import LabelScore, score_label
+from detector.metrics.protocols import LabelScore, score, score_label
 from detector.metrics.tables import Found, Truth
 from detector.model.detector import Detector, as_detections
 from detector.model.template import Template
@@ -170,15 +170,30 @@ def fit_correction(results: list[LabelScore], samples: Sequence[Sample]) -> tupl
     return fit_platt(np.log(chances / (1 - chances)), right, (1.0, 0.0))
 
 
+def known_only(results: list[LabelScore], samples: Sequence[Sample]) -> list[LabelScore]:
+    """Scored again without the detections that may be objects that nobody labelled."""
+    if all(sample.exhaustive or not len(sample.boxes) for sample in samples):
+        return results
+    return [
+        score(r.label, r.found[_is_known(r.found, samples)], r.truth, r.curve.images, "voc")
+        for r in results
+    ]
+
+
 def _judged(results: list[LabelScore], samples: Sequence[Sample]) -> tuple[Array, Array]:
-    """The scores of the detections that are known to be right or wrong, and which are right.
-    Where labels are incomplete, a box away from all of them may well be right."""
-    found, truth = Found.joined([result.found for result in results]), Truth.of(samples)
+    """The scores of the detections that are known to be right or wrong, and which are right."""
+    found = Found.joined([result.found for result in results])
     outcome = np.concatenate([result.outcomes for result in results])
-    known = np.array([s.exhaustive or not len(s.boxes) for s in samples])[found.images]
-    known |= (found.nearest(truth)[0] > 0.5) | (found.nearest(truth, share=True)[0] > PART)
-    known &= outcome != IGNORED
+    known = _is_known(found, samples) & (outcome != IGNORED)
     return found.scores[known], outcome[known] >= 0
+
+
+def _is_known(found: Found, samples: Sequence[Sample]) -> Array:
+    """Where labels are incomplete, a box away from all of them may well be right."""
+    truth = Truth.of(samples)
+    known = np.array([s.exhaustive or not len(s.boxes) for s in samples])[found.images]
+    on_label = (found.nearest(truth)[0] > 0.5) | (found.nearest(truth, share=True)[0] > PART)
+    return np.asarray(known | on_label)
 
 
 def _merit(result: LabelScore) -> float:

@@ -12,7 +12,7 @@ from detector.core.errors import DetectError, ItemError, counted, listing
 from detector.core.parallel import Workers, open_workers
 from detector.core.sample import Sample
 from detector.datasets.dataset import Dataset, under_headings
-from detector.datasets.inspection import inspect_images
+from detector.datasets.inspection import Pair, inspect_images
 from detector.datasets.loading import PathsLike, read_dataset
 from detector.media.image_files import require_within_limit
 from detector.training.config import Config
@@ -26,7 +26,8 @@ CROP_SLACK = 1.5  # a negative no larger than this many positive crops is a crop
 class Check:
     dataset: Dataset
     unreadable: dict[Path, str]
-    duplicates: list[tuple[Path, Path]]
+    duplicates: list[Pair]
+    alike: list[Pair]
     samples: list[Sample]
     """To train on: readable, with the boxes that are left out marked as ignored."""
     geometry: Framing | None
@@ -39,10 +40,10 @@ class Check:
             raise DetectError(listing(self.errors, most))
         return self.geometry
 
-    def twins(self) -> list[tuple[int, int]]:
-        """The duplicates, as rows of `samples`."""
+    def related(self) -> list[tuple[int, int]]:
+        """The pairs of duplicate or alike images, as rows of `samples`."""
         row = {sample.path: n for n, sample in enumerate(self.samples)}
-        return [(row[a], row[b]) for a, b in self.duplicates if a in row and b in row]
+        return [(row[a], row[b]) for a, b in self.duplicates + self.alike if a in row and b in row]
 
     def require_readable(self) -> None:
         if self.unreadable:
@@ -84,18 +85,18 @@ class Check:
     def findings(self, most: int) -> list[str]:
         """Everything amiss but `errors`, with the first `most` of each kind named."""
         splits = self.dataset.splits
-        copies = [f"{copy} = {first}" for first, copy in self.duplicates]
-        across = [splits.get(first) != splits.get(copy) for first, copy in self.duplicates]
         kinds = {
             "Missing or unreadable images": list(self.unreadable.values()),
             "Boxes left out of training": self.left_out,
-            "Duplicate images": [
-                line for line, apart in zip(copies, across, strict=True) if not apart
-            ],
-            "Duplicate images across splits (they flatter the test score)": [
-                line for line, apart in zip(copies, across, strict=True) if apart
-            ],
         }
+        for heading, pairs, verb in (
+            ("Duplicate images", self.duplicates, "="),
+            ("Images that look alike", self.alike, "is like"),
+        ):
+            for first, later in pairs:
+                across = " across splits (they flatter the test score)"
+                across *= splits.get(first) != splits.get(later)
+                kinds.setdefault(heading + across, []).append(f"{later} {verb} {first}")
         return self.dataset.account(most) + under_headings(kinds, most)
 
 
@@ -110,7 +111,7 @@ def check_data(data: PathsLike, config: Config, label: str | None, threads: int 
 
 def check(dataset: Dataset, config: Config, workers: Workers) -> Check:
     paths = [s.path for s in dataset.samples if s.path not in dataset.unreadable]
-    damaged, duplicates = inspect_images(paths, workers)
+    damaged, duplicates, alike = inspect_images(paths, workers)
     dataset = replace(dataset, unreadable={**dataset.unreadable, **damaged})
     unreadable, errors = dict(dataset.unreadable), list(dataset.errors)
     samples = [s for s in dataset.samples if s.path not in unreadable]
@@ -119,7 +120,9 @@ def check(dataset: Dataset, config: Config, workers: Workers) -> Check:
         dataset.require_images()
         geometry = METHODS[config.method].frame(training or samples, config)
     except DetectError as error:
-        return Check(dataset, unreadable, duplicates, samples, None, [], errors or [str(error)])
+        return Check(
+            dataset, unreadable, duplicates, alike, samples, None, [], errors or [str(error)]
+        )
     left_out: list[str] = []
     scale = geometry.upsampling
     crops = [dataset.sizes[sample.path] for sample in samples if sample.crop]
@@ -134,7 +137,7 @@ def check(dataset: Dataset, config: Config, workers: Workers) -> Check:
             continue
         crop = sample.crop or (not len(sample.boxes) and bool(((width, height) <= crop_size).all()))
         usable.append(replace(sample, ignore=_ignored(sample, geometry, left_out), crop=crop))
-    return Check(dataset, unreadable, duplicates, usable, geometry, left_out, errors)
+    return Check(dataset, unreadable, duplicates, alike, usable, geometry, left_out, errors)
 
 
 def _ignored(sample: Sample, geometry: Framing, left_out: list[str]) -> np.ndarray:

@@ -10,6 +10,7 @@ from typing import Any
 from detector.core.errors import DetectError, suggestion
 from detector.core.files import as_path
 from detector.core.parsing import read_text
+from detector.core.progress import log
 from detector.core.settings import between, keys_of, one_of, taking_its_keys
 from detector.features.extractor import Extractor
 from detector.features.pyramid import Pyramid
@@ -94,6 +95,10 @@ KEYS = {
     for owner in (Config, *LEARNERS.values(), KernelLearner)
     for key, field in keys_of(owner).items()
 }
+_TRANSFER_KEYS = ["effort", "crop", "passes"]
+_SHARED_KEYS = ["method", "min_size", "overlap", "vote", "rounds", "memory_mb"]
+_SHARED_KEYS += ["mirror", "tilt", "stretch", "light", "grey"]
+_KERNELS_WITH = {"degree": ["poly"], "gamma": ["poly", "rbf"]}
 ConfigLike = Config | str | os.PathLike[str] | Mapping[str, Any] | None
 
 
@@ -102,8 +107,9 @@ def named_configs() -> list[str]:
 
 
 def load_config(config: ConfigLike = None, **changes: Any) -> Config:
-    """A named config, a TOML file or a mapping, with `changes` on top."""
-    given, where = _values(config)
+    """A named config, a TOML file or a mapping, with `changes` on top. A change that would have no
+    effect is refused. Such a key in a file or a mapping is named."""
+    given, where, own = _values(config)
     values = {key: field.default for key, field in KEYS.items()} | given
     values |= _checked(changes, "Setting")
     kernel = taking_its_keys(KernelLearner, values)
@@ -114,11 +120,33 @@ def load_config(config: ConfigLike = None, **changes: Any) -> Config:
         later=() if kernel.kernel == "none" else (kernel,),
     )
     _require_consistent(result, where)
+    for key in (*changes, *own):
+        if (cause := _why_unused(key, result)) and key in changes:
+            raise DetectError(f"The setting {key} has no effect with {cause}. Leave it out.")
+        if cause:
+            log.warning("%s: %s has no effect with %s.", where, key, cause)
     return result
 
 
-def _values(config: ConfigLike) -> tuple[dict[str, Any], str]:
-    """The keys that it and its base set, and its name for messages."""
+def _why_unused(key: str, config: Config) -> str | None:
+    """The setting that leaves this key unread, if one does."""
+    if config.method == "transfer":
+        return None if key in _TRANSFER_KEYS + _SHARED_KEYS else 'method = "transfer"'
+    if key in _TRANSFER_KEYS:
+        return f'method = "{config.method}"'
+    if key in keys_of(KernelLearner):
+        kernel = config.later[0].kernel if config.later else "none"
+        unused = key != "kernel" and (
+            kernel == "none" or kernel not in _KERNELS_WITH.get(key, kernel)
+        )
+        return f'kernel = "{kernel}"' if unused else None
+    if key not in config.values():
+        return f'learner = "{config.learner}"'
+    return "regress = false" if key == "ridge" and not config.regress else None
+
+
+def _values(config: ConfigLike) -> tuple[dict[str, Any], str, list[str]]:
+    """The keys that it and its base set, its name for messages, and the keys that a user wrote."""
     if isinstance(config, Config):
         values, where = config.values(), "The config"
     elif isinstance(config, Mapping):
@@ -130,7 +158,8 @@ def _values(config: ConfigLike) -> tuple[dict[str, Any], str]:
         raise DetectError(
             f"{where}: no config is named '{base}'. {suggestion(str(base), named_configs())}"
         )
-    return (_values(base)[0] if base else {}) | _checked(values, where), where
+    own = [] if isinstance(config, Config) or config in named_configs() else list(values)
+    return (_values(base)[0] if base else {}) | _checked(values, where), where, own
 
 
 def parse_toml(text: str, where: str) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from detector.core.progress import log
 from detector.core.sample import Sample
 from detector.datasets.loading import PathsLike, as_paths, read_dataset
 from detector.model.detector import Detector
-from detector.training.calibration import best_threshold, figures_of
+from detector.training.calibration import best_threshold, figures_of, known_only
 from detector.training.check import check
 from detector.training.checkpoint import CHECKPOINT_FILE, Checkpoint
 from detector.training.config import ConfigLike, load_config
@@ -59,7 +59,7 @@ def train(
         log.info("%s", "\n".join(found.summary() + found.findings(most=5)))
         geometry, folder = found.require_sound(), as_path(weights, "weights") if weights else None
         job = Training(_to_train_on(found.samples), settings, seed, workers, scanners, folder)
-        folds = choose_folds(job.samples, found.twins(), np.random.default_rng(seed))
+        folds = choose_folds(job.samples, found.related(), np.random.default_rng(seed))
         checkpoint = Checkpoint(state, job, resume)
         detector, settings, scores, held = METHODS[settings.method].train(
             job, geometry, folds, checkpoint
@@ -72,7 +72,7 @@ def train(
             "objects": job.objects,
             "seed": seed,
             "config": settings.values(),
-            "held_out": figures_of(scores) if folds else {},
+            "held_out": figures_of(known_only(scores, held)) if folds else {},
             "survivors": stage_counts(job, detector),
             "unreadable_images": len(found.unreadable),
         }

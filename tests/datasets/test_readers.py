@@ -232,7 +232,7 @@ def test_a_spreadsheets_csv_is_read(tmp_path):
         (
             "a.csv",
             'image,x1,y1,x2,y2\na.jpg,1,2,"1,234",9',
-            "line 2: the comma in 1,234 is ambiguous",
+            "line 2, x2: the comma in 1,234 is ambiguous",
         ),
     ],
     ids=lambda value: value[:30],

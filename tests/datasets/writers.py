@@ -167,8 +167,46 @@ def open_images(root, images):
     put(root / "class-descriptions-boxable.csv", '/m/0dzct; "face"\n')
 
 
+def via(root, images):
+    def region(x1, y1, x2, y2):
+        shape = {"name": "rect", "x": x1, "y": y1, "width": x2 - x1, "height": y2 - y1}
+        return {"shape_attributes": shape, "region_attributes": {"kind": "face"}}
+
+    listed = {
+        path.name: {"filename": path.name, "regions": [region(*box) for box in boxes]}
+        for path, (_, _, boxes) in images.items()
+    }
+    put(root / "via.json", json.dumps(listed, indent=1))
+    _negatives(root, images)
+
+
+def edge_impulse(root, images):
+    listed = {
+        path.name: [
+            {"label": "face", "x": x1, "y": y1, "width": x2 - x1, "height": y2 - y1}
+            for x1, y1, x2, y2 in boxes
+        ]
+        for path, (_, _, boxes) in images.items()
+    }
+    put(root / "bounding_boxes.labels", json.dumps({"version": 1, "boundingBoxes": listed}))
+
+
+def automl(root, images):
+    lines = []
+    for path, (w, h, boxes) in images.items():
+        rows = [f",face,{a / w},{b / h},,,{c / w},{d / h},," for a, b, c, d in boxes]
+        lines += [f"UNASSIGNED,gs://bucket/images/{path.name}{row}\n" for row in rows or [",,,,"]]
+    put(root / "automl.csv", "".join(lines))
+
+
+def _negatives(root, images):
+    """For a format that cannot state them."""
+    for path in (path for path, (_, _, boxes) in images.items() if not boxes):
+        put(root / "labels" / f"{path.stem}.txt", "")
+
+
 WRITERS = [pascal, voc, coco, yolo, imglab, fddb, wider, csv]
-WRITERS += [labelme, cvat, label_studio, createml, kitti, open_images]
+WRITERS += [labelme, cvat, label_studio, createml, kitti, open_images, via, edge_impulse, automl]
 
 ROW = "0 0.5 0.5 0.2 0.6\n"
 BOX = [80, 20, 120, 80]

@@ -11,7 +11,7 @@ from detector.core.candidates import Candidates
 from detector.core.sample import Sample
 from detector.learn.calibration import sigmoid
 from detector.metrics.protocols import score_label
-from detector.training.calibration import HeldOut, HeldOutImage, best_threshold
+from detector.training.calibration import HeldOut, HeldOutImage, best_threshold, known_only
 from scripts.example_data import voc
 from tests.helpers import found, sample
 
@@ -60,3 +60,12 @@ def test_a_bad_model_is_called_useless_and_gets_a_command_that_works(tmp_path, r
         "best",
         "--no-mirror",
     ]
+
+
+def test_where_labels_are_incomplete_a_box_away_from_them_is_not_held_against_the_model():
+    on, off = [0, 0, 10, 10], [50, 50, 60, 60]
+    samples = [replace(sample([on]), exhaustive=False), sample([])]
+    scores = [score_label(samples, [found([off, on], [0.9, 0.8]), found([off], [0.7])], "a")]
+    assert (scores[0].ap, known_only(scores, samples)[0].ap) == (0.5, 1)
+    scores = [score_label(samples, [found([on], [0.8]), found([off], [0.9])], "a")]
+    assert known_only(scores, samples)[0].ap == 0.5

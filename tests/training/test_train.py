@@ -196,3 +196,25 @@ def test_every_named_config_loads_and_every_key_is_documented():
 def test_dlibs_faces_are_learned_with_no_options(data):
     model = detector.train(data("dlib_faces") / "training.xml")
     assert detector.evaluate(data("dlib_faces") / "testing.xml", model).ap >= 0.97
+
+
+@pytest.mark.parametrize(
+    ("config", "setting", "cause"),
+    [
+        ("best", "trees=9", 'method = "transfer"'),
+        ("hog", "effort=2", 'method = "templates"'),
+        ("hog", "trees=9", 'learner = "svm"'),
+        ("cascade", "C=1", 'learner = "boost"'),
+        ("hog", "gamma=2", 'kernel = "none"'),
+        ("hog-rbf", "degree=3", 'kernel = "rbf"'),
+    ],
+)
+def test_a_key_with_no_effect_is_refused_or_in_a_file_is_named(
+    example, tmp_path, detect, config, setting, cause
+):
+    said = f"{setting.partition('=')[0]} has no effect with {cause}"
+    result = detect("train", example, "--config", config, "--set", setting, "-o", tmp_path / "m")
+    assert result.exit_code == 1 and said in result.stderr
+    (tmp_path / "a.toml").write_text(f'base = "{config}"\n{setting}')
+    result = detect("check", example / "test", "--config", tmp_path / "a.toml")
+    assert result.exit_code == 0 and said in result.stderr

@@ -2,9 +2,11 @@
 
 from detector.core.errors import DetectError
 from detector.datasets.formats import (
+    bare_table,
     coco,
     createml,
     cvat,
+    edge_impulse,
     face_lists,
     imglab,
     kitti,
@@ -13,6 +15,7 @@ from detector.datasets.formats import (
     open_images,
     pascal,
     table,
+    via,
     voc,
     yolo,
 )
@@ -28,12 +31,15 @@ FORMATS = (
     Format("LabelMe JSON", (".json",), labelme.recognises, labelme.read, per_image=True),
     Format("Label Studio JSON", (".json",), label_studio.recognises, label_studio.read),
     Format("CreateML JSON", (".json",), createml.recognises, createml.read),
+    Format("VIA JSON", (".json",), via.recognises, via.read),
+    Format("Edge Impulse", (".labels",), edge_impulse.recognises, edge_impulse.read),
     Format("YOLO", (".txt",), yolo.recognises, yolo.read, per_image=True),
     Format("KITTI", (".txt",), kitti.recognises, kitti.read, per_image=True),
     Format("PASCAL text", (".txt",), pascal.recognises, pascal.read, per_image=True),
     Format("FDDB", (".txt",), face_lists.is_fddb, face_lists.read_fddb),
     Format("WIDER FACE", (".txt",), face_lists.is_wider, face_lists.read_wider),
     Format("CSV", _TABLES, table.recognises, table.read),
+    Format("CSV with no header", _TABLES, bare_table.recognises, bare_table.read),
     Format("Open Images CSV", _TABLES, open_images.recognises, open_images.read, partial=True),
 )
 SUFFIXES = frozenset(suffix for each in FORMATS for suffix in each.suffixes)

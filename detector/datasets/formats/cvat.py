@@ -20,7 +20,11 @@ def read(file: LabelFile) -> list[Entry]:
     if root.all("track"):
         raise DetectError(f"{file.path} is 'CVAT for video'. Export 'CVAT for images' instead.")
     for image in root.all("image"):
-        marks = []
+        name, subset = image.attributes.get("name", ""), image.attributes.get("subset", "")
+        # A project's export has each subset's images in a folder of that name.
+        if subset and (file.path.parent / "images" / subset).is_dir():
+            name = f"images/{subset}/{name}"
+        entry = Entry(name, image.where, stated_size=image.size(), split=split_named(subset))
         for shape in image.children:
             if box := _box(shape):
                 said = {
@@ -29,14 +33,10 @@ def read(file: LabelFile) -> list[Entry]:
                 crowd = flag(said.get("iscrowd", said.get("is_crowd")), shape.where)
                 ignore = any(flag(said.get(key), shape.where) for key in ("ignore", "difficult"))
                 label = as_label(shape.attributes.get("label"))
-                marks.append(Mark(box, label, shape.where, ignore or crowd, crowd))
+                entry.marks.append(Mark(box, label, shape.where, ignore or crowd, crowd))
             elif shape.tag != "tag":
-                file.skip_shape(shape.where, shape.tag)
-        name, subset = image.attributes.get("name", ""), image.attributes.get("subset", "")
-        # A project's export has each subset's images in a folder of that name.
-        if subset and (file.path.parent / "images" / subset).is_dir():
-            name = f"images/{subset}/{name}"
-        entries.append(Entry(name, image.where, marks, image.size(), split=split_named(subset)))
+                file.skip_shape(entry, shape.where, shape.tag)
+        entries.append(entry)
     return entries
 
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from typing import Any
 from urllib.parse import parse_qs
 
@@ -13,7 +14,10 @@ from detector.datasets.label_file import LabelFile
 from detector.media.image_files import IMAGE_SUFFIXES
 
 _IMAGE = re.compile(rf".*({'|'.join(map(re.escape, IMAGE_SUFFIXES))})(\?.*)?", re.IGNORECASE)
-_NO_BOX = ("keypoint", "keypointlabels", "brush", "brushlabels", "vector", "vectorlabels")
+_NO_BOX = re.compile(r"(keypoint|brush|bitmask|vector|magicwand).*")
+_GEOMETRY = ("x", "y", "width", "height", "radiusX", "radiusY", "points", "rle", "imageDataURL")
+_CHOICE_KEY = re.compile(r".*(choice|class|label|type|kind|categor).*", re.IGNORECASE)
+_REPLACED = "Annotations that a later one, or the ground truth, replaces"
 
 Region = dict[str, Any]
 
@@ -27,22 +31,42 @@ def recognises(file: LabelFile) -> bool:
 
 def read(file: LabelFile) -> list[Entry]:
     entries = []
-    for index, task in enumerate(file.items):
-        where, full = (
-            f"{file.path}, task {task.get('id', index)}",
-            isinstance(task.get("data"), dict),
-        )
+    for where, task in _tasks(file):
+        full = isinstance(task.get("data"), dict)
         regions = _regions(task, where, file) if full else _minimal(task)
         if regions is None or not (full or regions or task.get("annotation_id")):
             continue  # nobody has looked at it, so it is no negative
         entry = Entry(_image_of(task["data"] if full else task, where), where, shares=True)
         for region in regions:
-            if region.get("type") in _NO_BOX or not {"points", "x"} & region.keys():
-                file.skip_shape(where, region.get("type", "a region"))
+            if _NO_BOX.fullmatch(str(region.get("type"))) or not _has_outline(region):
+                file.skip_shape(entry, where, region.get("type") or "a region")
             else:
                 entry.marks.append(_mark(region, entry))
         entries.append(entry)
     return entries
+
+
+def _has_outline(region: Region) -> bool:
+    """A keypoint has a width, and no height."""
+    return "points" in region or ("x" in region and not {"height", "radiusX"}.isdisjoint(region))
+
+
+def _precedence(annotation: dict[str, Any]) -> tuple[bool, str]:
+    return bool(annotation.get("ground_truth")), str(annotation.get("updated_at"))
+
+
+def _tasks(file: LabelFile) -> list[tuple[str, dict[str, Any]]]:
+    """Each after its place. JSON-MIN repeats a task for each annotation, of which one is kept."""
+    tasks: dict[object, tuple[str, dict[str, Any]]] = {}
+    for index, task in enumerate(file.items):
+        where = f"{file.path}, task {task.get('id', index)}"
+        repeats = "annotation_id" in task and not isinstance(task.get("data"), dict)
+        key = (str(task.get("id")), _image_of(task, where)) if repeats else index
+        if key in tasks:
+            replaced, task = sorted([tasks[key][1], task], key=_precedence)
+            file.left_out.append((_REPLACED, f"{where}, annotation {replaced['annotation_id']}"))
+        tasks[key] = where, task
+    return list(tasks.values())
 
 
 def _image_of(data: dict[str, Any], where: str) -> str:
@@ -59,13 +83,23 @@ def _image_of(data: dict[str, Any], where: str) -> str:
 
 
 def _minimal(task: dict[str, Any]) -> list[Region]:
-    lists = (value for value in task.values() if isinstance(value, list))
-    return [
-        {"type": next((key for key in item if key.endswith("labels")), None)} | item
-        for items in lists
-        for item in items
-        if isinstance(item, dict) and "original_width" in item and "value" not in item
-    ]
+    """A shape, its label and its taxonomy may each be in a list of their own."""
+    regions: dict[object, Region] = {}
+    for items in (value for value in task.values() if isinstance(value, list)):
+        repeats = Counter[str]()
+        for item in items:
+            if isinstance(item, dict) and "original_width" in item and "value" not in item:
+                repeats[shape := str([item.get(key) for key in _GEOMETRY])] += 1
+                kind = next((key for key in item if key.endswith("labels")), None)
+                known = regions.get((shape, repeats[shape]), {})
+                regions[shape, repeats[shape]] = item | known | {"type": known.get("type") or kind}
+    # Of a region's choice only the word is left, in the regions' order.
+    for key, value in task.items():
+        words = [value] if isinstance(value, str) and _CHOICE_KEY.fullmatch(key) else value
+        if isinstance(words, list) and [type(word) for word in words] == [str] * len(regions):
+            for region, word in zip(regions.values(), words, strict=True):
+                region.setdefault("choices", [word])
+    return list(regions.values())
 
 
 def _regions(task: dict[str, Any], where: str, file: LabelFile) -> list[Region] | None:
@@ -78,13 +112,14 @@ def _regions(task: dict[str, Any], where: str, file: LabelFile) -> list[Region] 
     ]
     if not done:
         return None
-    done.sort(key=lambda pair: (bool(pair[1].get("ground_truth")), str(pair[1].get("updated_at"))))
-    heading = "Annotations that a later one, or the ground truth, replaces"
-    file.left_out += [(heading, place) for place, _ in done[:-1]]
+    done.sort(key=lambda pair: _precedence(pair[1]))
+    file.left_out += [(_REPLACED, place) for place, _ in done[:-1]]
     regions: dict[object, Region] = {}
     for place, result in numbered(done[-1][1], "result", done[-1][0]):
         value = result.get("value") if isinstance(result, dict) else None
-        if isinstance(value, dict) and {"x", "points", "rle"} & value.keys():
+        if isinstance(value, dict) and (
+            value.keys() & _GEOMETRY or _NO_BOX.fullmatch(str(result.get("type")))
+        ):
             key = str(result.get("id") or place)  # a shape and its label may be two results
             regions[key] = result | value | regions.get(key, {})
     return list(regions.values())
@@ -92,7 +127,6 @@ def _regions(task: dict[str, Any], where: str, file: LabelFile) -> list[Region] 
 
 def _mark(region: Region, entry: Entry) -> Mark:
     where = entry.where
-    names = next((v for k, v in region.items() if k.endswith("labels") and isinstance(v, list)), [])
     width, height = (number(region.get(f"original_{s}") or 0, where) for s in ("width", "height"))
     degrees = number(region.get("rotation") or 0, where)
     if width > 0 < height:
@@ -102,7 +136,14 @@ def _mark(region: Region, entry: Entry) -> Mark:
     aspect = width / height if degrees else 1.0  # it is turned in pixels, not in percent
     x1, y1, x2, y2 = _box(region, aspect, degrees, where)
     box = x1 / aspect / 100, y1 / 100, x2 / aspect / 100, y2 / 100
-    return Mark(box, as_label(names[0] if names else None), where)
+    return Mark(box, as_label(_class_of(region)), where)
+
+
+def _class_of(region: Region) -> object:
+    """Its label; or else its choice, or the last word of its path in a taxonomy."""
+    keys = [*(key for key in region if key.endswith("labels")), "choices", "taxonomy"]
+    first = next((v[0] for key in keys if isinstance(v := region.get(key), list) and v), None)
+    return first[-1] if isinstance(first, list) and first else first
 
 
 def _box(region: Region, aspect: float, degrees: float, where: str) -> Box:

@@ -19,11 +19,12 @@ def recognises(file: LabelFile) -> bool:
 
 def read(file: LabelFile) -> list[Entry]:
     document, marks = file.json, dict[object, Mark]()
+    entry = Entry(str(document.get("imagePath") or ""), str(file.path))
     for where, shape in numbered(document, "shapes", str(file.path)):
         label = as_label(member(shape, "label", where))
         kind = shape.get("shape_type") or "polygon"
         if kind not in (*_OUTLINES, "circle", "mask"):
-            file.skip_shape(where, kind)
+            file.skip_shape(entry, where, kind)
             continue
         box, region = _box(shape, kind, where), label == "__ignore__"
         # The polygons of one group are the visible parts of one object.
@@ -39,8 +40,8 @@ def read(file: LabelFile) -> list[Entry]:
     width, height = (
         number(document.get(f"image{s}") or 0, str(file.path)) for s in ("Width", "Height")
     )
-    name = str(document.get("imagePath") or "")
-    return [Entry(name, str(file.path), list(marks.values()), (width, height))]
+    entry.marks, entry.stated_size = list(marks.values()), (width, height)
+    return [entry]
 
 
 def _box(shape: dict[str, Any], kind: str, where: str) -> Box:

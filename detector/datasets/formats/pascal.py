@@ -10,11 +10,15 @@ from detector.datasets.label_file import LabelFile
 
 _POINT = r"\(([^,()]*),([^,()]*)\)"
 _BOX = re.compile(rf'[^"]*(?:"([^"]*)")?[^:]*:\s*{_POINT}\s*[-\u2013]\s*{_POINT}\s*')
+_KEYED = re.compile(r"[^:]*:\s*\S")
 _SIGNS = re.compile(r"PASCAL\s+Annotation|Image\s+filename\s*:|Bounding\s+box\s+for")
 
 
 def recognises(file: LabelFile) -> bool:
-    return bool(_SIGNS.search(file.head))
+    """Notes that quote an annotation have sentences too, and no image of their name."""
+    rows = (line.strip() for line in file.head.splitlines()[:-1])
+    prose = any(row and row[0] != "#" and not _KEYED.match(row) for row in rows)
+    return bool(_SIGNS.search(file.head)) and (file.has_image or not prose)
 
 
 def read(file: LabelFile) -> list[Entry]:

@@ -127,12 +127,16 @@ def _rows(file: LabelFile, text: str, header: Header) -> Iterator[tuple[str, dic
         raise DetectError(f"{at(file.path, rows.line_num)}: not CSV ({error}).") from error
 
 
+def decimal(text: str, where: str) -> float:
+    """A cell's number, which may have a decimal comma."""
+    if "," in text and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text):
+        raise DetectError(f"{where}: the comma in {text} is ambiguous. Write it without one.")
+    return number(text.replace(",", "."), where)
+
+
 def _add_row(entry: Entry, cells: dict[str, str], keys: tuple[str, ...], where: str) -> None:
     def value(key: str) -> float:
-        text = cells[key]
-        if "," in text and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text):
-            raise DetectError(f"{where}: the comma in {text} is ambiguous. Write it without one.")
-        return number(text.replace(",", "."), f"{where}, {key}")
+        return decimal(cells[key], f"{where}, {key}")
 
     for size in (("image_width", "image_height"), ("width", "height")):
         if size[0] not in keys and all(cells.get(key) for key in size):

@@ -13,15 +13,17 @@ _MOST_SHARE = 2
 
 
 def recognises(file: LabelFile) -> bool:
-    """Beside an image of its name, a faulty row of numbers is one too, and gets its message."""
     if not file.rows or kitti.is_row(file.rows[0]):
         return False
     words = _words(" ".join(file.rows[0]))
-    numbers = [float(word) for word in words[1:] if is_number(word)]
-    sound = is_number(words[0]) and len(numbers) == len(words) - 1 >= 4
-    return (sound and max(numbers[:4]) <= _MOST_SHARE) or (
-        file.has_image and 2 * len(numbers) >= len(words) > 1
-    )
+    sound = len(words) >= 5 and all(map(is_number, words))
+    return sound and max(map(float, words[1:5])) <= _MOST_SHARE
+
+
+def is_faulty(file: LabelFile) -> bool:
+    """Whether it starts with a row that is mostly numbers, and so may be meant for YOLO's."""
+    words = _words(" ".join(file.rows[0])) if file.rows else []
+    return 2 * sum(map(is_number, words[1:])) >= len(words) > 1 and not words[0].endswith(":")
 
 
 def read(file: LabelFile) -> list[Entry]:
@@ -46,7 +48,8 @@ def read(file: LabelFile) -> list[Entry]:
         if kind != int(kind) or kind < 0 or (project.names and kind not in project.names):
             listed = f" in {project.file}" if project.file else ""
             raise DetectError(f"{where}: class {kind:g} is not in the list of classes{listed}.")
-        marks.append(Mark(box, project.names.get(int(kind), f"{kind:g}"), where))
+        score = values[4] if len(values) == 5 else None
+        marks.append(Mark(box, project.names.get(int(kind), f"{kind:g}"), where, score=score))
     return [Entry("", str(file.path), marks, shares=True)]
 
 

@@ -1,0 +1,110 @@
+"""A CSV with no header: Google AutoML's, or an image's name with four numbers and a class.
+
+Four bare numbers may be two corners, a corner and a size, or a centre and a size. They are read
+only if just one of those puts every box inside its image.
+"""
+
+import csv
+import io
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from detector.core.errors import DetectError
+from detector.core.labels import as_label
+from detector.core.parsing import at, is_number, read_text
+from detector.core.splits import split_named
+from detector.datasets.entry import Box, Entry, Mark, around, centred
+from detector.datasets.formats import table
+from detector.datasets.label_file import LabelFile
+from detector.media.folders import is_image
+
+_AUTOML_SETS = {"train", "training", "validate", "validation", "test", "unassigned", ""}
+_READINGS: dict[str, Callable[[float, float, float, float], Box]] = {
+    "x1,y1,x2,y2": lambda *corners: corners,
+    "x,y,width,height": lambda x, y, width, height: (x, y, x + width, y + height),
+    "cx,cy,width,height": centred,
+}
+_SLACK = 0.02  # of an image's side, by which a box may pass its edge
+
+
+def _delimiter(text: str) -> str:
+    first = text.lstrip().partition("\n")[0]
+    return max(";\t|,", key=lambda each: (first.count(each) >= 4, each != ","))
+
+
+def _from_the_name(row: list[str]) -> list[str]:
+    return row[1:] if row[0].lower() in _AUTOML_SETS else row
+
+
+def recognises(file: LabelFile) -> bool:
+    first = file.head.lstrip().partition("\n")[0].split(_delimiter(file.head))
+    cells = _from_the_name([cell.strip('" \r') for cell in first])
+    numbers = sum(is_number(cell.replace(",", ".")) or not cell for cell in cells)
+    return numbers >= 4 and is_image(Path(cells[0])) and not table.find_header(file.head)
+
+
+def read(file: LabelFile) -> list[Entry]:
+    text, entries = read_text(file.path), dict[str, Entry]()
+    rows = csv.reader(io.StringIO(text, newline=None), delimiter=_delimiter(text))
+    try:
+        for row in ([cell.strip() for cell in row] for row in rows if "".join(row).strip()):
+            where, (name, *cells) = at(file.path, rows.line_num), _from_the_name(row) or [""]
+            entry = entries.setdefault(name, Entry(name, where))
+            if len(cells) + 1 < len(row):
+                entry.split = split_named(row[0].lower().replace("validate", "validation"))
+            if any(cells):
+                _add_row(entry, cells, where)
+    except csv.Error as error:
+        raise DetectError(f"{at(file.path, rows.line_num)}: not CSV ({error}).") from error
+    if unread := [entry for entry in entries.values() if entry.marks and not entry.shares]:
+        _read_numbers(unread, file)
+    return list(entries.values())
+
+
+def _add_row(entry: Entry, cells: list[str], where: str) -> None:
+    """Until `_read_numbers`, a mark's box holds the four numbers as they stand."""
+
+    def numbers(texts: list[str]) -> list[float]:
+        return [table.decimal(text, where) for text in texts]
+
+    if len(cells) in (7, 8, 9) and not is_number(cells[0].replace(",", ".")) and cells[5]:
+        values, entry.shares = numbers([cell for cell in cells[1:] if cell]), True
+        if len(values) in (4, 8) and max(values) <= 1.5:
+            box = around(zip(values[::2], values[1::2], strict=True))
+            return entry.marks.append(Mark(box, as_label(cells[0]), where))
+    words = [n for n, cell in enumerate(cells) if not is_number(cell.replace(",", "."))]
+    if (len(cells), words) not in ((4, []), (5, [0]), (5, [4])):
+        raise DetectError(
+            f"{where}: with no header row, we cannot tell which of its {len(cells) + 1} columns "
+            "are the box and the class. Add one, such as `image,x1,y1,x2,y2,label`."
+        )
+    a, b, c, d = numbers([cell for n, cell in enumerate(cells) if n not in words])
+    entry.marks.append(Mark((a, b, c, d), as_label(cells[words[0]] if words else None), where))
+
+
+def _read_numbers(entries: list[Entry], file: LabelFile) -> None:
+    shares = max(value for entry in entries for mark in entry.marks for value in mark.box) <= 1.5
+    size_of = cache(lambda name: (1, 1) if shares else file.size_of(name) or (math.inf, math.inf))
+
+    def fits(box: Box, name: str) -> bool:
+        (x1, y1, x2, y2), (width, height) = box, size_of(name)
+        starts = x1 >= -_SLACK * width and y1 >= -_SLACK * height and x1 < x2 and y1 < y2
+        return starts and x2 <= (1 + _SLACK) * width and y2 <= (1 + _SLACK) * height
+
+    possible = [
+        columns
+        for columns, reading in _READINGS.items()
+        if all(fits(reading(*mark.box), entry.name) for entry in entries for mark in entry.marks)
+    ]
+    if len(possible) != 1:
+        raise DetectError(
+            f"{file.path} has no header row, and its four numbers could be "
+            f"{' or '.join(possible or _READINGS)}. Add one that says which, such as "
+            "`image,x1,y1,x2,y2,label`."
+        )
+    for entry in entries:
+        entry.marks = [replace(m, box=_READINGS[possible[0]](*m.box)) for m in entry.marks]
+        entry.shares = shares

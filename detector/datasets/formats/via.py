@@ -1,0 +1,80 @@
+"""The VGG Image Annotator's JSON, of versions 1 and 2: an export, or a saved project."""
+
+from typing import Any
+
+from detector.core.errors import DetectError
+from detector.core.labels import as_label
+from detector.core.parsing import member, number, points
+from detector.datasets.entry import Box, Entry, Mark, around, around_ellipse
+from detector.datasets.label_file import LabelFile
+
+_CLASS_KEYS = ("class", "label", "name", "type", "category", "object")
+
+
+def _images(file: LabelFile) -> list[Any]:
+    if not isinstance(file.json, dict):
+        return file.items
+    images = file.json.get("_via_img_metadata", file.json)
+    return list(images.values()) if isinstance(images, dict) else []
+
+
+def recognises(file: LabelFile) -> bool:
+    return any(
+        isinstance(x, dict) and {"filename", "regions"} <= x.keys() for x in _images(file)[:1]
+    )
+
+
+def read(file: LabelFile) -> list[Entry]:
+    """VIA lists every image of a project. One with no region is unlabelled, not a negative."""
+    entries = []
+    for index, image in enumerate(_images(file)):
+        name = str(member(image, "filename", f"{file.path}, image {index}"))
+        entry, regions = Entry(name, f"{file.path}, {name[:80]}"), image.get("regions") or []
+        if not isinstance(regions, list | dict):
+            raise DetectError(f'{entry.where}: "regions" must be a list.')
+        for count, region in enumerate(regions.values() if isinstance(regions, dict) else regions):
+            shape = member(region, "shape_attributes", where := f"{entry.where}, region {count}")
+            if box := _box(shape, where):
+                entry.marks.append(Mark(box, _class_of(region, where), where))
+            else:
+                file.skip_shape(entry, where, shape["name"])
+        entries += [entry] * bool(regions)
+    return entries
+
+
+def _box(shape: Any, where: str) -> Box | None:
+    def numbers(*keys: str) -> list[float]:
+        return [number(member(shape, key, where), where) for key in keys]
+
+    match member(shape, "name", where):
+        case "rect":
+            x, y, width, height = numbers("x", "y", "width", "height")
+            return x, y, x + width, y + height
+        case "circle":
+            return around_ellipse(*numbers("cx", "cy", "r", "r"))
+        case "ellipse":
+            x, y, across, down = numbers("cx", "cy", "rx", "ry")
+            return around_ellipse(x, y, across, down, number(shape.get("theta") or 0, where))
+        case "polygon":
+            xs, ys = (member(shape, f"all_points_{axis}", where) for axis in "xy")
+            paired = isinstance(xs, list) and isinstance(ys, list) and len(xs) == len(ys)
+            return around(
+                points(list(map(list, zip(xs, ys, strict=True))) if paired else [], where)
+            )
+    return None
+
+
+def _class_of(region: dict[str, Any], where: str) -> str:
+    """A region's attributes are whatever the project calls them."""
+    given = region.get("region_attributes")
+    given = {k.lower(): v for k, v in given.items() if v != ""} if isinstance(given, dict) else {}
+    keys = [key for key in _CLASS_KEYS if key in given][:1] or list(given)
+    if len(keys) > 1:
+        raise DetectError(
+            f"{where}: its class could be '{keys[0][:40]}' or '{keys[1][:40]}'. "
+            "Call that attribute `class`."
+        )
+    value = given[keys[0]] if keys else None
+    if isinstance(value, dict):  # check boxes
+        value = next((option for option, ticked in value.items() if ticked), None)
+    return as_label(value)
