@@ -41,5 +41,5 @@ $(VENV)/.dev: $(VENV)/.installed
 # OpenCV 4 cannot share an environment with OpenCV 5. dlib-bin is the fastest build of dlib.
 $(PEERS)/.installed:
 	$(PYTHON) -m venv $(PEERS)
-	$(PEERS)/bin/pip install --quiet 'opencv-python-headless<5' dlib-bin onnxruntime
+	$(PEERS)/bin/pip install --quiet 'opencv-python-headless<5' dlib-bin onnxruntime openvino
 	touch $@

@@ -7,6 +7,8 @@ from dataclasses import replace
 from functools import partial
 
 import cv2
+import numpy as np
+import skimage.data
 from PIL import Image
 
 import detector
@@ -14,6 +16,7 @@ from detector import classify
 from detector.media.images import read_image
 from detector.media.video import Video
 from scripts import made_up, sets
+from scripts.example_data import write_clip
 from scripts.harness import (
     command,
     face_frames,
@@ -85,6 +88,28 @@ def scanning(_):
         )
         for each, took in zip(peers, theirs, strict=True):
             row(f"`{name}`, {what}, one thread", None, ours / 1000, each, took / len(frames))
+
+
+def crowds(scratch):
+    """The same face in a grid. Time and memory should grow in step with the faces."""
+    head = cv2.resize(
+        skimage.data.astronaut()[35:215, 155:299], (40, 50), None, 0, 0, cv2.INTER_AREA
+    )
+    jobs = {
+        "`count`": ("count", "png"),
+        "`--blur`": ("run", "png", "--blur", "--out", scratch / "hidden"),
+        "`count` on 20 frames": ("count", "mp4"),
+    }
+    for rows, cols in (20, 25), (40, 50):
+        Image.fromarray(crowd := np.tile(head, (rows, cols, 1))).save(scratch / f"{rows}.png")
+        write_clip(scratch / f"{rows}.mp4", [np.roll(crowd, n, axis=1) for n in range(20)])
+    for job, (verb, suffix, *more) in jobs.items():
+        _, few, many = (
+            command(verb, scratch / f"{rows}.{suffix}", "-m", "face", *more)
+            for rows in (20, 20, 40)
+        )
+        memory = f"{many.megabytes:.0f} MB against {few.megabytes:.0f}"
+        row(f"{job}, 2,000 faces", many.seconds, None, "500 faces", few.seconds, memory)
 
 
 def many_classes(_):
@@ -224,4 +249,4 @@ def classifying(scratch):
 
 
 if __name__ == "__main__":
-    main(scanning, many_classes, starting, folders, video, scoring, training, classifying)
+    main(scanning, crowds, many_classes, starting, folders, video, scoring, training, classifying)

@@ -92,6 +92,7 @@ def comparison(label, peers, frames, images, samples, min_size=None):
             (grey,) = detections_of(name, label, map(to_grey, images), min_size)
             line += f", on grey AP {score_label(samples, grey, label).ap:.3f}"
         print(line, flush=True)
+    print("Input sizes at which each runtime was the faster, so far:", peer("runtimes"))
     return rows
 
 

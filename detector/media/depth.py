@@ -20,23 +20,25 @@ def to_bytes(array: Array) -> Pixels:
         return array.astype(np.uint8, copy=False)
     from skimage.exposure import rescale_intensity
 
-    black, white = _range_of(array)
+    black, white, most = _range_of(array)
     result = np.empty(array.shape, np.uint8)
     for top in range(0, len(array), 256):  # in bands, which bounds the floats in memory
         band = np.nan_to_num(array[top : top + 256].astype(np.float32), nan=black)
+        band = band.clip(max=most)
         result[top : top + 256] = np.rint(rescale_intensity(band, (black, white), (0, 255)))
     return result
 
 
-def _range_of(array: Array) -> tuple[float, float]:
-    """The values that show as black and as white."""
+def _range_of(array: Array) -> tuple[float, float, float]:
+    """The values that show as black and as white, and the greatest that is shown. A speck that is
+    off the scale is shown no brighter than the picture around it."""
     if array.dtype == bool:
-        return 0, 1
+        return 0, 1, 1
     sample = array[:: len(array) // _SAMPLED_SIDE + 1, :: array.shape[1] // _SAMPLED_SIDE + 1]
     sample = sample.astype(np.float64)
     if not (values := sample[np.isfinite(sample)]).size:
-        return 0, 1
-    low, high = _spread(values)
+        return 0, 1, 1
+    low, high = _, with_specks = _spread(values)
     if low == high:
         low, high = float(values.min()), float(values.max())
     elif values.size == sample.size:
@@ -46,8 +48,8 @@ def _range_of(array: Array) -> tuple[float, float]:
     white = next((white for white in whites if high <= white * overshoot), high)
     plain = white == 255 and array.dtype.kind != "f"  # bytes in a wider type
     if low < -0.1 * white or (0 < high - low < _LEAST_SPAN * white and not plain):
-        return low, max(high, low + 1e-6)
-    return 0, white
+        return low, max(high, low + 1e-6), max(high, low + 1e-6)
+    return 0, white, high if with_specks > white * overshoot else white
 
 
 def _spread(values: Array) -> tuple[float, float]:

@@ -99,6 +99,7 @@ READ = {
     ),
     "a bare corner and size": ("cat", {"x.csv": "a.jpg;cat;80;20;40;60\n"}),
     "bare centres, as shares": ("object", {"x.csv": "a.jpg,.5,.5,.2,.6\n"}),
+    "a title, and a last comma": ("cat", {"x.csv": "Cats\n\na.jpg,80,20,40,60,cat,\n"}),
     "AutoML": ("cat", {"x.csv": "TRAIN,gs://b/a.jpg,cat,.4,.2,,,.6,.8,,\n"}),
     "AutoML's four corners": ("cat", {"x.csv": "a.jpg,cat,.4,.2,.6,.2,.6,.8,.4,.8\n"}),
     "a VIA 1 project": (
@@ -145,6 +146,8 @@ def test_notes_that_quote_an_annotation_are_no_labels(build, name):
     [
         ("a.jpg,10,10,40,50,cat", "could be x1,y1,x2,y2 or x,y,width,height"),
         ("a.jpg,200,100,cat,80,20,120,80", "which of its 8 columns"),
+        ("a.jpg,80,20,40,60\nTotal,80,20,40,60", "'Total' is not an image's name"),
+        ("Bild,links,oben,rechts,unten\na.jpg,80,20,40,60", "do not know these columns"),
         ("a.jpg,80,20,120,80,3", "which of its 6 columns"),
     ],
 )

@@ -140,6 +140,12 @@ def test_a_speck_does_not_change_the_rest_of_a_deep_picture(rng, level, radius, 
     assert a.max() > 200 and np.abs(a - b).max() <= 4
 
 
+def test_a_speck_that_is_off_the_scale_is_no_brighter_than_the_picture(rng):
+    deep = (nuclei(rng, 6) - 7000).astype(np.uint16)
+    clean, deep[:14, :14] = to_pixels(deep), 60000
+    assert np.abs(to_pixels(deep)[:14, :14].astype(int) - clean.max()).max() <= 3
+
+
 def test_one_bright_object_on_noise_is_no_speck(rng):
     assert np.median(to_pixels(nuclei(rng, 1).astype(np.uint16))) < 25
 

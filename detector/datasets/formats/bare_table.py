@@ -27,12 +27,19 @@ _READINGS: dict[str, Callable[[float, float, float, float], Box]] = {
     "x,y,width,height": lambda x, y, width, height: (x, y, x + width, y + height),
     "cx,cy,width,height": centred,
 }
+_TITLE_BYTES = 1 << 16
 _SLACK = 0.02  # of an image's side, by which a box may pass its edge
 
 
-def _delimiter(text: str) -> str:
-    first = text.lstrip().partition("\n")[0]
-    return max(";\t|,", key=lambda each: (first.count(each) >= 4, each != ","))
+def _first_row(text: str) -> tuple[int, str] | None:
+    """The number of lines above the first row of boxes, such as a title, and the delimiter."""
+    for above, line in enumerate(text[:_TITLE_BYTES].splitlines()[: table.HEADER_WITHIN]):
+        for delimiter in ";\t|,":
+            name, *cells = _from_the_name([c.strip('" ') for c in line.split(delimiter)]) or [""]
+            numbers = sum(is_number(cell.replace(",", ".")) or not cell for cell in cells)
+            if numbers >= 3 and len(cells) >= 4 and is_image(Path(name)):
+                return above, delimiter
+    return None
 
 
 def _from_the_name(row: list[str]) -> list[str]:
@@ -40,22 +47,31 @@ def _from_the_name(row: list[str]) -> list[str]:
 
 
 def recognises(file: LabelFile) -> bool:
-    first = file.head.lstrip().partition("\n")[0].split(_delimiter(file.head))
-    cells = _from_the_name([cell.strip('" \r') for cell in first])
-    numbers = sum(is_number(cell.replace(",", ".")) or not cell for cell in cells)
-    return numbers >= 4 and is_image(Path(cells[0])) and not table.find_header(file.head)
+    return _first_row(file.head) is not None and not table.find_header(file.head)
 
 
 def read(file: LabelFile) -> list[Entry]:
     text, entries = read_text(file.path), dict[str, Entry]()
-    rows = csv.reader(io.StringIO(text, newline=None), delimiter=_delimiter(text))
+    above, delimiter = _first_row(text) or (0, ",")
+    lines = list(io.StringIO(text, newline=None))
+    for count, line in enumerate(lines[:above], 1):
+        if sum(bool(cell.strip()) for cell in line.split(delimiter)) > 4:
+            raise DetectError(
+                f"{at(file.path, count)}: we do not know these columns. Name them as in "
+                "`image,x1,y1,x2,y2,label`."
+            )
+    rows = csv.reader(["\n"] * above + lines[above:], delimiter=delimiter)
     try:
         for row in ([cell.strip() for cell in row] for row in rows if "".join(row).strip()):
             where, (name, *cells) = at(file.path, rows.line_num), _from_the_name(row) or [""]
+            if not is_image(Path(name)):
+                raise DetectError(f"{where}: '{name[:80]}' is not an image's name. Remove the row.")
+            while cells and not cells[-1]:
+                cells.pop()
             entry = entries.setdefault(name, Entry(name, where))
-            if len(cells) + 1 < len(row):
+            if row[0] != name:
                 entry.split = split_named(row[0].lower().replace("validate", "validation"))
-            if any(cells):
+            if cells:
                 _add_row(entry, cells, where)
     except csv.Error as error:
         raise DetectError(f"{at(file.path, rows.line_num)}: not CSV ({error}).") from error

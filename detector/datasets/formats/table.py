@@ -14,7 +14,7 @@ from detector.core.spreadsheet import from_cell
 from detector.datasets.entry import Box, Entry, Mark, centred
 from detector.datasets.label_file import LabelFile
 
-_HEADER_WITHIN = 20  # lines
+HEADER_WITHIN = 20  # lines
 _SPELLINGS = {  # the first of each that the header has
     "image": "image filename file imagepath filepath path imagename imagefile img imgname imgpath "
     "photo picture imageid imgid source name",
@@ -55,7 +55,7 @@ class Header:
 
 def find_header(text: str) -> Header | None:
     for count, line in enumerate(
-        re.split(r"\r\n?|\n", text[:65536], maxsplit=_HEADER_WITHIN)[:_HEADER_WITHIN], 1
+        re.split(r"\r\n?|\n", text[:65536], maxsplit=HEADER_WITHIN)[:HEADER_WITHIN], 1
     ):
         for delimiter in (each for each in ",;\t|" if line.count(each) >= 4):
             names = [

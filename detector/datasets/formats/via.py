@@ -46,7 +46,7 @@ def _box(shape: Any, where: str) -> Box | None:
     def numbers(*keys: str) -> list[float]:
         return [number(member(shape, key, where), where) for key in keys]
 
-    match member(shape, "name", where):
+    match str(member(shape, "name", where)).strip().lower():
         case "rect":
             x, y, width, height = numbers("x", "y", "width", "height")
             return x, y, x + width, y + height
