@@ -119,7 +119,7 @@ def draw_speeds(people, faces):
             axes.scatter(*np.transpose([row[1:] for row in rows]), marker=marker, label=name)
             for text, *place in rows:
                 axes.annotate(text, place, xytext=(6, rise), textcoords="offset points", size=8)
-        axes.set(xscale="log", xlim=(4, 250))
+        axes.set(xscale="log", xlim=(4, 330))
         axes.set_xticks([5, 10, 20, 50, 100, 200], ["5", "10", "20", "50", "100", "200"])
         axes.grid(alpha=0.3)
         axes.legend(loc="lower left")

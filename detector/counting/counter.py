@@ -18,7 +18,7 @@ from detector.counting.reach import Reach
 from detector.counting.tally import COLUMNS, Key, Row, Span, Tally
 from detector.results.records import Record
 from detector.tracking.duplicates import distinct
-from detector.tracking.tracker import GAP_STEPS, SETTLE_SECONDS, longest_gap
+from detector.tracking.tracker import GAP_SECONDS, GAP_STEPS, SETTLE_SECONDS, longest_gap
 
 LIVE_INTERVAL = 60.0  # seconds, if none is given. A file is then one interval
 # An object that is seen within this time of a source's start or end was there at that moment,
@@ -73,6 +73,8 @@ class Counts:
             self._opened = now
         elif now > self._time:
             self.tally.require_few_intervals(2 * now - self._time)
+            if self.clock and not self._step:  # the first scan may have had to compile
+                self._opened = now
             self._step = now - self._time
         self._time = self._end = now
         self.labels |= dict.fromkeys(record.found.labels.tolist())
@@ -148,7 +150,7 @@ class Counts:
     def _was_there(self, seconds_apart: float, at_edge: bool) -> bool:
         """Whether an object seen this long after the start, or before the end, was there then."""
         if self.clock:  # its first frames are not reported
-            return seconds_apart <= max(LIVE_MISS_SECONDS, min(GAP_STEPS * self._step, 5))
+            return seconds_apart <= max(LIVE_MISS_SECONDS, min(GAP_STEPS * self._step, GAP_SECONDS))
         return seconds_apart <= MISS_SECONDS * (not at_edge)
 
     def _cut_off(self) -> None:

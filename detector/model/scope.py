@@ -11,8 +11,6 @@ from detector.core.boxes import centres
 from detector.core.errors import DetectError
 from detector.core.overlaps import touching
 
-FAR = 1e6  # pixels: a region may be endless, and no picture is this large
-
 
 @dataclass(frozen=True, eq=False)
 class Scope:
@@ -34,8 +32,11 @@ class Scope:
             return np.ones(len(boxes), bool)
         if height is not None:
             regions = regions[(regions[:, 4] <= height) & (height <= regions[:, 5])]
-        inside = touching(np.tile(centres(boxes), 2), regions[:, :4].clip(-FAR, FAR))[0]
-        return np.bincount(inside, minlength=len(boxes)) > 0
+        reach = boxes.min(initial=0), boxes.max(initial=0)  # a region may be endless
+        rows, cols = touching(boxes, regions[:, :4].clip(*reach))
+        points, near = centres(boxes)[rows], regions[cols]
+        inside = ((near[:, :2] <= points) & (points <= near[:, 2:4])).all(axis=1)
+        return np.bincount(rows[inside], minlength=len(boxes)) > 0
 
 
 def as_regions(regions: ArrayLike) -> Array:

@@ -6,9 +6,10 @@ import cv2
 import numpy as np
 
 from detector.core.arrays import Array, Boxes, Pixels
-from detector.core.boxes import as_boxes, covered, scaled, sizes
+from detector.core.boxes import areas, as_boxes, scaled, sizes
 from detector.core.detections import Detections
 from detector.core.jit import kernel, small_kernel
+from detector.core.overlaps import shared_areas
 from detector.running.search import Query
 
 FULL_SCAN_EVERY = 50  # frames
@@ -62,18 +63,13 @@ class Motion:
     def _around_changes(self, seen: Boxes) -> Array:
         """Regions for the changes that are more than an object stirring where it was seen."""
         blobs = self._blobs()
-        inside = covered(blobs, scaled(seen, WITHIN_SEEN))
-        fresh = ~(inside > 0.9).any(axis=1)
-        blobs, inside = blobs[fresh], inside[fresh]
-        most = sizes(blobs).max(axis=1) * LARGEST_MOVER
-        if self._since_full % EVERY_SCALE_EVERY == 0:
-            return np.column_stack([blobs, np.zeros(len(blobs)), most])
-        known = np.where(inside > 0, sizes(seen)[:, 1] / RESIZED, np.inf).min(
-            axis=1, initial=np.inf
-        )
-        return np.column_stack(
-            [blobs, np.minimum(sizes(blobs)[:, 1] * SMALLEST_MOVER, known), most]
-        )
+        rows, cols, shared = shared_areas(blobs, scaled(seen, WITHIN_SEEN))
+        fresh = np.bincount(rows[shared > 0.9 * areas(blobs)[rows]], minlength=len(blobs)) == 0
+        least, most = np.zeros(len(blobs)), sizes(blobs).max(axis=1) * LARGEST_MOVER
+        if self._since_full % EVERY_SCALE_EVERY:
+            least = sizes(blobs)[:, 1] * SMALLEST_MOVER
+            np.minimum.at(least, rows[shared > 0], sizes(seen)[cols[shared > 0], 1] / RESIZED)
+        return np.asarray(np.column_stack([blobs, least, most])[fresh])
 
     def _blobs(self) -> Boxes:
         moving = (self._age <= LAG).view(np.uint8)

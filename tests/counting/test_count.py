@@ -136,6 +136,13 @@ def test_people_who_are_in_a_zone_at_the_start_did_not_come_in():
     assert (row["in"], row["out"], row["peak"]) == (0, 1, 3)
 
 
+def test_whoever_is_there_when_a_camera_starts_slowly_did_not_come_in(tmp_path):
+    path = tmp_path / walks([None] * 43 + along([300] * 30), clock=2e9)
+    lines = path.read_text().splitlines(keepends=True)
+    path.write_text("".join(lines[:1] + lines[40:]))
+    assert {(row["in"], row["out"]) for row in detector.count(path)} == {(0, 0)}
+
+
 @pytest.mark.parametrize("ids", [False, True])
 def test_an_object_counts_once_under_the_class_that_it_mostly_has(tmp_path, ids):
     """It is a truck for longer than the tracker looks ahead, and as it crosses."""
