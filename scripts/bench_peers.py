@@ -16,6 +16,7 @@ from detector.running.options import BLUR_THRESHOLD
 from detector.running.search import Query, Search
 from detector.training.augment import to_grey
 from detector.viz.covers import MARGIN
+from detector.viz.draw import region
 from detector.viz.plots import plot
 from scripts import sets
 from scripts.harness import face_frames, main, median_of, milliseconds, peer, street_frames
@@ -160,10 +161,32 @@ def hiding(_):
         )
 
 
+def hiding_in_the_dark(_):
+    """FDDB folds 7-8, darkened to a tenth: all of each photo, or only around its faces."""
+    search = Search((load("face"),), BLUR_THRESHOLD, thorough=True)
+    images, samples = held_back(sets.FDDB_TEST)
+
+    def backlit(pixels, sample):
+        pixels = (bright := pixels).copy()
+        for box in scaled(sample.boxes, 1.5):
+            region(pixels, box)[:] = region(bright, box) // 10
+        return pixels
+
+    for title, dark in (
+        ("all dark", (pixels // 10 for pixels in images)),
+        ("backlit", map(backlit, images, samples)),
+    ):
+        print(
+            "{}: {:.1%} left visible; {} stray patches".format(
+                title, *hiding_figures(search, dark, samples)
+            )
+        )
+
+
 def mit_set_b(_):
     for name in BUNDLED["face"]:
         print(f"{name}: {sets.mit_detection_rate(load(name), 24):.1%} at 20 false alarms")
 
 
 if __name__ == "__main__":
-    main(photos, streets, hiding, mit_set_b)
+    main(photos, streets, hiding, hiding_in_the_dark, mit_set_b)

@@ -1,6 +1,8 @@
 """Training with no options, its cost, and what the kernel stages add."""
 
 import json
+import shutil
+from contextlib import chdir
 
 import detector
 from detector.datasets.loading import read_dataset
@@ -16,11 +18,16 @@ def on_inria(model):
 
 
 def inria(scratch):
-    cost = command("train", sets.INRIA, "-o", scratch / "model.npz")
-    print(
-        f"{cost.seconds:.0f} s, {cost.megabytes:.0f} MB; {on_inria(scratch / 'model.npz')}",
-        flush=True,
-    )
+    """The README's three commands. It also draws docs/images/pr.png."""
+    cost = command("train", sets.INRIA, "-o", model := scratch / "people.npz")
+    print(f"train: {cost.seconds:.0f} s, {cost.megabytes:.0f} MB; {on_inria(model)}", flush=True)
+    print("held out:", detector.load(model).card["held_out"])
+    clip = sets.DATA / "street" / "TUD-Stadtmitte.mp4"
+    with chdir(scratch):
+        for words in ("run", clip, "--out", "found"), ("eval", sets.INRIA, "--out", "scored"):
+            seconds = median_of(3, lambda w=words: command(*w, "-m", model.name).seconds)[0]
+            print(f"{words[0]}: {seconds:.1f} s", flush=True)
+    shutil.copyfile(scratch / "scored" / "pr.png", "docs/images/pr.png")
 
 
 def training_memory(scratch):

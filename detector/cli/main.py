@@ -55,6 +55,9 @@ class _AboveBars(logging.Handler):
 def cli() -> None:
     """Find people, faces or your own objects in photos and video, on a CPU.
 
+    Its core is a sliding-window detector: HOG features, a linear SVM trained with hard-negative
+    mining, a multi-scale scan with non-max suppression, and scoring by AP at IoU > 0.5.
+
     \b
     Examples:
       detect run photo.jpg --out found

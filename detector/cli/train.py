@@ -36,6 +36,9 @@ def command(
 ) -> None:
     """Train a detector on labelled folders or label files.
 
+    By default that is a linear SVM on HOG features. It is fitted, its false alarms are mined as
+    hard negatives, and it is fitted again.
+
     \b
     Examples:
       detect train my_photos -o thing.npz
