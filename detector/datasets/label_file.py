@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from detector.core.errors import DetectError
 from detector.core.parsing import Id, parse_json, read_text
 from detector.datasets.entry import Entry
 
@@ -18,6 +19,11 @@ _HEAD_BYTES = 16384
 
 class NotLabelsError(Exception):
     """The file is sound, but is not about boxes. The message says what it is."""
+
+
+class UnclearError(DetectError):
+    """The file may be labels, or some other table about the images. That is a fault only if there
+    are no other labels."""
 
 
 @dataclass(eq=False)

@@ -16,7 +16,7 @@ from detector.datasets import folders
 from detector.datasets.entry import Entry
 from detector.datasets.formats import FORMATS, format_of
 from detector.datasets.formats.yolo import is_faulty
-from detector.datasets.label_file import Format, LabelFile, NotLabelsError
+from detector.datasets.label_file import Format, LabelFile, NotLabelsError, UnclearError
 from detector.datasets.layout import Layout
 from detector.datasets.yolo_project import LEVELS_UP, Project, find_project
 from detector.media.images import image_size
@@ -74,7 +74,7 @@ class Reader:
     def __init__(self, layout: Layout, images: Images, purpose: str | None) -> None:
         self.layout, self.sources = layout, list[ParsedFile]()
         self.left_out, self.faults, self.unread = list(layout.left_out), list[str](), list[Path]()
-        self._images = images
+        self._images, self._unclear = images, list[str]()
         self._project_of: Callable[[Path], Project] = cache(self._find_project)
         skipped = self._for_training() if purpose == TEST else set()
         strangers = []
@@ -91,6 +91,10 @@ class Reader:
                 strangers.append(path)
         self._adopt(strangers)
         self._pass_over_detections()
+        if self.sources:
+            self.left_out += [(NOT_LABELS, why) for why in self._unclear]
+        else:
+            self.faults += self._unclear
         order = {path: n for n, path in enumerate(layout.files)}
         self.sources.sort(key=lambda source: order[source.path])
 
@@ -138,6 +142,8 @@ class Reader:
             )
         except NotLabelsError as reason:
             self.left_out.append((NOT_LABELS, f"{file.path}: {reason}"))
+        except UnclearError as error:
+            self._unclear.append(str(error))
         except OSError as error:
             self.faults.append(f"{file.path} is unreadable: {error.strerror}.")
         except DetectError as error:
@@ -178,7 +184,8 @@ class Reader:
             groups[source.origin, source.format].append(source)
         found = {key for key, sources in groups.items() if self._are_detections(key[0], sources)}
         others = [source for key in groups.keys() - found for source in groups[key]]
-        labelled = {stem for source in others for stem in source.stems}
+        # Where two images have one name, the scored boxes may be drafts for the other.
+        labelled = {x for source in others for x in source.stems if self._images.named(x) < 2}
         for origin, kind in sorted(found, key=str):
             if any(not labelled.isdisjoint(source.stems) for source in groups[origin, kind]):
                 self.sources = [s for s in self.sources if (s.origin, s.format) != (origin, kind)]
@@ -299,6 +306,9 @@ def _paired(group: list[tuple[Entry, ParsedFile]], images: Images) -> Iterator[L
             )
             if match.image and match.image not in taken and (namesake or not matches[n].image):
                 matches[n] = match
+        matches = [
+            m if m.doubt else images.checked(m, x) for m, x in zip(matches, stated, strict=True)
+        ]
     for (entry, source), name, match in zip(group, stated, matches, strict=True):
         yield Labelled(entry, source, match.image or _expected(name, source), match)
 

@@ -169,7 +169,7 @@ class Video(Clip):
         waiting_since = time.monotonic()
         try:
             for packet in self._container.demux():
-                ours = packet.stream.index == self._stream.index
+                ours = packet.stream is self._stream
                 if packet.pts is not None and packet.time_base:
                     end = (packet.pts + (packet.duration or 0)) * packet.time_base
                     self._end = max(self._end, float(end))

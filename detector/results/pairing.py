@@ -10,7 +10,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from itertools import takewhile
 from pathlib import Path
@@ -147,6 +147,20 @@ class Images:
     def has_stem(self, stem: str) -> bool:
         return any(key in self._by_key for key in _keys(parts_of(stem)[-1], stem=True))
 
+    def named(self, stem: str) -> int:
+        """How many of the images have this name, less its suffix."""
+        return len(self._by_key.get(("stem", parts_of(stem)[-1]), ()))
+
+    def checked(self, match: Match, name: Name) -> Match:
+        """The match, with a doubt if its image is in another folder than the name states."""
+        if not match.image:
+            return match
+        if not _contradict(_stated(name)[:-1], self._folder_parts(match.image.parent), name.stem):
+            return match
+        return replace(
+            match, doubt=f"{name.path if name.stem else name.text[:200]} for {match.image}"
+        )
+
     def pair(self, names: Sequence[Name], others: bool = False) -> list[Match]:
         """For names that are rivals, as those of one list are. With `others`, a path may lead to
         a file that is not among these images."""
@@ -193,9 +207,7 @@ class Images:
             return Match(doubt=f"it could mean {found[0]} or {found[1]}", ambiguous=True)
         if not found:
             return Match(doubt=doubt)
-        stated, real = tuple(folders), self._folder_parts(found[0].parent)
-        moved = f"{name.path if name.stem else name.text[:200]} for {found[0]}"
-        return Match(found[0], moved * _contradict(stated, real, name.stem), closeness=closeness)
+        return self.checked(Match(found[0], closeness=closeness), name)
 
     def _folder_rank(
         self, origin: Path, stated: Parts, real: Parts, spoken: frozenset[Parts]

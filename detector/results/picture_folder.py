@@ -123,7 +123,7 @@ class PictureFolder:
         for path in filter(is_picture, walk(self.path)):
             if not ((stamp := Stamp.of(path)) and stamp.hidden):
                 raise DetectError(f"{path} is not a copy that --blur made. {NEVER_MIXED}")
-            if not stamp.key and path.parent == self.path and _SHEET_NAME.fullmatch(path.name):
+            if not stamp.key and _SHEET_NAME.fullmatch(path.name):
                 self._sheets.append(path)
             else:
                 self.untouched[path] = stamp
@@ -134,7 +134,9 @@ class PictureFolder:
     def _mark(self) -> None:
         """Before the first hidden picture. Earlier contact sheets may show what it mends."""
         write_whole(self.path / MARKER, _MARKER_TEXT)
-        for sheet in self._sheets:
+        above = filter(_is_top_of_hidden, Path(os.path.realpath(self.path)).parents)
+        others = (path for folder in above for path in folder.glob(f"{SHEET.stem}*"))
+        for sheet in (*self._sheets, *(path for path in others if Stamp.of(path) == Stamp(True))):
             sheet.unlink(missing_ok=True)
 
     def _stamp(self, name: Path, original: Original | None, rank: float | None) -> Stamp:

@@ -10,7 +10,9 @@ import cv2
 import pytest
 
 from detector.cli.main import COMMANDS
+from detector.datasets.loading import read_dataset
 from scripts import example_data
+from tests.datasets import writers
 
 ROOT = Path(__file__).parents[2]
 
@@ -73,12 +75,25 @@ def test_a_missing_libgl_gets_one_line_with_the_fix(example, tmp_path):
     assert done.returncode == 1 and done.stderr.count("\n") == 1 and "libgl1" in done.stderr
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
+def signs_as_inria():
+    """The example's signs and clip stand in for INRIA's people and a street."""
+    shutil.copy("clip.mp4", "street.mp4")
+    for split in ("Train", "Test"):
+        (photos := Path("INRIAPerson", split, "pos")).mkdir(parents=True)
+        images = {
+            Path(shutil.copy(s.path, photos)): (320, 240, s.boxes.round().astype(int).tolist())
+            for s in read_dataset(split.lower()).samples[:8]
+        }
+        writers.pascal(photos.parent, images)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/hog.md"])
 def test_every_command_and_snippet_in_the_docs_runs(page, tmp_path, monkeypatch, detect, weights):
     """Setup lines (`make`, `pip`, `git`) are run by .ci/run."""
     text = (ROOT / page).read_text()
     example_data.main(tmp_path / "example")
     monkeypatch.chdir(tmp_path / "example")
+    signs_as_inria()
     lines = [
         line
         for block in re.findall(r"```sh\n(.*?)```", text, re.DOTALL)
@@ -87,7 +102,7 @@ def test_every_command_and_snippet_in_the_docs_runs(page, tmp_path, monkeypatch,
     commands = [
         shlex.split(line, comments=True)[1:] for line in lines if line.startswith("detect ")
     ]
-    assert len(commands) > 3
+    assert len(commands) > 2
     for words in commands:
         result = detect(*words)
         assert result.exit_code == 0, (words, result.output)
@@ -113,7 +128,8 @@ def test_the_python_recipes_run(example, tmp_path, monkeypatch):
     for snippet in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(snippet, names)
     assert len(shown) == 20 and set(names["table"].label) == {"face"}
-    assert names["detections"].tracker_id.tolist() == [1] and names["counts"]["in"].sum() == 1
+    assert names["detections"].tracker_id.tolist() == [1]
+    assert names["counts"].peak.tolist() == [1, 1] and names["counts"]["in"].sum() == 0
 
 
 @pytest.mark.parametrize(

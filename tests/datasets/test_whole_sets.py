@@ -93,6 +93,7 @@ READ = {
         "cat",
         {"x.json": coco_of(), "y.json": coco_of("a.jpg", {"bbox": [1, 2, 30, 40], "score": 0.5})},
     ),
+    "another table beside": ("0", {"a.txt": ROW, "x.csv": "file,a,b,c,d,e\na.jpg,0,1,0,0,1"}),
     "bare corners": (
         "cat",
         {"b.jpg": None, "x.csv": "a.jpg,80,20,120,80,cat\nb.jpg,5,5,199,99,cat"},
@@ -157,6 +158,12 @@ def test_a_csv_with_no_header_that_can_mean_two_things_gets_the_cause(build, det
     assert result.exit_code == 1 and cause in result.stderr and "no labels" not in result.output
 
 
+def test_scored_drafts_of_other_photos_with_the_same_names_are_labels(build):
+    draft = coco_of("a.jpg", {"score": 0.9})
+    build({"first/a.jpg": None, "first/a.txt": ROW, "more/a.jpg": None, "more/x.json": draft})
+    assert len(read_dataset(".").require_sound().samples) == 2
+
+
 def test_two_lists_of_names_that_differ_are_named(build):
     build({"a.jpg": None, "a.txt": ROW, "a.names": "cat", "b.names": "dog"})
     with pytest.raises(DetectError, match="both list classes"):
@@ -195,6 +202,7 @@ def test_an_image_whose_shapes_give_no_box_is_no_negative(build, name, content):
         ({"day2/a.jpg": None, "x.json": coco_of("day1/a.jpg")}, True),
         ({"north/images/a.jpg": None, "x.json": coco_of("south/images/a.jpg")}, True),
         ({"images/day2/a.jpg": None, "labels/day1/a.txt": ROW}, True),
+        ({"day2/a.jpg": None, "x/a.json": shapes() | {"imagePath": "../day1/a.jpg"}}, True),
         ({"day1/a.jpg": None, "x.json": coco_of("C:/old/day1/a.jpg")}, False),
         ({"day1/a.jpg": None, "x.json": coco_of("images/a.jpg")}, False),
         ({"image_2/a.jpg": None, "label_2/a.txt": ROW}, False),

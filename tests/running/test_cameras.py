@@ -1,6 +1,7 @@
 """Real protocols, against servers on loopback. Every frame shows its own number."""
 
 import shutil
+import socket
 import threading
 import time
 from itertools import islice, pairwise
@@ -79,6 +80,23 @@ def test_rtsp_whose_video_stalls_while_its_sound_goes_on_is_opened_again(monkeyp
     with rtsp_camera("TCP", stall_after=20) as url:
         assert any(record.gap for record in islice(detector.run(url, "face"), 25))
     assert "sent no video" in caplog.text
+
+
+def test_a_stream_over_http_that_falls_silent_is_given_up(monkeypatch):
+    def serve():
+        with server.accept()[0] as camera:
+            camera.recv(4096)
+            camera.sendall(b"HTTP/1.0 200 OK\r\n\r\n" + transport_stream(range(70)))
+            hung_up.append(not ended.wait(containers.SEGMENT_SECONDS / 2))
+
+    monkeypatch.setattr(containers, "TIMEOUT_SECONDS", 2)
+    ended, hung_up = threading.Event(), []
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        (thread := threading.Thread(target=serve)).start()
+        with pytest.raises(detector.DetectError, match="stopped after"):
+            numbers(f"http://127.0.0.1:{server.getsockname()[1]}/a.ts", retry=0)
+        ended.set(), thread.join()
+    assert hung_up == [False]
 
 
 @pytest.mark.parametrize("name", ["a.ts", "a.m3u8"])

@@ -257,6 +257,13 @@ def test_a_mended_copy_replaces_the_one_that_leaked(tmp_path, detect, source):
     assert sheet.shape[1] > 2 * review.SIDE and not list(Path("out").glob("contact_sheet-*"))
 
 
+def test_mending_into_a_folder_below_leaves_no_contact_sheet_of_the_leak(tmp_path, detect):
+    detect("run", "photos", *covering("a.jpg", (0, 0, 9, 9)), "--blur", "--out", "out")
+    detect("run", "photos/sub/a.jpg", "--blur", "--out", "out/sub")
+    assert pictures_in("out") == ["sub/a.jpg", "sub/contact_sheet.jpg", "sub/wall.png"]
+    assert sharpness(read_image(tmp_path / "out/sub/a.jpg")) < 0.02
+
+
 def test_mending_one_photo_leaves_the_other_copies_hidden(tmp_path, detect):
     detect("run", "photos", "--blur", "--out", "out")
     before = (tmp_path / "out/sub/a.jpg").read_bytes()

@@ -18,7 +18,7 @@ from detector.core.parsing import at, is_number, read_text
 from detector.core.splits import split_named
 from detector.datasets.entry import Box, Entry, Mark, around, centred
 from detector.datasets.formats import table
-from detector.datasets.label_file import LabelFile
+from detector.datasets.label_file import LabelFile, UnclearError
 from detector.media.folders import is_image
 
 _AUTOML_SETS = {"train", "training", "validate", "validation", "test", "unassigned", ""}
@@ -56,7 +56,7 @@ def read(file: LabelFile) -> list[Entry]:
     lines = list(io.StringIO(text, newline=None))
     for count, line in enumerate(lines[:above], 1):
         if sum(bool(cell.strip()) for cell in line.split(delimiter)) > 4:
-            raise DetectError(
+            raise UnclearError(
                 f"{at(file.path, count)}: we do not know these columns. Name them as in "
                 "`image,x1,y1,x2,y2,label`."
             )
@@ -93,7 +93,7 @@ def _add_row(entry: Entry, cells: list[str], where: str) -> None:
             return entry.marks.append(Mark(box, as_label(cells[0]), where))
     words = [n for n, cell in enumerate(cells) if not is_number(cell.replace(",", "."))]
     if (len(cells), words) not in ((4, []), (5, [0]), (5, [4])):
-        raise DetectError(
+        raise UnclearError(
             f"{where}: with no header row, we cannot tell which of its {len(cells) + 1} columns "
             "are the box and the class. Add one, such as `image,x1,y1,x2,y2,label`."
         )
@@ -116,7 +116,7 @@ def _read_numbers(entries: list[Entry], file: LabelFile) -> None:
         if all(fits(reading(*mark.box), entry.name) for entry in entries for mark in entry.marks)
     ]
     if len(possible) != 1:
-        raise DetectError(
+        raise UnclearError(
             f"{file.path} has no header row, and its four numbers could be "
             f"{' or '.join(possible or _READINGS)}. Add one that says which, such as "
             "`image,x1,y1,x2,y2,label`."
