@@ -1,7 +1,12 @@
 """Sliding-window object detection on a CPU.
 
 >>> import detector
->>> found = detector.load("person").detect("street.jpg")  # doctest: +SKIP
+>>> found = detector.load("face").detect("photo.jpg")
+>>> found.labels.tolist()
+['face']
+
+The examples in this package run on the files of the tutorial. In them, `model` is the bundled
+`face`, and `frames` has the time and the pixels of each frame of `clip.mp4`.
 """
 
 from importlib import import_module
@@ -12,15 +17,20 @@ from detector.core.errors import DetectError, explaining_imports
 if TYPE_CHECKING:
     from detector.api import count, draw, hide, run
     from detector.core.detections import Detections
+    from detector.counting.counter import Counter
     from detector.evaluation.evaluate import evaluate
-    from detector.model.detector import Detector
-    from detector.model.store import load
+    from detector.models.base import Detector, Model
+    from detector.models.store import load
+    from detector.tracking.tracker import Tracker
     from detector.training.train import train
 
 __all__ = [
+    "Counter",
     "DetectError",
     "Detections",
     "Detector",
+    "Model",
+    "Tracker",
     "count",
     "draw",
     "evaluate",
@@ -33,9 +43,12 @@ __all__ = [
 # Imported on first use, so that `detect --help` loads neither NumPy nor numba.
 _HOMES = {
     "Detections": "core.detections",
-    "Detector": "model.detector",
+    "Detector": "models.base",
+    "Model": "models.base",
+    "Counter": "counting.counter",
+    "Tracker": "tracking.tracker",
     "evaluate": "evaluation.evaluate",
-    "load": "model.store",
+    "load": "models.store",
     "train": "training.train",
     **dict.fromkeys(("count", "draw", "hide", "run"), "api"),
 }

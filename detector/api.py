@@ -1,4 +1,4 @@
-"""`run`, `count`, `draw` and `hide` as Python callers give their arguments."""
+"""`run`, `count`, `draw` and `hide` for Python callers."""
 
 import os
 import weakref
@@ -17,36 +17,41 @@ from detector.core.detections import Detections
 from detector.core.errors import DetectError, listing, suggestion
 from detector.core.files import as_path
 from detector.media.images import ImageLike, swapped, to_pixels
-from detector.model.detector import Detector
-from detector.model.store import ModelLike, locate
-from detector.running import run as running
-from detector.running.events import Outcome, Scan
-from detector.running.options import RunOptions
+from detector.models.store import ModelLike, is_in_memory, locate
+from detector.pipeline import run as pipeline
+from detector.pipeline.frames import RecordWithImage, Summary
+from detector.pipeline.options import RunOptions
 from detector.viz.covers import STYLES, with_covers
 from detector.viz.draw import annotated
 
 Word = str | os.PathLike[str] | int
 Models = ModelLike | Iterable[ModelLike] | None
-Places = Mapping[str, object] | None
+Named = Mapping[str, object] | None
 
 _PATHS = ("proposals", "classify", "out", "crops", "coco_ids")
 
 
-def run(source: Word | Iterable[Word], model: Models = None, **options: Any) -> Generator[Scan]:
-    """A record for each image or frame, scanned as it is asked for.
+def run(
+    source: Word | Iterable[Word], model: Models = None, **options: Any
+) -> Generator[RecordWithImage]:
+    """Yield a record for each image or frame. Each is scanned as it is asked for.
 
-    `source` is a file, folder, URL or camera index, or a list of them. `options` are those of
-    `detect run`. A source that fails raises `DetectError` once the rest are done.
+    `source` is a file, folder, URL or camera index, and `model` is a name, a file or a `Model`.
+    Either may be a list. `options` are those of `detect run`. A source that fails raises
+    `DetectError` once the rest are done.
+
+    >>> [len(record.found) for record in detector.run("photo.jpg", "face")]
+    [1]
     """
-    events = running.run(_words(source), _options(model, options))
+    events = pipeline.run(_words(source), _options(model, options))
 
-    def records() -> Generator[Scan]:
+    def records() -> Generator[RecordWithImage]:
         errors = list[str | None]()
         with closing(events):
             for event in events:
-                if isinstance(event, Scan):
+                if isinstance(event, RecordWithImage):
                     yield event
-                elif isinstance(event, Outcome):
+                elif isinstance(event, Summary):
                     errors.append(event.error)
         _raise(errors)
 
@@ -59,22 +64,24 @@ def count(
     source: Word | Iterable[Word],
     model: Models = None,
     *,
-    lines: Places = None,
-    zones: Places = None,
+    lines: Named = None,
+    zones: Named = None,
     interval: float | None = None,
     csv: str | os.PathLike[str] | None = None,
     on_row: Callable[[dict[str, Any]], object] | None = None,
     **options: Any,
 ) -> list[dict[str, Any]]:
-    """The rows of `detect count`'s table. `lines` and `zones` map names to coordinates.
+    """Return the rows of `detect count`'s table. `lines` and `zones` map names to coordinates.
 
-    A live source has no end, so `on_row` gets each row as its interval ends.
+    A live source has no end, so `on_row` gets each row as its interval ends. The other
+    arguments are those of `run`.
+
+    >>> detector.count("clip.mp4", "face", lines={"door": ("50%", 0, "50%", "100%")})[0]["out"]
+    1
     """
-    from detector.counting import count as counting
-    from detector.counting.places import places_of
+    from detector.counting.counter import Counter
+    from detector.pipeline.count import RETRY_SECONDS, Counting
 
-    if not all(given is None or isinstance(given, Mapping) for given in (lines, zones)):
-        raise DetectError('lines and zones map names to points: lines={"door": (0, 9, 80, 9)}.')
     table, errors = list[dict[str, Any]](), list[str | None]()
 
     def take(rows: list[dict[str, Any]], _: bool) -> None:
@@ -83,22 +90,24 @@ def count(
             for row in rows:
                 on_row(row)
 
-    counting.count(
-        _words(source),
-        _options(model, {"retry": counting.RETRY_SECONDS} | options),
-        places_of((lines or {}).items(), (zones or {}).items()),
-        interval,
+    path, counter = (
         None if csv is None else str(as_path(csv, "csv")),
-        take,
-        lambda totals: errors.append(totals.error),
+        Counter(lines, zones, interval),
     )
+    counting = Counting(counter, path, take, lambda totals: errors.append(totals.error))
+    pipeline.count(_words(source), _options(model, {"retry": RETRY_SECONDS} | options), counting)
     _raise(errors)
     return table
 
 
 def draw(image: ImageLike, found: Detections, *, bgr: bool = False) -> Pixels:
-    """A copy with the boxes and captions of `detect run --out`. With `bgr`, an array comes and
-    goes in OpenCV's order of colours."""
+    """Return a copy of the image with the boxes and captions of `detect run --out`.
+
+    With `bgr`, an array comes and goes in OpenCV's order of colours.
+
+    >>> detector.draw("photo.jpg", model.detect("photo.jpg")).dtype
+    dtype('uint8')
+    """
     if not isinstance(found, Detections):
         raise DetectError(f"draw takes Detections, not {type(found).__name__}.")
     drawn = annotated(to_pixels(image, bgr=bgr), found)
@@ -108,7 +117,11 @@ def draw(image: ImageLike, found: Detections, *, bgr: bool = False) -> Pixels:
 def hide(
     image: ImageLike, found: Detections | ArrayLike, style: str = "box", *, bgr: bool = False
 ) -> Pixels:
-    """A copy in which these detections or boxes are covered, as by `--blur-style`."""
+    """Return a copy in which these detections or boxes are covered, as by `--blur-style`.
+
+    >>> detector.hide("photo.jpg", [[0, 0, 50, 50]], "solid")[10, 10].tolist()
+    [0, 0, 0]
+    """
     if style not in STYLES:
         raise DetectError(f"There is no style '{style}'. {suggestion(str(style), STYLES)}")
     boxes = found.boxes if isinstance(found, Detections) else as_boxes(found)
@@ -143,9 +156,9 @@ def _options(model: Any, given: dict[str, Any]) -> RunOptions:
         given["json"] = str(as_path(given["json"], "json"))
     given["blur"] = given.get("blur") or "blur_style" in given
     given["export"] = tuple((k, as_path(v, k)) for k, v in dict(given.get("export", ())).items())
-    models = tuple(model if isinstance(model, list | tuple) else filter(None, [model]))
+    models = tuple(model if isinstance(model, list | tuple) else [model] * (model is not None))
     for each in models:
-        if not isinstance(each, Detector):
+        if not is_in_memory(each):
             locate(each)
     return RunOptions(models, **given)
 

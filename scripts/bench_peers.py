@@ -8,12 +8,12 @@ import numpy as np
 import detector
 from detector.core.boxes import around, as_boxes, centres, clip, covered, iou, scaled, sizes
 from detector.core.detections import Detections
-from detector.core.suppression import suppress
 from detector.datasets.loading import read_dataset
 from detector.media.images import read_image
 from detector.metrics.protocols import score_label
-from detector.running.options import BLUR_THRESHOLD
-from detector.running.search import Query, Search
+from detector.models.nms import suppress
+from detector.pipeline.detect import Query, Search
+from detector.pipeline.options import BLUR_THRESHOLD
 from detector.training.augment import to_grey
 from detector.viz.covers import MARGIN
 from detector.viz.draw import region

@@ -14,11 +14,17 @@ from detector.explain import hoggles
 from detector.learn.sparse import learn_pairs
 from detector.media.images import read_image
 from detector.metrics.protocols import score_label
-from detector.model.store import BUNDLED
+from detector.models.store import BUNDLED
 from scripts.sets import FDDB_TEST, FDDB_TRAIN, INRIA
 
 PEOPLE = INRIA, "INRIA Person, Train", INRIA, "INRIA Person, Test", "Dalal and Triggs, 2005"
-FACES = FDDB_TRAIN, "FDDB folds 1-6", FDDB_TEST, "FDDB folds 7-8", "Jain and Learned-Miller, 2010"
+FACES = (
+    FDDB_TRAIN,
+    "FDDB folds 1-6",
+    FDDB_TEST,
+    "FDDB folds 7-8",
+    "Jain and DenseFeatures-Miller, 2010",
+)
 MODELS = {
     "person": (None, PEOPLE),
     "person-hog": ("person-hog", PEOPLE),

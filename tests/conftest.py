@@ -14,8 +14,8 @@ from hypothesis import settings
 
 import detector
 from detector.cli.main import cli
-from detector.network.layers import Conv, Network
-from detector.network.pretrained import NoWeightsError, weights_file
+from detector.models.network.backbone import Backbone, Conv
+from detector.models.network.pretrained import NoWeightsError, weights_file
 from scripts import example_data
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -132,4 +132,4 @@ def toy_network():
         values = rng.normal(0, spread, (outputs, inputs, side, side)).astype(np.float32)
         layers.append(Conv(values, rng.normal(0, 0.1, outputs).astype(np.float32), stride))
         inputs = outputs
-    return Network(tuple(layers), (3, 4, 5, 6), (120.0, 120.0, 120.0), "toy")
+    return Backbone(tuple(layers), (3, 4, 5, 6), (120.0, 120.0, 120.0), "toy")

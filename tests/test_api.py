@@ -1,3 +1,4 @@
+import doctest
 import io
 import os
 import pickle
@@ -129,7 +130,7 @@ def test_leaving_a_run_early_and_exiting_keeps_what_there_is(example, tmp_path):
     words = [sys.executable, "-c", program, example / "clip.mp4"]
     done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0 and not done.stderr
-    assert len(frames_of(tmp_path / "out" / "clip.mp4")) == 5
+    assert len(frames_of(tmp_path / "out" / "clip.mp4")) == 6
     assert (tmp_path / "a.csv").read_text().count("\n") == 7
 
 
@@ -158,3 +159,19 @@ def test_records_give_their_images_after_a_fork(example):
         "sys.exit(child and os.waitpid(child, 0)[1] > 0)"
     )
     subprocess.run([sys.executable, "-c", program, example / "clip.mp4"], check=True, timeout=120)
+
+
+@pytest.mark.parametrize("name", ["__doc__", *sorted({*detector.__all__} - {"DetectError"})])
+def test_each_public_name_has_an_example_that_holds(name, example, signs, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(example, tmp_path / "example"))
+    shutil.copyfile(signs, "signs.npz")
+    names = {"detector": detector, "model": detector.load("face"), "frames": frames_of("clip.mp4")}
+    subject, runner = (
+        detector if name == "__doc__" else getattr(detector, name),
+        doctest.DocTestRunner(),
+    )
+    for test in doctest.DocTestFinder(recurse=subject is not detector).find(
+        subject, name, globs=names
+    ):
+        runner.run(test)
+    assert runner.tries and not runner.failures

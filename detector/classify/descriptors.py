@@ -14,8 +14,8 @@ from detector.core.arrays import Array, Pixels
 from detector.features.extractor import resize_to
 from detector.features.hog import Hog
 from detector.features.pixels import equalise
-from detector.network.graph import Compiled, Graph, Program
-from detector.network.layers import Network
+from detector.models.network.backbone import Backbone
+from detector.models.network.graph import Compiled, Graph, Program
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +47,7 @@ def root_shares(counts: Array) -> Array:
 class NetworkMeans(Compiled, Descriptor):
     """The mean of each channel of a pretrained network's last map, at unit length."""
 
-    network: Network
+    network: Backbone
 
     SIDES: ClassVar = 96, 256  # pixels: the least for the shorter, and the most for the longer
 

@@ -20,7 +20,7 @@ from detector.core.files import as_path, seen_from
 from detector.learn.calibration import softmax
 from detector.learn.kernels import Kernel
 from detector.media.images import ImageLike
-from detector.network.layers import Conv, Network
+from detector.models.network.backbone import Backbone, Conv
 
 _IMAGES_AT_ONCE = 256
 
@@ -136,7 +136,7 @@ KINDS: archive.Kinds = {
     **{f"{name}-descriptor": kind for name, kind in FEATURES.items()},
     "classifier": Classifier,
     "describer": Describer,
-    "network": Network,
+    "network": Backbone,
     "convolution": Conv,
     "album": TrainingPhotos,
     "kernel": Kernel,

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from detector.classify.describing import in_batches
-from detector.classify.gps import read_position
+from detector.classify.geography import read_position
 from detector.core.arrays import Array
 from detector.core.errors import DetectError, ItemError, counted
 from detector.core.parallel import Workers

@@ -28,7 +28,7 @@ from detector.core.files import as_path
 from detector.core.guard import require_replaceable
 from detector.core.parallel import open_workers
 from detector.core.progress import log
-from detector.network.pretrained import NoWeightsError, mobilenet
+from detector.models.network.pretrained import NoWeightsError, mobilenet
 
 SELECTION_SIZE = 1500  # images that cross-validation sees
 VOCABULARY_IMAGES = 200

@@ -42,7 +42,7 @@ def command(
     folder = PictureFolder(out) if out else None
     found = check_data(data, load_config(config, **parse_settings(settings)), label, threads)
     printing.say("\n".join(found.summary() + found.findings(_MOST_NAMED)))
-    if folder and found.geometry:
+    if folder and found.framing:
         sheet = encode_image(contact_sheet(found.samples), ".jpg")
         printing.say(f"Wrote {folder.save_sheet(sheet)}")
     found.require_sound(_MOST_NAMED)

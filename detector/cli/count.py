@@ -7,8 +7,8 @@ import click
 from detector.cli import options, printing, startup
 
 if TYPE_CHECKING:
-    from detector.counting.count import Totals
     from detector.counting.tally import Row
+    from detector.pipeline.count import Totals
 
 
 @click.command("count")
@@ -74,11 +74,12 @@ def command(
     """
     options.check_sizes(given["min_size"], given["max_size"])
     startup.prepare()
-    from detector.counting.count import count
-    from detector.counting.places import places_of
-    from detector.running.options import RunOptions
+    from detector.counting.counter import Counter
+    from detector.pipeline.count import Counting
+    from detector.pipeline.options import RunOptions
+    from detector.pipeline.run import count
 
-    named = ([text.rpartition("=")[::2] for text in each] for each in (lines, zones))
+    named = [[text.rpartition("=")[::2] for text in each] for each in (lines, zones)]
     aside, failed = "-" in (csv, given["json"]), list[str]()
 
     def show_rows(rows: list["Row"], live: bool) -> None:
@@ -92,7 +93,8 @@ def command(
             printing.say(f"Error: {totals.error}", aside=True)
             failed.append(totals.source)
 
-    count(sources, RunOptions(**given), places_of(*named), interval, csv, show_rows, show_totals)
+    counting = Counting(Counter(named[0], named[1], interval), csv, show_rows, show_totals)
+    count(sources, RunOptions(**given), counting)
     if failed:
         raise click.exceptions.Exit(1)
 

@@ -15,7 +15,7 @@ def command(model: str) -> None:
       detect info person
     """
     from detector.core.archive import kind_in
-    from detector.model import store, summary
+    from detector.models import store
 
     path = store.locate(model)
     if kind_in(path) == "classifier":
@@ -23,5 +23,5 @@ def command(model: str) -> None:
 
         lines = load(path).summary()
     else:
-        lines = summary.summary(store.load(path))
+        lines = store.load(path).summary()
     printing.say("\n".join([f"Model: {model} ({path.stat().st_size / 1e6:.2f} MB)", *lines]))

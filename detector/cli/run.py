@@ -11,7 +11,7 @@ from detector.cli import options, printing, startup
 from detector.core.errors import counted
 
 if TYPE_CHECKING:
-    from detector.running.events import Outcome
+    from detector.pipeline.frames import Summary
 
 EXPORTS = ("coco", "coco-results", "yolo", "voc", "labelme", "csv", "mot")
 BLUR_STYLES = ("box", "ellipse", "mosaic", "solid")
@@ -79,9 +79,9 @@ def command(sources: tuple[str, ...], **given: Any) -> None:
     """
     options.check_sizes(given["min_size"], given["max_size"])
     startup.prepare()
-    from detector.running.events import Outcome
-    from detector.running.options import RunOptions
-    from detector.running.run import run
+    from detector.pipeline.frames import Summary
+    from detector.pipeline.options import RunOptions
+    from detector.pipeline.run import run
 
     given["blur"] |= given["blur_style"] is not None
     given["blur_style"] = given["blur_style"] or RunOptions.blur_style
@@ -89,13 +89,13 @@ def command(sources: tuple[str, ...], **given: Any) -> None:
     started, total, done, failed = time.perf_counter(), Counter[str](), 0, 0
     clips = False
     with closing(run(sources, RunOptions(**given))) as events:
-        for outcome in (event for event in events if isinstance(event, Outcome)):
-            clips |= outcome.frames is not None
-            if outcome.last or not outcome.error:
-                printing.say(_describe(outcome), aside)
-                total, done = total + outcome.counts, done + 1
-            if outcome.error:
-                printing.say(f"Error: {outcome.error}", aside=True)
+        for summary in (event for event in events if isinstance(event, Summary)):
+            clips |= summary.frames is not None
+            if summary.last or not summary.error:
+                printing.say(_describe(summary), aside)
+                total, done = total + summary.counts, done + 1
+            if summary.error:
+                printing.say(f"Error: {summary.error}", aside=True)
                 failed += 1
     if done + failed > 1:
         failures = f"; {failed} failed" if failed else ""
@@ -110,17 +110,17 @@ def _counts(counts: Counter[str]) -> str:
     return ", ".join(f"{count} {label}" for label, count in counts.most_common()) or "nothing"
 
 
-def _describe(outcome: "Outcome") -> str:
-    line = f"{outcome.source}: {_counts(outcome.counts)}"
-    if (frames := outcome.frames) is not None:
-        line = f"{outcome.source}: {counted(outcome.counts.total(), 'detection')}"
+def _describe(summary: "Summary") -> str:
+    line = f"{summary.source}: {_counts(summary.counts)}"
+    if (frames := summary.frames) is not None:
+        line = f"{summary.source}: {counted(summary.counts.total(), 'detection')}"
         line += f" in {counted(frames, 'frame')}"
-        line += f", {counted(outcome.tracks, 'track')}" if outcome.tracks else ""
-        for label, count in outcome.counts.most_common():
+        line += f", {counted(summary.tracks, 'track')}" if summary.tracks else ""
+        for label, count in summary.counts.most_common():
             line += (
-                f"; {label}: {count / frames:.1f} a frame, at most {outcome.peaks[label]} at once"
+                f"; {label}: {count / frames:.1f} a frame, at most {summary.peaks[label]} at once"
             )
-    elif outcome.last and len(scores := outcome.last.found.scores):
+    elif summary.last and len(scores := summary.last.found.scores):
         shown = [f"{score:.3f}" for score in scores[:_SCORES_SHOWN]]
         line += f" ({', '.join(shown + ['...'] * (len(scores) > _SCORES_SHOWN))})"
-    return line + (f" -> {outcome.written}" if outcome.written else "")
+    return line + "".join(f" -> {path}" for path in summary.written)

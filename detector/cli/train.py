@@ -47,8 +47,7 @@ def command(
     """
     startup.prepare()
     from detector.training.config import load_config, parse_settings
-    from detector.training.train import train
-    from detector.training.verdict import verdict
+    from detector.training.train import train, verdict
 
     started = time.perf_counter()
     changes = parse_settings(settings) | ({"mirror": False} if no_mirror else {})

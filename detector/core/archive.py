@@ -27,9 +27,9 @@ Kinds = Mapping[str, type]
 """The classes that a file may hold, by the names that the format gives them."""
 
 Migration = Callable[[dict[str, Any]], None]
-"""Rewrites the tree of a model of one format, in place, for the next format or for this code."""
+"""Rewrites the tree of a model of one format, in place, for the next format."""
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_BYTES = 4 << 30
 _TOO_LARGE = f"it unpacks to over {MAX_BYTES >> 30} GB"
 
@@ -86,7 +86,7 @@ def packed(model: object, kinds: Kinds) -> dict[str, Any]:
 
     def encode(value: Any) -> Any:
         if isinstance(value, np.ndarray):
-            name = array_names.setdefault(id(value), f"a{len(arrays)}")  # mirrored twins share
+            name = array_names.setdefault(id(value), f"a{len(arrays)}")  # stored only once
             arrays[name] = value
             return {"array": name}
         if dataclasses.is_dataclass(value):
@@ -115,7 +115,7 @@ def load(
     """The `root` object in the file at `path`. `migrations` are by the format that they leave."""
     with _opened(path) as (tree, arrays, version):
         wanted = next(name for name, kind in kinds.items() if kind is root)
-        if tree["kind"] != wanted:
+        if not tree["kind"].endswith(wanted):
             raise DetectError(f"{path} holds a {tree['kind']}, not a {wanted}.")
         for older, migrate in sorted((migrations or {}).items()):
             if older >= version:

@@ -6,6 +6,15 @@ from numpy.typing import ArrayLike
 from detector.core.arrays import Array, Boxes
 from detector.core.errors import DetectError
 
+ORIENTATIONS = np.array(
+    [
+        turn @ mirror
+        for mirror in (np.eye(2), np.diag([-1, 1]))
+        for turn in (np.eye(2), [[0, -1], [1, 0]], -np.eye(2), [[0, 1], [-1, 0]])
+    ]
+)
+"""The four quarter turns, and then their mirror images, as 2x2 matrices."""
+
 
 def as_boxes(boxes: ArrayLike) -> Boxes:
     """Any sequence of boxes, also an empty one, as an (n, 4) array."""
@@ -86,3 +95,9 @@ def moved(boxes: Boxes, by: Array) -> Boxes:
 def quarter_turned(boxes: Boxes, width: float) -> Boxes:
     """The boxes in `np.rot90` of a picture this wide."""
     return mirrored(boxes, width)[:, [1, 0, 3, 2]]
+
+
+def turned(corrections: Array, matrices: Array) -> Array:
+    """Map `moves` that were seen in turned crops back to the image, by the crops' matrices."""
+    shifts, stretches = corrections[:, :2, None], corrections[:, 2:, None]
+    return np.hstack([matrices @ shifts, np.abs(matrices) @ stretches])[:, :, 0]

@@ -1,4 +1,4 @@
-"""What flows from a scan, through every stage, to suppression."""
+"""The boxes that flow from a scan, through every stage, to non-max suppression."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,19 +15,19 @@ class Candidates:
 
     boxes: Boxes
     scores: Array
-    """Raw among a template's stages; log odds from there on."""
+    """Raw scores between a template's stages, and log odds after those."""
     labels: Array
-    places: Array
+    indices: Array
     """(n, 4) integers: the x and y of the window's first cell, its level, and its template."""
 
     @staticmethod
     def at(
         cells: Array, boxes: Boxes, scores: Array, label: str, level: int, template: int
     ) -> "Candidates":
-        """Those of one template on one level."""
-        places = np.empty((len(cells), 4), np.intp)
-        places[:, :2], places[:, 2:] = cells, (level, template)
-        return Candidates(boxes, scores, np.array([label]).repeat(len(cells)), places)
+        """Make the candidates that one template has found on one level."""
+        indices = np.empty((len(cells), 4), np.intp)
+        indices[:, :2], indices[:, 2:] = cells, (level, template)
+        return Candidates(boxes, scores, np.array([label]).repeat(len(cells)), indices)
 
     @staticmethod
     def joined(parts: Sequence["Candidates"]) -> "Candidates":
@@ -37,27 +37,32 @@ class Candidates:
             np.concatenate([part.boxes for part in parts]),
             np.concatenate([part.scores for part in parts]),
             np.concatenate([part.labels for part in parts]),
-            np.concatenate([part.places for part in parts]),
+            np.concatenate([part.indices for part in parts]),
         )
 
     @property
     def cells(self) -> Array:
-        return self.places[:, :2]
+        return self.indices[:, :2]
 
     @property
     def levels(self) -> Array:
-        return self.places[:, 2]
+        return self.indices[:, 2]
 
     @property
     def templates(self) -> Array:
-        return self.places[:, 3]
+        return self.indices[:, 3]
 
     def __len__(self) -> int:
         return len(self.scores)
 
     def __getitem__(self, rows: Any) -> "Candidates":
-        """Those that a mask, slice or index array selects."""
-        return Candidates(self.boxes[rows], self.scores[rows], self.labels[rows], self.places[rows])
+        """Select rows by a mask, a slice or an index array."""
+        return Candidates(
+            self.boxes[rows], self.scores[rows], self.labels[rows], self.indices[rows]
+        )
+
+    def best_first(self) -> "Candidates":
+        return self[np.argsort(-self.scores, kind="stable")]
 
     def changed(
         self, boxes: Boxes | None = None, scores: Array | None = None, labels: Array | None = None
@@ -66,7 +71,7 @@ class Candidates:
             self.boxes if boxes is None else boxes,
             self.scores if scores is None else scores,
             self.labels if labels is None else labels,
-            self.places,
+            self.indices,
         )
 
 

@@ -1,5 +1,6 @@
 """What a detector finds in one image."""
 
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,9 @@ from numpy.typing import ArrayLike
 from detector.core.arrays import Array, Boxes
 from detector.core.boxes import as_boxes
 from detector.core.errors import DetectError
+
+UNNAMED = "object"
+"""The label of a box whose file gives it none."""
 
 NO_ID = -1
 ABSENT: dict[str, Any] = {
@@ -35,6 +39,11 @@ SINGULAR = {
 """What one row calls each column but `boxes`."""
 
 
+def as_label(written: object) -> str:
+    """A class's name, the same however its accents were composed."""
+    return unicodedata.normalize("NFC", "" if written is None else str(written)).strip() or UNNAMED
+
+
 @dataclass(frozen=True)
 class Detection:
     """One row of `Detections`, in plain values. It unpacks as box, score and label."""
@@ -58,6 +67,10 @@ class Detections:
     """Read-only parallel arrays: `boxes` (n, 4), `scores` (n,) and `labels` (n,) of str.
 
     The other columns are None unless something has filled them.
+
+    >>> found = detector.Detections([[0, 0, 9, 9], [5, 5, 30, 40]], [0.2, 0.9], ["cat", "dog"])
+    >>> [each.label for each in found[found.scores > 0.5]]
+    ['dog']
     """
 
     boxes: Boxes

@@ -4,21 +4,62 @@ A model, a report or a file of records says what it is. An export or a table mus
 its folder. What came from a live source cannot be made again, so it is only ever added to.
 """
 
+import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from detector.core.errors import DetectError
-from detector.core.files import Scratch, digest_of, require_writable, writing
+from detector.core.files import Scratch, append_lines, digest_of, require_writable, writing
 from detector.core.progress import log
-from detector.core.receipts import leave_receipt, receipt_of
+
+FILE = ".detect-receipts"
+
+Receipt = dict[str, Any]
 
 _HEAD_BYTES = 1 << 16
 
 Check = Callable[[Path], object]
+
+
+class Receipts:
+    """Those of one folder: JSON lines, of which the last for a name holds. They are read once."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / FILE
+
+    def of(self, name: str) -> Receipt:
+        """Empty for a file that we did not write here."""
+        return self._by_name.get(name, {})
+
+    def leave(self, name: str, **notes: object) -> None:
+        with suppress(DetectError):  # a file with no receipt is never replaced, which is safe
+            append_lines(self._path, json.dumps({"name": name} | notes).encode() + b"\n")
+
+    @cached_property
+    def _by_name(self) -> dict[str, Receipt]:
+        receipts = {}
+        with suppress(OSError), self._path.open("rb") as file:
+            for line in file:
+                with suppress(ValueError, TypeError, KeyError, RecursionError):
+                    receipt = json.loads(line)
+                    receipts[receipt["name"]] = receipt
+        return receipts
+
+
+def receipt_of(path: Path) -> Receipt:
+    real = Path(os.path.realpath(path))
+    return Receipts(real.parent).of(real.name)
+
+
+def leave_receipt(path: Path, **notes: object) -> None:
+    real = Path(os.path.realpath(path))
+    Receipts(real.parent).leave(real.name, **notes)
 
 
 def starts_with(pattern: bytes) -> Check:

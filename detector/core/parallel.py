@@ -9,12 +9,14 @@ from dataclasses import dataclass, field
 from threading import Event
 from typing import TypeVar
 
-from detector.core.errors import require_count
+from detector.core.errors import DetectError, require_count
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 TASKS_PER_WORKER = 3  # enough to keep a worker busy behind one slow task
+
+WAIT_SECONDS = 15
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,14 @@ class Workers:
                 future.cancel()
 
 
+def map_in_threads(work: Callable[[T], R], items: Iterable[T], threads: int) -> list[R]:
+    """Map in this many new threads, or for one thread, in the calling one."""
+    if threads <= 1:
+        return list(map(work, items))
+    with ThreadPoolExecutor(threads) as executor:
+        return list(Workers(executor, threads).map(work, items))
+
+
 def _at_once(work: Callable[[T], R], item: T) -> Future[R]:
     future: Future[R] = Future()
     try:
@@ -70,8 +80,6 @@ def thread_count(threads: int | None) -> int:
 def open_workers(threads: int | None = None, scheduler: str | None = None) -> Iterator[Workers]:
     """Threads here (by default one a core), or the Dask cluster at the address `scheduler`."""
     if scheduler is not None:
-        from detector.core.cluster import open_cluster
-
         with open_cluster(scheduler) as (remote, count):
             yield Workers(remote, count)
         return
@@ -82,3 +90,32 @@ def open_workers(threads: int | None = None, scheduler: str | None = None) -> It
             yield workers
         finally:
             workers.closing.set()
+
+
+@contextmanager
+def open_cluster(address: str) -> Iterator[tuple[Executor, int]]:
+    """The executor, and the number of threads that its workers have."""
+    try:
+        import distributed
+    except ImportError as error:
+        raise DetectError(
+            "--scheduler needs Dask: run `pip install 'dask[distributed]'`."
+        ) from error
+
+    try:
+        client = distributed.Client(address, timeout=WAIT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise DetectError(
+            f"No Dask scheduler answers at {address}. Start `dask scheduler`."
+        ) from error
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=WAIT_SECONDS)
+        except TimeoutError as error:
+            raise DetectError(
+                f"The cluster has no workers. Start `dask worker {address}`."
+            ) from error
+        try:
+            yield client.get_executor(pure=False), sum(client.nthreads().values())
+        except (distributed.KilledWorker, distributed.client.FutureCancelledError) as error:
+            raise DetectError(f"The cluster at {address} failed: {error}") from error

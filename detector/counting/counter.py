@@ -1,67 +1,128 @@
-"""From one source's tracked records to its counts.
+"""Counts one source's tracked objects at lines and in zones.
 
 What happens is first only logged. It is tallied when a file ends, or a live source's interval does,
 so that each object counts under the class that it turns out to have.
 """
 
+import collections
+import copy
 import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
+from numbers import Real
 from operator import itemgetter
 
-from detector.core.detections import NO_ID, Detections
-from detector.counting.history import History
-from detector.counting.objects import TrackedObject, Visitor
-from detector.counting.passages import Passage
-from detector.counting.places import INSET, Place, Point, Zone
-from detector.counting.reach import Reach
-from detector.counting.tally import COLUMNS, Key, Row, Span, Tally
-from detector.results.records import Record
+import numpy as np
+
+from detector.core.detections import Detections
+from detector.core.errors import DetectError, UsageError
+from detector.counting.crossings import Crossing, Key, TrackedObject, Visitor
+from detector.counting.lines_and_zones import INSET, Named, Point, Reach, Zone, outlines_of
+from detector.counting.tally import COLUMNS, History, Row, Span, Tally
+from detector.results.records import UNKNOWN_SIDE, Record, require_frame
 from detector.tracking.duplicates import distinct
 from detector.tracking.tracker import GAP_SECONDS, GAP_STEPS, SETTLE_SECONDS, longest_gap
 
+LEAST_INTERVAL = 0.1  # seconds
 LIVE_INTERVAL = 60.0  # seconds, if none is given. A file is then one interval
 # An object that is seen within this time of a source's start or end was there at that moment,
 # unless it is at the picture's edge. A live source's tracks start later.
 MISS_SECONDS, LIVE_MISS_SECONDS = 0.5, 1.0
 NEAR_EDGE = 0.05  # of an object's height
 
-Change = tuple[float, Visitor | None, Passage | int]
-"""At a time, a visitor's passage, or 1 or -1 as it steps into a zone or out. With no visitor, 1 or
+Change = tuple[float, Visitor | None, Crossing | int]
+"""At a time, a visitor's crossing, or 1 or -1 as it steps into a zone or out. With no visitor, 1 or
 0 as a live source comes back or goes down."""
 
 
-class Counts:
-    """`until` is the time at which the source will end, if that is known."""
+class Counter:
+    """It counts tracked objects that cross `lines` or stand in `zones`, as `detect count` does.
+
+    Both map names to coordinates; with neither, the whole picture is one zone. Each row covers
+    `interval` seconds, or by default the whole time. Coordinates in per cent need the picture's
+    `size`, as width and height. `labels` are classes that get rows even if none is seen.
+
+    >>> tracker, counter = detector.Tracker(), detector.Counter(lines={"door": (200, 0, 200, 320)})
+    >>> for time, frame in frames:
+    ...     counter.update(tracker.update(model.detect(frame), time, frame), time)
+    >>> [(row["name"], row["in"], row["out"]) for row in counter.rows()]
+    [('door', 0, 1)]
+    """
 
     def __init__(
         self,
-        first: Record,
-        labels: Sequence[str],
-        places: Sequence[Place],
-        interval: float | None,
-        until: float | None = None,
+        lines: Named = None,
+        zones: Named = None,
+        interval: float | None = None,
+        size: tuple[int, int] | None = None,
+        labels: Sequence[str] = (),
     ) -> None:
+        if interval is not None and not (isinstance(interval, Real) and interval >= LEAST_INTERVAL):
+            raise UsageError(
+                f"The interval is at least {LEAST_INTERVAL} seconds, not {interval!r}."
+            )
+        if size is not None and not (np.shape(size) == (2,) and min(size) >= 1):
+            raise UsageError(f"size is the picture's width and height, not {size!r}.")
+        self._outlines, self._interval = outlines_of(lines, zones), interval
+        self._size, self.labels = size, dict.fromkeys(labels)
+        self._needs_size = bool(lines or zones) and any(any(o.shares) for o in self._outlines)
+        self.started = False
+
+    def update(self, found: Detections, time: float) -> None:
+        """Take what `Tracker.update` returned for one frame, and that frame's time in seconds."""
+        require_frame(found, time, self._time if self.started else -math.inf)
+        if len(found) and found.ids is None:
+            raise DetectError("These detections have no ids. Give them to Tracker.update first.")
+        if self._needs_size and not self._size:
+            raise DetectError(
+                "Coordinates with % need the picture's size: Counter(size=(640, 480))."
+            )
+        record = Record("", *(self._size or (UNKNOWN_SIDE,) * 2), found, None, float(time))
+        if not self.started:
+            self._start(record, None, tracked_live=True)
+        self.push(record)
+
+    def rows(self) -> list[Row]:
+        """Return the table as it would be if the video ended now. Counting can go on afterwards."""
+        if not self.started:
+            return []
+        ended = copy.deepcopy(self, {id(self._changes): list(self._changes)})
+        ended.finish()
+        self.warn()
+        return list(ended.take_rows(finished=True))
+
+    def for_source(self, first: Record, labels: Sequence[str], until: float | None) -> "Counter":
+        """Return a new counter with these lines and zones, for the source of this first record.
+
+        `until` is the time at which the source will end, if that is known.
+        """
+        counter = copy.copy(self)
+        counter.labels = dict.fromkeys(labels)
+        counter._start(first, until, tracked_live=first.clock is not None)
+        return counter
+
+    def _start(self, first: Record, until: float | None, tracked_live: bool) -> None:
         self.source, self.size = first.source, (first.width, first.height)
-        self.shapes = [place.within(*self.size) for place in places]
-        self.labels = dict.fromkeys(labels)
+        self.shapes = [outline.within(*self.size) for outline in self._outlines]
         self.clock, self.timed = first.clock is not None, first.time is not None
         self._time = self._opened = self._end = _time_of(first)
-        self._step, self._down, self._due = 0.0, False, False
-        interval = interval or (LIVE_INTERVAL if self.clock else math.inf)
+        self._step, self._down, self._due, self._tracked_live = 0.0, False, False, tracked_live
+        interval = self._interval or (LIVE_INTERVAL if self.clock else math.inf)
         self.history = History(self.size)
         self.tally = Tally(self._time, interval, self.clock, self.history.sample)
         self.tally.require_few_intervals(until if until and not self.clock else self._time)
-        self.inside = Counter[Key]()
-        self.so_far = Counter[tuple[str, str, bool]]()
-        """For captions: who is in each zone now, and the passages by place, label and direction."""
+        self.inside = collections.Counter[Key]()
+        """How many objects are in each zone now."""
+        self.so_far = collections.Counter[tuple[str, str, bool]]()
+        """The crossings so far, by line or zone, label, and whether they were inward."""
         self._objects: dict[int, TrackedObject] = {}
         self._present: set[Visitor] = set()
         self._changes: list[Change] = []
         self._stills: list[Row] = []
         self._reach = {shape.name: Reach(shape) for shape in self.shapes}
+        self.started = True
 
     def push(self, record: Record) -> None:
+        """Take the source's next record."""
         if not self.timed:
             self._stills += self._still(record)
             return
@@ -73,28 +134,28 @@ class Counts:
             self._opened = now
         elif now > self._time:
             self.tally.require_few_intervals(2 * now - self._time)
-            if self.clock and not self._step:  # the first scan may have had to compile
+            if self._tracked_live and not self._step:  # such a tracker reports no first frame
                 self._opened = now
             self._step = now - self._time
         self._time = self._end = now
         self.labels |= dict.fromkeys(record.found.labels.tolist())
-        boxes, feet = self._placed(record, record.found)
+        boxes, feet = self._boxes_and_feet(record, record.found)
         self.history.add(feet, self._step)
         present = set[Visitor]()
-        for each, box, place in zip(record.found.rows(), boxes, feet, strict=True):
-            if each.get("id", NO_ID) != NO_ID:
-                self._follow(
-                    each["id"], each.get("frame_label", each["label"]), box, place, present
-                )
+        for each, box, point in zip(record.found, boxes, feet, strict=True):
+            if each.id is not None:
+                self._follow(each.id, each.frame_label or each.label, box, point, present)
         self._changes += [(now, v, 1 if v in present else -1) for v in present ^ self._present]
         self._present = present
-        self.inside = Counter((visitor.place, visitor.votes.label) for visitor in present)
+        self.inside = collections.Counter(
+            (visitor.name, visitor.votes.label) for visitor in present
+        )
         lost = now - longest_gap(self._step) - SETTLE_SECONDS
         for number in [n for n, each in self._objects.items() if each.seen < lost]:
             self._leave(self._objects.pop(number))
 
     def wait(self, clock: float) -> None:
-        """The live source is down, and has been since its last frame."""
+        """Note that the live source is down, and has been since its last frame."""
         if not self._down:
             self._end = self._time + self._last_step(clock - self._time)
             self._note_watching(self._end, False)
@@ -110,13 +171,16 @@ class Counts:
         self._objects.clear()
 
     def take_rows(self, finished: bool) -> Iterator[Row]:
-        """Of the intervals that have ended, or of all if it is `finished`."""
+        """Hand over the rows of the intervals that have ended, or of all if it is `finished`."""
         yield from self._stills
         if self.timed and (finished or self._due or self._end >= self.tally.limit):
             for span in self._tallied(finished):
                 yield from self._rows(span)
-            for reach in self._reach.values():
-                reach.warn(self.source)
+
+    def warn(self) -> None:
+        """Say, once, which lines and zones the objects' feet cannot reach."""
+        for reach in self._reach.values():
+            reach.warn(self.source)
 
     def totals(self) -> list[Row]:
         return self._rows(self.tally.total) if self.timed else self._stills
@@ -127,11 +191,11 @@ class Counts:
             yield from self.tally.advance(time)
             if visitor is None:
                 yield from self.tally.watch(bool(what))
-            elif isinstance(what, Passage):
-                self.tally.note(visitor.settled_key(), what)
+            elif isinstance(what, Crossing):
+                self.tally.note(visitor.key(not finished), what)
             else:
-                self.tally.inside[visitor.settled_key()] += what
-                self.tally.inside += Counter()  # which drops the zeros
+                self.tally.inside[visitor.key(not finished)] += what
+                self.tally.inside += collections.Counter()  # which drops the zeros
         yield from self.tally.advance(self._end)
         if finished:
             yield from self.tally.finish()
@@ -144,11 +208,11 @@ class Counts:
         self._down, self._due = not watching, True
 
     def _last_step(self, room: float = math.inf) -> float:
-        """For how long the last frame stands."""
+        """Return the time for which the last frame stands."""
         return max(min(self._step, room / 2), 1e-3)
 
     def _was_there(self, seconds_apart: float, at_edge: bool) -> bool:
-        """Whether an object seen this long after the start, or before the end, was there then."""
+        """Decide if an object seen this soon after the start, or before the end, was there."""
         if self.clock:  # its first frames are not reported
             return seconds_apart <= max(LIVE_MISS_SECONDS, min(GAP_STEPS * self._step, GAP_SECONDS))
         return seconds_apart <= MISS_SECONDS * (not at_edge)
@@ -157,8 +221,10 @@ class Counts:
         for each in self._objects.values():
             each.cut_off |= self._was_there(self._time - each.seen, each.at_edge)
 
-    def _placed(self, record: Record, found: Detections) -> tuple[list[list[float]], list[Point]]:
-        """The boxes and their feet, at the first record's size: a stream may return at another."""
+    def _boxes_and_feet(
+        self, record: Record, found: Detections
+    ) -> tuple[list[list[float]], list[Point]]:
+        """Scale them to the first record's size, because a stream may return at another."""
         width, height = self.size
         boxes = (found.boxes * ((width / record.width, height / record.height) * 2)).tolist()
         return boxes, [
@@ -170,9 +236,11 @@ class Counts:
         """In a photo nothing moves, so only a zone has a count."""
         found = record.found[distinct(record.found, record.found.scores)]
         self.labels |= dict.fromkeys(labels := found.labels.tolist())
-        placed = list(zip(labels, self._placed(record, found)[1], strict=True))
+        standing = list(zip(labels, self._boxes_and_feet(record, found)[1], strict=True))
         zones = [shape for shape in self.shapes if isinstance(shape, Zone)]
-        self.inside = Counter((z.name, x) for z in zones for x, p in placed if z.distance(p) >= 0)
+        self.inside = collections.Counter(
+            (z.name, x) for z in zones for x, p in standing if z.distance(p) >= 0
+        )
         rows = []
         for shape in self.shapes:
             for label in self.labels or [""]:
@@ -192,33 +260,33 @@ class Counts:
             each = self._objects[number] = TrackedObject(self.shapes, there_before)
         each.seen, each.at_edge, each.cut_off = self._time, at_edge, False
         self._vote(each, label)
-        for visitor, progress in zip(each.visitors, each.progress, strict=True):
-            self._log(each, visitor, progress.step(self._time, feet, y2 - y1))
-            if progress.inside:
+        for visitor, state in zip(each.visitors, each.states, strict=True):
+            self._log(each, visitor, state.step(self._time, feet, y2 - y1))
+            if state.inside:
                 present.add(visitor)
-            if self._reach[visitor.place].is_touched_by(box):
-                each.touched[visitor.place] = y2 - y1
+            if self._reach[visitor.name].is_touched_by(box):
+                each.touched[visitor.name] = y2 - y1
 
     def _vote(self, each: TrackedObject, label: str) -> None:
         before = each.votes.label
         each.votes.add(label)
         if each.votes.label != before:
             self.labels.setdefault(label)
-            for (place, inward), number in each.passages.items():
-                self.so_far[place, before, inward] -= number
-                self.so_far[place, label, inward] += number
+            for (name, inward), number in each.crossings.items():
+                self.so_far[name, before, inward] -= number
+                self.so_far[name, label, inward] += number
 
-    def _log(self, each: TrackedObject, visitor: Visitor, passages: list[Passage]) -> None:
-        for passage in passages:
-            self._changes.append((passage.time, visitor, passage))
-            each.passages[visitor.place, passage.inward] += not passage.cut_off
-            self.so_far[visitor.place, each.votes.label, passage.inward] += not passage.cut_off
+    def _log(self, each: TrackedObject, visitor: Visitor, crossings: list[Crossing]) -> None:
+        for crossing in crossings:
+            self._changes.append((crossing.time, visitor, crossing))
+            each.crossings[visitor.name, crossing.inward] += not crossing.cut_off
+            self.so_far[visitor.name, each.votes.label, crossing.inward] += not crossing.cut_off
 
     def _leave(self, each: TrackedObject) -> None:
-        for visitor, progress in zip(each.visitors, each.progress, strict=True):
-            self._log(each, visitor, progress.leave(each.cut_off))
-            counted = any((visitor.place, inward) in each.passages for inward in (True, False))
-            self._reach[visitor.place].note(counted, each.touched.get(visitor.place))
+        for visitor, state in zip(each.visitors, each.states, strict=True):
+            self._log(each, visitor, state.leave(each.cut_off))
+            counted = any((visitor.name, inward) in each.crossings for inward in (True, False))
+            self._reach[visitor.name].note(counted, each.touched.get(visitor.name))
 
 
 def _time_of(record: Record) -> float:

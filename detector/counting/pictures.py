@@ -1,4 +1,4 @@
-"""What `detect count --out` draws."""
+"""Draws the pictures of `detect count --out`."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -9,8 +9,8 @@ import cv2
 import numpy as np
 
 from detector.core.arrays import Array, Pixels
-from detector.counting.counter import Counts
-from detector.counting.places import Line, Zone
+from detector.counting.counter import Counter
+from detector.counting.lines_and_zones import Line, Zone
 from detector.viz.draw import PALETTE, WHITE, Colour, as_rgb, line_width, paste, tag
 
 _COLOURS = (PALETTE[1], PALETTE[2], PALETTE[3], PALETTE[0], *PALETTE[4:])
@@ -22,26 +22,26 @@ def _coloured(shapes: Sequence[Line | Zone]) -> Iterator[tuple[Line | Zone, Colo
     return zip(shapes, cycle(_COLOURS), strict=False)
 
 
-def _labels_at(shape: Line | Zone, counts: Counts) -> list[str]:
-    """Those that were seen there, or else the first."""
-    keys = {*counts.tally.total.cells, *counts.inside, *(key[:2] for key in +counts.so_far)}
-    return [x for x in counts.labels if (shape.name, x) in keys] or list(counts.labels)[:1]
+def _labels_at(shape: Line | Zone, counter: Counter) -> list[str]:
+    """Return the classes that were seen at a line or zone, or else the first class."""
+    keys = {*counter.tally.total.cells, *counter.inside, *(key[:2] for key in +counter.so_far)}
+    return [x for x in counter.labels if (shape.name, x) in keys] or list(counter.labels)[:1]
 
 
 def _write(
     canvas: Pixels, text: str, at: Sequence[float] | Array, colour: Colour, scale: int = 3
 ) -> int:
-    """Moved as far as it must be to lie in the picture. Returns its height."""
+    """Write a caption, moved as far as it must be to lie in the picture. Return its height."""
     strip = tag(text, 9 + scale * line_width(canvas), colour)
     x, y = np.minimum(at, np.subtract(canvas.shape[1::-1], strip.shape[1::-1])).clip(0).astype(int)
     paste(canvas, strip, x, y)
     return len(strip)
 
 
-def draw_places(canvas: Pixels, counts: Counts) -> None:
-    """Each with its name, and a line with an arrow for "in"."""
-    width, scale = line_width(canvas) + 1, np.divide(canvas.shape[1::-1], counts.size)
-    for shape, colour in _coloured(counts.shapes):
+def draw_shapes(canvas: Pixels, counter: Counter) -> None:
+    """Draw each line and zone with its name. A line gets an arrow for "in"."""
+    width, scale = line_width(canvas) + 1, np.divide(canvas.shape[1::-1], counter.size)
+    for shape, colour in _coloured(counter.shapes):
         points = (shape.points * scale).round().astype(np.int32)
         cv2.polylines(canvas, [points], isinstance(shape, Zone), colour, width, cv2.LINE_AA)
         if isinstance(shape, Line) and (ends := shape.visible()) is not None:
@@ -54,15 +54,15 @@ def draw_places(canvas: Pixels, counts: Counts) -> None:
         _write(canvas, shape.name, points[np.argmax(points[:, 1])] - (0, 8 * width), colour)
 
 
-def draw_counts(canvas: Pixels, counts: Counts) -> None:
-    draw_places(canvas, counts)
+def draw_counts(canvas: Pixels, counter: Counter) -> None:
+    draw_shapes(canvas, counter)
     captions, top = [], 0
-    for shape, colour in _coloured(counts.shapes):
-        for label in _labels_at(shape, counts):
-            inward, outward = (counts.so_far[shape.name, label, way] for way in (True, False))
-            parts = [f"{counts.inside[shape.name, label]} inside"] * isinstance(shape, Zone)
-            parts += [f"{inward} in, {outward} out"] * counts.timed
-            name = shape.name[:20] + f", {label[:14]}" * (len(counts.labels) > 1)
+    for shape, colour in _coloured(counter.shapes):
+        for label in _labels_at(shape, counter):
+            inward, outward = (counter.so_far[shape.name, label, way] for way in (True, False))
+            parts = [f"{counter.inside[shape.name, label]} inside"] * isinstance(shape, Zone)
+            parts += [f"{inward} in, {outward} out"] * counter.timed
+            name = shape.name[:20] + f", {label[:14]}" * (len(counter.labels) > 1)
             captions += [(f"{name}: {', '.join(parts)}", colour)] * bool(parts)
     if len(captions) > _MOST_CAPTIONS:
         captions[_MOST_CAPTIONS - 1 :] = [(f"and {len(captions) - _MOST_CAPTIONS + 1} more", WHITE)]
@@ -70,8 +70,8 @@ def draw_counts(canvas: Pixels, counts: Counts) -> None:
         top += _write(canvas, text, (0, top), colour, scale=4)
 
 
-def with_grid(photo: Pixels, counts: Counts) -> Pixels:
-    """To read coordinates from."""
+def with_grid(photo: Pixels, counter: Counter) -> Pixels:
+    """Draw a pixel grid, from which the user can read coordinates."""
     least = max(photo.shape) / _GRID_LINES
     power = 10 ** max(math.floor(math.log10(least)), 0)
     step = next(k * power for k in (1, 2, 5, 10) if k * power >= least)
@@ -83,37 +83,37 @@ def with_grid(photo: Pixels, counts: Counts) -> Pixels:
         _write(canvas, str(x), (x, 0), WHITE, scale=1)
     for y in range(step, len(photo), step):
         _write(canvas, str(y), (0, y), WHITE, scale=1)
-    draw_places(canvas, counts)
+    draw_shapes(canvas, counter)
     return canvas
 
 
-def with_map(photo: Pixels, counts: Counts) -> Pixels:
-    """Where feet stood, from dark red for a moment to white for the longest."""
-    seconds = cv2.GaussianBlur(counts.history.stood, (0, 0), 1.5)
+def with_map(photo: Pixels, counter: Counter) -> Pixels:
+    """Draw where feet stood, from dark red for a moment to white for the longest."""
+    seconds = cv2.GaussianBlur(counter.history.stood, (0, 0), 1.5)
     heat = np.sqrt(seconds / (seconds.max() or 1)).astype(np.float32)
     heat = np.asarray(cv2.resize(heat, photo.shape[1::-1]))
     colours = cv2.applyColorMap((60 + 195 * heat).astype(np.uint8), cv2.COLORMAP_HOT)[:, :, ::-1]
     grey, cover = as_rgb(cv2.cvtColor(photo, cv2.COLOR_RGB2GRAY)), (4 * heat).clip(0, 0.9)
     canvas = np.asarray(cv2.blendLinear(colours, grey, cover, 1 - cover), np.uint8)
-    draw_places(canvas, counts)
+    draw_shapes(canvas, counter)
     _write(canvas, "Where they stood: red briefly, white longest", (0, 0), WHITE)
     return canvas
 
 
-def plotted(counts: Counts) -> bytes:
-    """A PNG of the crossings so far, and of the number in each zone, over time."""
+def plotted(counter: Counter) -> bytes:
+    """Return a PNG of the crossings so far, and of the number in each zone, over time."""
     from detector.viz.plots import plot_over_time
 
-    history, crossings, inside = counts.history, [], []
-    for shape in counts.shapes:
-        for label in _labels_at(shape, counts) or [""]:
-            name = shape.name + f", {label}" * (len(counts.labels) > 1)
+    history, crossings, inside = counter.history, [], []
+    for shape in counter.shapes:
+        for label in _labels_at(shape, counter) or [""]:
+            name = shape.name + f", {label}" * (len(counter.labels) > 1)
             inward, outward, number = history.series((shape.name, label))
             if isinstance(shape, Line):
                 crossings += [(f"{name}: in", inward), (f"{name}: out", outward)]
             else:
                 inside.append((name, number))
     times = history.times()
-    when = [datetime.fromtimestamp(time) for time in times] if counts.clock else times
+    when = [datetime.fromtimestamp(time) for time in times] if counter.clock else times
     panels = {"Crossings so far": crossings, "Number inside": inside}
-    return plot_over_time(counts.source, when, "Time" if counts.clock else "Seconds", panels)
+    return plot_over_time(counter.source, when, "Time" if counter.clock else "Seconds", panels)

@@ -10,11 +10,11 @@ from detector.core.guard import (
     has_contents,
     has_line,
     keep_result,
+    leave_receipt,
     require_changeable,
     require_replaceable,
     starts_with,
 )
-from detector.core.receipts import leave_receipt
 from detector.core.spreadsheet import csv_text
 from detector.counting.tally import COLUMNS, Row
 from detector.results.journal import is_stream

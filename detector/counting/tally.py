@@ -1,4 +1,4 @@
-"""Counts by interval, and the table's rows."""
+"""Adds up the counts by interval for the table, and keeps a history for the plot and the map."""
 
 import math
 from collections import Counter, defaultdict
@@ -7,9 +7,12 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
+import numpy as np
+
+from detector.core.arrays import Array
 from detector.core.errors import UsageError
-from detector.counting.passages import Passage
-from detector.counting.places import Line, Zone
+from detector.counting.crossings import Crossing, Key
+from detector.counting.lines_and_zones import Line, Point, Zone
 from detector.results.records import clock_text
 
 COLUMNS = ("source", "start", "end", "name", "label", "in", "out", "average", "peak", "stay")
@@ -18,8 +21,9 @@ HOUR = 3600
 _LONGEST = 1e10  # seconds: a date cannot lie much further ahead
 
 Row = dict[str, Any]
-Key = tuple[str, str]
-"""The name of a line or zone, and a label."""
+
+MOST_SAMPLES = 600
+MAP_CELLS = 200  # along the picture's longer side
 
 
 @dataclass
@@ -27,7 +31,7 @@ class Cell:
     inward: int = 0
     outward: int = 0
     seconds: float = 0.0
-    """That objects were inside, all together."""
+    """The time that objects spent inside, all together."""
     peak: int = 0
     stays: float = 0.0
     visits: int = 0
@@ -38,7 +42,7 @@ class Span:
     start: float
     end: float
     watched: float = 0.0
-    """Seconds; none while a live source is down."""
+    """The seconds for which the source was up."""
     cells: defaultdict[Key, Cell] = field(default_factory=lambda: defaultdict(Cell))
 
     def hold(self, seconds: float, inside: Counter[Key]) -> None:
@@ -47,13 +51,13 @@ class Span:
             cell = self.cells[key]
             cell.seconds, cell.peak = cell.seconds + number * seconds, max(cell.peak, number)
 
-    def note(self, key: Key, passage: Passage) -> None:
+    def note(self, key: Key, crossing: Crossing) -> None:
         cell = self.cells[key]
-        cell.inward += passage.inward
-        cell.peak = max(cell.peak, int(passage.inward))  # it may have passed between two frames
-        cell.outward += not (passage.inward or passage.cut_off)
-        if passage.stay is not None:
-            cell.stays, cell.visits = cell.stays + passage.stay, cell.visits + 1
+        cell.inward += crossing.inward
+        cell.peak = max(cell.peak, int(crossing.inward))  # it may have passed between two frames
+        cell.outward += not (crossing.inward or crossing.cut_off)
+        if crossing.stay is not None:
+            cell.stays, cell.visits = cell.stays + crossing.stay, cell.visits + 1
 
     def values(self, shape: Line | Zone, label: str) -> dict[str, float | None]:
         cell = self.cells.get((shape.name, label), Cell())
@@ -67,7 +71,7 @@ class Span:
 
 
 class Tally:
-    """Adds up what happens, in order of time. Intervals are counted from a file's start, or on a
+    """It adds up what happens, in order of time. Intervals are counted from a file's start, or on a
     `clock` from local midnight. `sample` gets the total, and says when it next wants it."""
 
     def __init__(
@@ -80,20 +84,20 @@ class Tally:
         self.inside = Counter[Key]()
         """From now on, so many are in each zone."""
         self._watching, self._due = True, sample(self.total)
-        self._passages: list[tuple[Key, Passage]] = []
+        self._crossings: list[tuple[Key, Crossing]] = []
 
     def require_few_intervals(self, until: float) -> None:
         if (until - self.total.end) / self._interval > MOST_INTERVALS:
             raise UsageError(f"That makes over {MOST_INTERVALS:,} intervals. Choose longer ones.")
 
     def advance(self, time: float) -> Iterator[Span]:
-        """Up to `time`. It yields the intervals that end on the way."""
+        """Move on to `time`, and yield the intervals that end on the way."""
         while (now := self.total.end) < time:
             self.total.end = self._span.end = min(time, self.limit, self._due)
             if self._watching:
                 for span in self._span, self.total:
                     span.hold(span.end - now, self.inside)
-                self._place_passages()
+                self._add_crossings()
             if self.total.end >= self._due:
                 self._due = self._sample(self.total)
             if self.total.end >= self.limit:
@@ -104,12 +108,12 @@ class Tally:
         self._watching = watching
         return self._close()
 
-    def note(self, key: Key, passage: Passage) -> None:
-        """It counts in the next moment that is watched."""
-        self._passages.append((key, passage))
+    def note(self, key: Key, crossing: Crossing) -> None:
+        """Note a crossing. It counts in the next moment that is watched."""
+        self._crossings.append((key, crossing))
 
     def finish(self) -> Iterator[Span]:
-        self._place_passages()
+        self._add_crossings()
         self._sample(self.total)
         return self._close()
 
@@ -118,11 +122,11 @@ class Tally:
         self.limit = self._end_of_interval(self.total.end)
         return iter([span] if span.end > span.start or span.cells else [])
 
-    def _place_passages(self) -> None:
-        for passage in self._passages:
-            self._span.note(*passage)
-            self.total.note(*passage)
-        self._passages.clear()
+    def _add_crossings(self) -> None:
+        for crossing in self._crossings:
+            self._span.note(*crossing)
+            self.total.note(*crossing)
+        self._crossings.clear()
 
     def rows(
         self, span: Span, source: str, shapes: Sequence[Line | Zone], labels: Iterable[str]
@@ -150,3 +154,38 @@ class Tally:
 
     def _next_multiple(self, seconds: float) -> float:
         return (math.floor((seconds + 1e-4) / self._interval) + 1) * self._interval
+
+
+class History:
+    """What the plot and the map show, in a fixed amount of memory."""
+
+    def __init__(self, size: tuple[int, int]) -> None:
+        rows, cols = (max(round(MAP_CELLS * side / max(size)), 1) for side in size[::-1])
+        self.stood = np.zeros((rows, cols))
+        """Seconds that feet spent in each cell of the picture."""
+        self._scale = cols / size[0], rows / size[1]
+        self._pitch = 0.05
+        self._samples: list[tuple[float, float, dict[Key, tuple[int, int, float]]]] = []
+
+    def add(self, feet: list[Point], seconds: float) -> None:
+        for x, y in feet:
+            self.stood[int(y * self._scale[1]), int(x * self._scale[0])] += seconds
+
+    def sample(self, total: Span) -> float:
+        """Note the counts so far. Return the time at which the next sample is due."""
+        if len(self._samples) >= MOST_SAMPLES:  # they are running sums, so to thin them loses none
+            self._samples, self._pitch = self._samples[::2], 2 * self._pitch
+        sums = {key: (c.inward, c.outward, c.seconds) for key, c in total.cells.items()}
+        self._samples.append((total.end, total.watched, sums))
+        return total.end + self._pitch
+
+    def times(self) -> Array:
+        return np.array([time for time, _, _ in self._samples])
+
+    def series(self, key: Key) -> Array:
+        """Return rows of in and out so far, and of the number inside (NaN while it was down)."""
+        sums = np.array([each.get(key, (0, 0, 0)) for _, _, each in self._samples], float).T
+        watched = np.diff([seconds for _, seconds, _ in self._samples], prepend=0)
+        known = watched > np.diff(self.times(), prepend=-np.inf) / 2
+        sums[2] = np.diff(sums[2], prepend=0) / np.where(known, watched, np.nan)
+        return sums

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from detector.core.detections import UNNAMED
 from detector.core.errors import DetectError, listing, suggestion
-from detector.core.labels import UNNAMED
 from detector.core.parsing import Id
 from detector.core.sample import Sample
 

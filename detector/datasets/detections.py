@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from detector.core.detections import Detections
+from detector.core.detections import UNNAMED, Detections, as_label
 from detector.core.errors import DetectError
-from detector.core.labels import UNNAMED, as_label
 from detector.core.parsing import Id, as_id, corners, member, number, parse_json, read_text
 from detector.core.progress import log
 from detector.datasets.formats import format_of

@@ -7,8 +7,8 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from detector.core.detections import UNNAMED
 from detector.core.errors import ItemError
-from detector.core.labels import UNNAMED
 from detector.datasets import inria
 from detector.datasets.entry import Entry, Mark, centred
 from detector.media.images import image_size

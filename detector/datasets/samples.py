@@ -9,8 +9,8 @@ import numpy as np
 
 from detector.core.arrays import Boxes
 from detector.core.boxes import as_boxes, clip
+from detector.core.detections import as_label
 from detector.core.errors import DetectError
-from detector.core.labels import as_label
 from detector.core.sample import Sample
 from detector.datasets import inria
 from detector.datasets.entry import EVERY_CLASS, Entry, Mark

@@ -9,8 +9,8 @@ from typing import Any
 
 import yaml
 
+from detector.core.detections import as_label
 from detector.core.errors import DetectError
-from detector.core.labels import as_label
 from detector.core.parsing import at, lines, number, read_text
 from detector.core.splits import ORDER, TEST, TRAIN, VAL
 

@@ -8,8 +8,8 @@ import numpy as np
 from detector.core.boxes import sizes
 from detector.evaluation.result import Evaluation
 from detector.metrics import mistakes as kinds
+from detector.metrics.matching import Truth
 from detector.metrics.mistakes import Mistakes
-from detector.metrics.tables import Truth
 
 FEW_OBJECTS = 100  # of a class, to train on
 CONFIDENT = 0.8
@@ -19,13 +19,13 @@ MOST_LETTERS = 40
 def advice_for(result: Evaluation, mistakes: Mistakes) -> dict[int, str]:
     """By kind of error. There is none for a kind that did not occur."""
     model = result.model
-    card = model.card if model else {}
+    card, nms = (model.card if model else {}), getattr(model, "nms", None)
     config = card.get("config", {})
     ours = [mistakes.kinds == kind for kind in range(len(kinds.KINDS))]
-    upgrade = " Or train with --config best." * bool(model and config.get("method") != "transfer")
+    upgrade = " Or train with --config best." * bool(nms and config.get("method") != "transfer")
     few = model and card.get("objects", math.inf) < FEW_OBJECTS * len(model.labels)
     count = f" It was trained on only {card['objects']}." if few else ""
-    stricter = f"Train with --set overlap={0.75 * model.overlap:.2g}." if model else "Tighten NMS."
+    stricter = f"Train with --set overlap={0.75 * nms.overlap:.2g}." if nms else "Tighten NMS."
     sure = int((mistakes.scores[ours[kinds.BACKGROUND]] >= CONFIDENT).sum())
     smallest = min(sizes(mistakes.boxes[ours[kinds.TOO_SMALL]])[:, 1], default=1)
     advice = {

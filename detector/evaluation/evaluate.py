@@ -22,8 +22,8 @@ from detector.evaluation.pairing import align_labels, detections_in
 from detector.evaluation.result import Evaluation
 from detector.media.images import read_image
 from detector.metrics.protocols import COCO_MOST, require_protocol, score_labels
-from detector.model.detector import Detector
-from detector.model.store import ModelLike, load
+from detector.models.base import Detector
+from detector.models.store import ModelLike, is_in_memory, load, threads_for
 from detector.results.picture_folder import require_no_hidden
 from detector.results.reports import DETECTOR_REPORT
 
@@ -44,7 +44,14 @@ def evaluate(
     scheduler: str | None = None,
     out: PathLike | None = None,
 ) -> Evaluation:
-    """Score `model`, or the file `detections`. With `out`, also write the figures and report."""
+    """Score `model`, or the file `detections`, against the labels in `data`.
+
+    The keywords are the options of `detect eval`. With `out`, it also writes the figures, the plots
+    and the report to that folder.
+
+    >>> detector.evaluate("test", "signs.npz").ap > 0.9
+    True
+    """
     if (model is None) == (detections is None):
         raise DetectError("Give either a model or a detections file.")
     job = Job(protocol, label, positives_only, min_size, max_size, threads, scheduler)
@@ -94,7 +101,7 @@ class Job:
             DETECTOR_REPORT.require_replaceable(Path(out))
         loaded = [load(model) for model in models]
         for each in loaded:
-            each.scope(self.min_size, self.max_size)
+            each.limits(self.min_size, self.max_size)
         paths = [as_path(file, "detections") for file in files]
         dataset = self._read(data, [path for path in paths if path.exists()])
         if loaded or not dataset.samples:
@@ -111,14 +118,14 @@ class Job:
         results = []
         for number, (given, model) in enumerate(zip(models, loaded, strict=True)):
             found = [each[number] for each in scanned if not isinstance(each, str)]
-            name = f"model {number + 1}" if isinstance(given, Detector) else str(given)
+            name = f"model {number + 1}" if is_in_memory(given) else str(given)
             results.append(self._score(name, dataset, found, model, unreadable))
         for file, found in zip(files, in_files, strict=True):
             results.append(
                 self._score(str(file), dataset, [found[n] for n in kept], None, unreadable)
             )
         if out is not None:
-            from detector.evaluation.files import write_results  # matplotlib is slow to import
+            from detector.evaluation.report import write_results  # matplotlib is slow to import
 
             write_results(Path(out), results)
         return results
@@ -136,7 +143,7 @@ class Job:
         if not models:
             return [[] for _ in dataset.samples]
         paths = [sample.path.absolute() for sample in dataset.samples]
-        with open_workers(self.threads, self.scheduler) as workers:
+        with open_workers(threads_for(models, self.threads), self.scheduler) as workers:
             found = workers.map(_Finder(models, self.min_size, self.max_size), paths)
             pairs = zip(dataset.samples, progress(found, "Scanning", len(paths)), strict=True)
             return [dataset.unreadable.get(sample.path, each) for sample, each in pairs]

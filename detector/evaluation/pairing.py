@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from detector.core.detections import Detections
+from detector.core.detections import UNNAMED, Detections
 from detector.core.errors import DetectError, counted
-from detector.core.labels import UNNAMED
 from detector.core.progress import log
 from detector.datasets.dataset import Dataset
 from detector.datasets.detections import by_image, read_detections

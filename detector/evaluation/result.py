@@ -11,7 +11,7 @@ from detector.core.detections import Detections
 from detector.core.sample import Sample
 from detector.metrics.confusion import detection_confusion
 from detector.metrics.protocols import LabelScore
-from detector.model.detector import Detector
+from detector.models.base import Detector
 
 
 @dataclass(frozen=True, eq=False)

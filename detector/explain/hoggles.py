@@ -20,7 +20,7 @@ from detector.features.extractor import Extractor, Lattice
 from detector.features.hog import Hog
 from detector.features.pyramid import rescale
 from detector.learn.sparse import PairedDictionary
-from detector.model.store import BUNDLED
+from detector.models.store import BUNDLED
 from detector.viz.draw import resized
 
 PATCH = 5  # cells a side

@@ -3,14 +3,14 @@
 import json
 from collections.abc import Iterator
 
+import cv2
 import numpy as np
 
 from detector.core.arrays import Array, Pixels
 from detector.core.progress import log
-from detector.explain.evidence import evidence_for, score_heat
+from detector.explain.evidence import Evidence, Explainer, ScoreMap
 from detector.explain.hoggles import CELL, INVERTIBLE, as_seen, cells_of, invert
-from detector.model.detector import Detector, as_detections
-from detector.model.stages import Evidence
+from detector.models.base import SearchLimits, as_detections
 from detector.viz.cells import GLYPH, glyphs, with_heat, with_votes
 from detector.viz.draw import fitted, resized, sheet, with_boxes
 
@@ -21,50 +21,51 @@ MOST_DETECTIONS = 30
 
 
 def explain_photo(
-    pixels: Pixels,
-    model: Detector,
-    threshold: float,
-    min_size: float | None,
-    max_size: float | None,
+    pixels: Pixels, explainer: Explainer, threshold: float, limits: SearchLimits
 ) -> Iterator[tuple[str, Array | str]]:
-    """File names, each with its picture or text."""
-    yield "hog.png", _side_by_side(pixels, model, min_size)
-    scope = model.scope(min_size, max_size)
-    levels = [pending.compute() for pending in model.levels(pixels, scope)]
-    candidates = model.find(pixels, scope)
-    found = as_detections(candidates, threshold)
+    """Yield file names, each with its picture or text."""
+    yield "hog.png", _side_by_side(pixels, explainer, limits.min_size)
+    model = explainer.model
+    candidates = model.nms(
+        explainer.unsuppressed(pixels, limits), pixels.shape[1::-1], model.labels
+    )
+    found = as_detections(candidates)
+    found = found[found.scores >= threshold]
     if len(found) > MOST_DETECTIONS:
         log.warning("Explaining the best %d of %d detections.", MOST_DETECTIONS, len(found))
         found = found[:MOST_DETECTIONS]
     photo = fitted(pixels, min(HEAT_SIDE, max(pixels.shape[:2])))
-    heat = with_heat(photo, score_heat(model, levels, pixels, (photo.shape[1], len(photo))))
-    captions = [
-        f"{n}: {label} {score:.2f}"
-        for n, (label, score) in enumerate(zip(found.labels, found.scores, strict=True), 1)
-    ]
-    yield (
-        "heat.png",
-        with_boxes(heat, found.boxes * len(photo) / len(pixels), captions, [0] * len(found)),
-    )
-    facts = []
-    for n, evidence in enumerate(evidence_for(model, pixels, levels, candidates[: len(found)])):
-        yield f"detection_{n + 1}.png", _for_and_against(pixels, evidence, captions[n])
-        facts.append(
-            {
-                "box": found.boxes[n].tolist(),
-                "score": found.scores[n],
-                "label": found.labels[n],
-                "raw_score": evidence.raw_score,
-                "bias": evidence.bias,
-                "cells": evidence.cells.tolist(),
-            }
-        )
+    zoom = len(photo) / len(pixels)
+    heat = with_heat(photo, _heat(explainer.score_maps(pixels, limits), photo.shape[1::-1], zoom))
+    captions = [f"{n}: {each.label} {each.score:.2f}" for n, each in enumerate(found, 1)]
+    yield "heat.png", with_boxes(heat, found.boxes * zoom, captions, [0] * len(found))
+    facts, evidence = [], explainer.evidence(pixels, limits, candidates[: len(found)])
+    for n, ((box, score, label), why) in enumerate(zip(found, evidence, strict=True)):
+        yield f"detection_{n + 1}.png", _for_and_against(pixels, why, captions[n])
+        sums = {"raw_score": why.raw_score, "bias": why.bias, "cells": why.cells.tolist()}
+        facts.append({"box": box, "score": score, "label": label} | sums)
     yield "detections.json", json.dumps(facts) + "\n"
 
 
-def _side_by_side(pixels: Pixels, model: Detector, min_size: float | None) -> Pixels:
-    extractor = INVERTIBLE.get(model.pyramid.extractor.name, INVERTIBLE["hog"])
-    step = max(model.first_step(min_size), max(pixels.shape[:2]) / MOST_CELLS)
+def _heat(maps: Iterator[ScoreMap], size: tuple[int, ...], zoom: float) -> Array:
+    """Return the best score of an object centred near each pixel of a picture of `size`.
+
+    It runs from 0 for the usual window to 1 for a sure detection.
+    """
+    best, sure = np.full(size[::-1], -np.inf, np.float32), -np.inf
+    for each in maps:
+        warp, low = np.column_stack([np.eye(2) * each.step, each.origin]) * zoom, each.scores.min()
+        best = np.maximum(best, cv2.warpAffine(each.scores, warp, size, borderValue=(float(low),)))
+        sure = max(sure, each.sure)
+    if not np.isfinite(best).all():
+        return np.zeros_like(best)
+    usual = min(float(np.median(best)), sure - 1)
+    return np.asarray(((best - usual) / (sure - usual)).clip(0, 1))
+
+
+def _side_by_side(pixels: Pixels, explainer: Explainer, min_size: float | None) -> Pixels:
+    extractor = INVERTIBLE.get(explainer.features, INVERTIBLE["hog"])
+    step = max(explainer.pixels_per_cell(min_size), max(pixels.shape[:2]) / MOST_CELLS)
     rows, cols = (max(round(side / step), 1) for side in pixels.shape[:2])
     grid = cells_of(extractor, resized(pixels, cols * CELL, rows * CELL))
     panels = [

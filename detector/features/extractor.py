@@ -40,8 +40,6 @@ class Extractor(ABC):
     """The values of `cell` that training chooses from, the best first."""
     raw_light: ClassVar[bool] = False
     """Its values change with the lighting, so a kernel stage equalises them."""
-    legible: ClassVar[bool] = True
-    """A picture can be made of its channels' weights."""
     channels: ClassVar[int]
     dtype: ClassVar[type[np.generic]]
     context: ClassVar[int] = 5

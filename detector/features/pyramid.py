@@ -6,8 +6,10 @@ belongs to the tile that holds its object's centre, so tiles give the windows of
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -16,12 +18,59 @@ from detector.core.archive import require
 from detector.core.arrays import Array, Boxes, Grid, Pixels
 from detector.core.jit import small_kernel
 from detector.features.extractor import Extractor, Lattice
-from detector.features.regions import Region, merged
 
 TILE_PIXELS = 1000  # a side; the levels of a larger tile would not stay in cache
+LEAST_INSIDE = 0.7  # the pyramid ends where under this share of an object's side would fit
 TILE_WINDOWS = 20  # a side at least, or the margins that tiles share would dominate
 
 Box = tuple[float, float, float, float]
+
+
+class Region(NamedTuple):
+    """The objects whose centres lie in a box, at `least` to `most` pixels a cell."""
+
+    x1: float = -math.inf
+    y1: float = -math.inf
+    x2: float = math.inf
+    y2: float = math.inf
+    least: float = 0.0
+    most: float = math.inf
+
+    def scaled(self, factor: float) -> "Region":
+        return Region(*(value * factor for value in self))
+
+    def touches(self, other: "Region") -> bool:
+        across = self.x1 < other.x2 and other.x1 < self.x2
+        return across and self.y1 < other.y2 and other.y1 < self.y2
+
+    def tiles(self, size: Sequence[int], most: Sequence[float]) -> Iterator["Region"]:
+        """Equal parts, of which at most `most` pixels a side lie in an image of `size`."""
+        spans = []
+        for low, high, limit, side in zip(self[:2], self[2:4], size, most, strict=True):
+            start, end = min(max(low, 0), limit), min(max(high, 0), limit)
+            count = math.ceil((end - start) / side)
+            cuts = [round(start + (end - start) * n / count) for n in range(1, count)]
+            spans.append(list(pairwise([low, *cuts, high])))
+        return (Region(x1, y1, x2, y2, *self[4:]) for y1, y2 in spans[1] for x1, x2 in spans[0])
+
+
+def regions_of(rows: Array | None, tallest: float, shortest: float) -> list[Region]:
+    """Turn rows of a box and two heights into regions, for objects this many cells high."""
+    if rows is None:
+        return [Region()]
+    return [Region(*row) for row in (rows / (1, 1, 1, 1, tallest, shortest)).tolist()]
+
+
+def merged(regions: Iterable[Region]) -> list[Region]:
+    """Regions that cover these, and whose boxes do not overlap."""
+    apart: list[Region] = []
+    for region in regions:
+        while touching := [other for other in apart if region.touches(other)]:
+            apart = [other for other in apart if not region.touches(other)]
+            x1, y1, x2, y2, least, most = zip(region, *touching, strict=True)
+            region = Region(min(x1), min(y1), max(x2), max(y2), min(least), max(most))
+        apart.append(region)
+    return apart
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,7 +165,7 @@ class Pyramid:
         """Levels from `first_step` pixels a cell to `last_step`, or until no object fits."""
         height, width = image.shape[:2]
         inside = 1 - 2 * self.overhang
-        fit = min(width / footprint.width, height / footprint.height) / max(inside, 0.7)
+        fit = min(width / footprint.width, height / footprint.height) / max(inside, LEAST_INSIDE)
         reached = max((region.most for region in regions), default=0)
         octaves = math.log2(max(min(fit, last_step, reached) / first_step, 0.5))
         count = math.floor(octaves * self.levels_per_octave + 1e-9) + 1

@@ -34,11 +34,11 @@ class Boosting:
     pairs: float = between(0.6, 0, 1)
     """The share of candidates that are differences."""
     lost: float = between(0.01, 0, 0.2)
-    """The share of the positives that may lie under a tree's floor."""
+    """The share of the positives that may lie under a tree's rejection threshold."""
     deepest: float = between(100.0, 0, 100)
-    """The floors follow the positives no further under zero than this."""
+    """The rejection thresholds follow the positives no further under zero than this."""
     slack: float = between(2.0, 0, 100)
-    """How far the floors sink, under the positives and under zero, in `SLACK_TREES` trees.
+    """How far the thresholds sink under the positives and under zero in `SLACK_TREES` trees.
 
     Early trees say the same of new objects as of the training ones; late trees flatter the latter.
     """
@@ -64,7 +64,7 @@ class Boosting:
             np.zeros((trees, size, 2), np.int32),
             np.zeros((trees, size), np.int16),
         )
-        leaves, floors = np.zeros((trees, size + 1), np.int16), np.zeros(trees, np.int32)
+        leaves, reject_below = np.zeros((trees, size + 1), np.int16), np.zeros(trees, np.int32)
         is_positive = positive[rows]
         sign = np.where(is_positive, -LEAF_UNIT, LEAF_UNIT)
         prior = -np.log(np.where(is_positive, count, len(rows) - count))
@@ -92,8 +92,8 @@ class Boosting:
             kept = int(self.lost * count)
             slack = self.slack / LEAF_UNIT * tree / SLACK_TREES
             lowest = np.partition(sums[:count], kept)[kept]
-            floors[tree] = np.clip(lowest, -self.deepest / LEAF_UNIT, 0) - slack
-        return Cascade(features, thresholds, leaves, floors)
+            reject_below[tree] = np.clip(lowest, -self.deepest / LEAF_UNIT, 0) - slack
+        return Cascade(features, thresholds, leaves, reject_below)
 
     def _candidates(self, shape: tuple[int, int, int], rng: np.random.Generator) -> Array:
         """(candidates, 2) features; a pair is near, across the mirror line, or anywhere."""

@@ -1,7 +1,7 @@
 """A linear classifier on every window of a grid: first in bytes, then exactly where that is close.
 
 With features in six bits and weights in eight, one instruction multiplies a whole cell. The
-windows within the rounding error of the floor, or over it, are scored again in floats.
+windows that may be over the rejection threshold, given the rounding, are scored again in floats.
 """
 
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ LEVELS = 63  # of a feature of 1. Features lie from 0 to 1
 TYPICAL_FEATURE = 0.15  # above the deviation of a normalised histogram's values
 SKIPPED = -(2**31)
 NO_GATE = np.zeros((0, 0), np.int32)
-DEVIATIONS = 5  # of the rounding error, by which a window's rough score may lie under the floor
+DEVIATIONS = 5  # of the rounding error, that a rough score may lie under the rejection threshold
 
 
 @dataclass(frozen=True)

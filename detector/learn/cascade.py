@@ -1,4 +1,6 @@
-"""A soft cascade: a sum of shallow trees that drops a window once the sum falls under a floor.
+"""A soft cascade: a sum of shallow trees that drops a window early (Bourdev and Brandt, 2005).
+
+A window is rejected as soon as its sum falls under that tree's rejection threshold.
 
 Trees are full and stored as heaps: node n has children 2n + 1 and 2n + 2. A node goes left when
 `x[first] - x[second] < threshold`; a `second` of -1 stands for zero. Features are bytes and leaves
@@ -15,13 +17,12 @@ import numpy as np
 from detector.core.archive import require
 from detector.core.arrays import Array, Grid
 from detector.core.jit import kernel
-from detector.core.stage import Shape
-from detector.learn.scanner import Portrait, Scanner, Shared, WindowSize
+from detector.learn.stage import Scanner, Shape, Shared, WeightMap, WindowSize
 from detector.learn.tree_scan import TreeScan
 
 LEAF_UNIT = 1 / 1024
-NO_FLOOR = -(1 << 29)
-MAX_TREES = 16384  # so that no sum of leaves reaches NO_FLOOR
+NO_REJECTION = -(1 << 29)
+MAX_TREES = 16384  # so that no sum of leaves reaches NO_REJECTION
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,19 +33,19 @@ class Cascade(Scanner):
     """(trees, nodes) int16."""
     leaves: Array
     """(trees, nodes + 1) int16."""
-    floors: Array
-    """(trees,) int32: the least that the sum may be after each tree."""
+    reject_below: Array
+    """(trees,) int32: the rejection threshold for the sum after each tree."""
 
     def __post_init__(self) -> None:
         trees, nodes = self.thresholds.shape
-        arrays = (self.features, self.thresholds, self.leaves, self.floors)
+        arrays = (self.features, self.thresholds, self.leaves, self.reject_below)
         shapes = [(trees, nodes, 2), (trees, nodes), (trees, nodes + 1), (trees,)]
         require([a.shape for a in arrays] == shapes, "the trees' arrays disagree")
         require([a.dtype for a in arrays] == [np.int32, np.int16, np.int16, np.int32], "tree types")
         require(all(a.flags.c_contiguous for a in arrays), "the trees' arrays must be contiguous")
         require(0 < trees <= MAX_TREES and nodes in (1, 3, 7, 15, 31, 63), "tree count or depth")
         require(self.features[..., 0].min() >= 0 and self.features.min() >= -1, "tree features")
-        require(self.floors.min() >= NO_FLOOR, "floors too low")
+        require(self.reject_below.min() >= NO_REJECTION, "rejection thresholds are too low")
 
     def decision(self, X: Array) -> Array:
         sums = np.zeros(len(X), np.int32)
@@ -63,11 +64,11 @@ class Cascade(Scanner):
         return int(self.thresholds.shape[1]).bit_length()
 
     def describe(self) -> str:
-        return f"{len(self.floors)} trees of depth {self.depth}"
+        return f"{len(self.reject_below)} trees of depth {self.depth}"
 
     def contributions(self, features: Array) -> tuple[Array, float]:
         """A tree's leaf is shared evenly among the features that its path tested."""
-        trees, values = np.arange(len(self.floors)), np.append(features.astype(int), 0)
+        trees, values = np.arange(len(self.reject_below)), np.append(features.astype(int), 0)
         node, tested = np.zeros(len(trees), int), []
         for _ in range(self.depth):
             a, b = self.features[trees, node].T
@@ -76,19 +77,22 @@ class Cascade(Scanner):
         shares = self.leaves[trees, node - self.thresholds.shape[1]] * LEAF_UNIT / len(tested)
         return np.bincount(np.concatenate(tested), np.tile(shares, len(tested)), len(features)), 0.0
 
-    def portraits(self, shape: Shape, label: str) -> list[Portrait]:
+    def weight_maps(self, shape: Shape, label: str) -> list[WeightMap]:
         """Each test counts by the spread of its tree's leaves, and by how many windows reach it."""
         reach = 0.5 ** np.floor(np.log2(np.arange(self.thresholds.shape[1]) + 1))
         weights = (self.leaves.std(axis=1)[:, None] * reach)[:, :, None].repeat(2, axis=2)
         real = self.features >= 0
         use = np.bincount(self.features[real], weights[real], math.prod(shape))
-        return [Portrait(f"where the {label} trees look", use.reshape(shape), False)]
+        return [WeightMap(f"where the {label} trees look", use.reshape(shape), False)]
 
     def without_rejection(self) -> Self:
-        return replace(self, floors=np.full_like(self.floors, NO_FLOOR))
+        return replace(self, reject_below=np.full_like(self.reject_below, NO_REJECTION))
 
     def steps(self) -> Iterator[tuple[str, Self]]:
-        trees, arrays = len(self.floors), (self.features, self.thresholds, self.leaves, self.floors)
+        trees, arrays = (
+            len(self.reject_below),
+            (self.features, self.thresholds, self.leaves, self.reject_below),
+        )
         for count in (*(4**k for k in range(1, 7) if 4**k < trees), trees):
             yield f"{count} trees", type(self)(*(array[:count] for array in arrays))
 
@@ -97,7 +101,9 @@ class Cascade(Scanner):
     ) -> tuple[Array, Array]:
         known = self.__dict__.setdefault("_scans", {})
         if (shape := (*size, grid.shape[2])) not in known:
-            known[shape] = TreeScan(self.features, self.thresholds, self.leaves, self.floors, shape)
+            known[shape] = TreeScan(
+                self.features, self.thresholds, self.leaves, self.reject_below, shape
+            )
         cells, sums = known[shape](grid)
         return cells, sums * LEAF_UNIT
 

@@ -10,10 +10,10 @@ from typing import Self
 import numpy as np
 
 from detector.core.archive import require, require_weights
-from detector.core.arrays import Array, Grid
-from detector.core.stage import Shape
+from detector.core.arrays import Array, Boxes, Grid
+from detector.core.jit import small_kernel
 from detector.learn.byte_scan import NO_GATE, ByteWeights, as_bytes, rough_sums, windows_over
-from detector.learn.scanner import Portrait, Scanner, Shared, WindowSize
+from detector.learn.stage import Scanner, Shape, Shared, WeightMap, WindowSize
 
 _Plan = tuple[str, Array, tuple[int, Array, Array, int, float]]
 """A key for the gate's sums, its weights, and the last arguments of `windows_over`."""
@@ -24,8 +24,8 @@ _NONE = np.zeros((0, 2), np.intp), np.zeros(0)
 class Linear(Scanner):
     weights: Array
     bias: float
-    floor: float = -1.0
-    """A scan keeps the windows that score above this."""
+    reject_below: float = -1.0
+    """The rejection threshold: a scan keeps the windows that score above it."""
     name: str = "linear SVM"
     gate: "Linear | None" = None
     """A scan skips the windows that this rejects, in bytes. Those with equal weights run once."""
@@ -35,7 +35,7 @@ class Linear(Scanner):
     def __post_init__(self) -> None:
         require_weights(self.weights)
         require(self.weights.ndim == 1 and np.isfinite(self.bias), "a filter's shape or bias")
-        require(not np.isnan(self.floor), "floor: a number")
+        require(not np.isnan(self.reject_below), "the rejection threshold must be a number")
         require(self.gate is None or self.gate.weights.shape == self.weights.shape, "gate's size")
 
     def decision(self, X: Array) -> Array:
@@ -47,10 +47,10 @@ class Linear(Scanner):
         )
 
     def without_rejection(self) -> Self:
-        return replace(self, floor=-np.inf, gate=None)
+        return replace(self, reject_below=-np.inf, gate=None)
 
-    def over(self, floor: float) -> Self:
-        return replace(self, floor=max(self.floor, floor))
+    def stricter(self, least: float) -> Self:
+        return replace(self, reject_below=max(self.reject_below, least))
 
     def fits(self, shape: Shape, dtype: type) -> bool:
         return len(self.weights) == math.prod(shape) and dtype is np.float32
@@ -64,10 +64,10 @@ class Linear(Scanner):
     def contributions(self, features: Array) -> tuple[Array, float]:
         return self.weights.astype(np.float64) * features, self.bias
 
-    def portraits(self, shape: Shape, label: str) -> list[Portrait]:
+    def weight_maps(self, shape: Shape, label: str) -> list[WeightMap]:
         weights = self.weights.reshape(shape)
         sides = {f"for {label}": weights, "against": -weights}
-        return [Portrait(title, np.maximum(side, 0), True) for title, side in sides.items()]
+        return [WeightMap(title, np.maximum(side, 0), True) for title, side in sides.items()]
 
     def hyperplane(self) -> tuple[Array, float]:
         return self.weights, self.bias
@@ -75,13 +75,9 @@ class Linear(Scanner):
     def scan(
         self, grid: Grid, size: WindowSize, shared: Shared | None = None
     ) -> tuple[Array, Array]:
-        """Unless the window is one cell, the features must lie from 0 to 1."""
+        """The features must lie from 0 to 1, because the first pass rounds them to bytes."""
         if grid.shape[0] < size[0] or grid.shape[1] < size[1]:
             return _NONE
-        if size == (1, 1):  # a network's last layer, whose inputs may have any size
-            scores = np.einsum("yxc,c->yx", grid, self.weights).astype(float) + self.bias
-            y, x = (scores > self.floor).nonzero()
-            return np.column_stack([x, y]), scores[y, x]
         shared, grid = {} if shared is None else shared, np.ascontiguousarray(grid)
         if (cells := shared.get("bytes")) is None:
             cells = shared["bytes"] = as_bytes(grid)
@@ -93,7 +89,7 @@ class Linear(Scanner):
         return (found[:, :2].astype(np.intp), found[:, 2] + self.bias) if len(found) else _NONE
 
     def score_map(self, grid: Grid, size: WindowSize) -> Array:
-        """The score of the window at every cell where one fits; -inf if that is under the floor."""
+        """The score of the window at every cell where one fits; -inf if it is rejected."""
         scores = np.full(np.maximum(np.subtract(grid.shape[:2], size) + 1, 0), -np.inf)
         cells, found = self.scan(grid, size)
         scores[cells[:, 1], cells[:, 0]] = found
@@ -105,11 +101,33 @@ class Linear(Scanner):
 
     def _plan(self, size: WindowSize) -> _Plan:
         rough = ByteWeights.of(self.weights.reshape(*size, -1))
-        weights, least = np.array(self.weights.reshape(size[0], -1)), float(self.floor - self.bias)
+        weights, least = (
+            np.array(self.weights.reshape(size[0], -1)),
+            float(self.reject_below - self.bias),
+        )
         least_sum = rough.sum_for(least - rough.slack)
         if self.gate is None:
             return "", NO_GATE, (0, weights, rough.values, least_sum, least)
         gate = ByteWeights.of(self.gate.weights.reshape(*size, -1))
         key = f"{size} {hashlib.sha256(gate.values.tobytes()).hexdigest()}"
-        least_gate = gate.sum_for(self.gate.floor - self.gate.bias)
+        least_gate = gate.sum_for(self.gate.reject_below - self.gate.bias)
         return key, gate.values, (least_gate, weights, rough.values, least_sum, least)
+
+
+@small_kernel
+def regress_boxes(values: Array, weights: Array, bias: Array, limit: float, boxes: Boxes) -> None:
+    """Shift and stretch each box in place, by a linear map of its row of `values`.
+
+    `weights` is (4, features): x and y in box sides, then the logarithms of width and height. Each
+    of the four corrections is clipped to `limit`.
+    """
+    for i in range(len(boxes)):
+        for axis in range(2):
+            shift, stretch = bias[axis], bias[axis + 2]
+            for k in range(values.shape[1]):
+                shift += values[i, k] * weights[axis, k]
+                stretch += values[i, k] * weights[axis + 2, k]
+            side = boxes[i, axis + 2] - boxes[i, axis]
+            centre = boxes[i, axis] + side * (0.5 + min(max(shift, -limit), limit))
+            half = side / 2 * np.exp(min(max(stretch, -limit), limit))
+            boxes[i, axis], boxes[i, axis + 2] = centre - half, centre + half

@@ -24,7 +24,7 @@ class TreeScan:
         features: Array,
         thresholds: Array,
         leaves: Array,
-        floors: Array,
+        reject_below: Array,
         shape: tuple[int, int, int],
     ) -> None:
         rows, cols, channels = self._shape = shape
@@ -41,7 +41,7 @@ class TreeScan:
             [_filling(np.hstack([mask, limits]), np.uint8), _filling(leaves, np.int16)]
         )
         # A tuple's length is part of its type, so the kernel's loop over nodes is unrolled.
-        self._trees = np.column_stack([table, floors]), (0,) * size
+        self._trees = np.column_stack([table, reject_below]), (0,) * size
 
     def __call__(self, grid: Grid) -> tuple[Array, Array]:
         """The x and y of the windows that pass, row by row, and their sums."""
@@ -168,10 +168,10 @@ def _pass(
             limit = simd.repeat_bytes(trees[tree, size + n])
             simd.store(stack, n * WIDE, simd.where_less(limit, value, right, left))
         total += simd.to_ints(simd.load_wide(stack, 0))
-        floor = trees[tree, 3 * size + 1]
-        if simd.count_less(total, floor) == WIDE:
+        reject_below = trees[tree, 3 * size + 1]
+        if simd.count_less(total, reject_below) == WIDE:
             return False
-        total = simd.where_less(total, floor, _DROPPED, total)
+        total = simd.where_less(total, reject_below, _DROPPED, total)
     simd.store(sums, 0, total)
     return True
 

@@ -3,7 +3,6 @@
 import io
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
 from fractions import Fraction
 from itertools import pairwise
 from pathlib import Path
@@ -13,25 +12,11 @@ from typing import Any
 from PIL import Image, TiffImagePlugin
 
 from detector.core.arrays import Pixels
-from detector.media.frames import Clip, Frame
+from detector.media.frames import Clip, Frame, Page
 from detector.media.image_files import blaming, open_image, pages_of
-from detector.media.images import Picture, decode, encode_image
+from detector.media.images import decode, encode_image
 
 _UNSTATED_SECONDS = 0.1  # how long browsers show a frame of no duration
-
-
-@dataclass(eq=False)
-class _Page(Frame):
-    decoded: Picture
-    seconds: float
-
-    @property
-    def pixels(self) -> Pixels:
-        return self.decoded.pixels
-
-    @property
-    def picture(self) -> Picture:
-        return self.decoded
 
 
 class Animation(Clip):
@@ -53,7 +38,7 @@ class Animation(Clip):
             with blaming(f"{self.name}, from frame {index},"):
                 self._image.seek(page)
                 picture = decode(self._image, self.name)
-            yield _Page(index, round(time, 6), picture, self._seconds())
+            yield Page(index, round(time, 6), picture, self._seconds())
             time += self._seconds()
 
     def writer(self, path: Path, start: float, mute: bool) -> "_Copy":
@@ -76,7 +61,7 @@ class _Copy:
         self._clear = False
 
     def write(self, frame: Frame, drawn: Pixels) -> None:
-        assert isinstance(frame, _Page)
+        assert isinstance(frame, Page)
         picture = frame.picture
         self._clear |= picture.rgba is not None
         self._spool.write(encode_image(picture.redrawn(drawn), ".png", profile=picture.profile))

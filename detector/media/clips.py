@@ -12,8 +12,8 @@ import numpy as np
 from detector.core.arrays import Pixels
 from detector.core.errors import ItemError
 from detector.media.animation import Animation
+from detector.media.camera import Camera
 from detector.media.frames import Clip, Frame
-from detector.media.live import Camera
 from detector.media.sources import Target
 from detector.media.video import Video
 

@@ -40,6 +40,22 @@ class Frame(ABC):
         return self.pixels[:, :, 1]
 
 
+@dataclass(eq=False)
+class Page(Frame):
+    """A frame that comes from an image file."""
+
+    decoded: Picture
+    seconds: float = 0.0
+
+    @property
+    def pixels(self) -> Pixels:
+        return self.decoded.pixels
+
+    @property
+    def picture(self) -> Picture:
+        return self.decoded
+
+
 @dataclass(frozen=True)
 class Outage:
     """In place of a frame: the live source is still down."""

@@ -2,6 +2,7 @@
 
 import io
 import re
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -102,13 +103,38 @@ def image_in(file: IO[bytes], name: object) -> Image.Image:
 
 def _opened(reader: str, file: IO[bytes]) -> Image.Image:
     module, _, name = reader.rpartition(".")
+    kind = getattr(import_module(module), name)
     try:
-        return cast(Image.Image, getattr(import_module(module), name)(file))
+        return cast(Image.Image, kind(file))
+    except Image.DecompressionBombError:
+        if not name.startswith("JpegImage"):
+            raise
+        return _large_jpeg(kind, file)
     except SyntaxError:
         if not name.startswith("Tiff"):
             raise
     file.seek(0)
     return _DeepTiff(file)
+
+
+def _large_jpeg(kind: Any, file: IO[bytes]) -> Image.Image:
+    """Open a JPEG that is over the process's limit, as a 200-megapixel phone's is. Ours applies.
+
+    Pillow 13 refuses it at the end of the frame header. So it is shown one that states 1x1.
+    """
+    end, _ = file.tell(), file.seek(0)
+    view = (copy := io.BytesIO(file.read())).getbuffer()
+    at = next(end - n + 3 for n in (11, 17, 20) if view[end - n : end - n + 2] == n.to_bytes(2))
+    height, width = struct.unpack_from(">HH", view, at)
+    struct.pack_into(">HH", view, at, 1, 1)
+    image = kind(copy)
+    struct.pack_into(">HH", view, at, height, width)
+    view.release()
+    image._size, image.tile = (
+        (width, height),
+        [image.tile[0]._replace(extents=(0, 0, width, height))],
+    )
+    return cast(Image.Image, image)
 
 
 class _DeepTiff(ImageFile.ImageFile):

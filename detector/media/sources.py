@@ -10,7 +10,6 @@ from pathlib import Path
 from detector.core.errors import DetectError, counted
 from detector.core.files import shared_depth
 from detector.core.progress import log
-from detector.media.addresses import without_secrets
 from detector.media.folders import fault_of, is_picture, is_video, walk
 from detector.media.image_files import reader_for
 from detector.media.stamps import Stamp
@@ -20,6 +19,9 @@ Target = Path | str | int
 
 _MISTYPED_URL = re.compile(r"\?.*=|:.*@")
 _SUFFIXES_NAMED = 6
+
+_HOST = re.compile(r"([\w.~%-]*|\[[\w:.%]+\])(:\d*)?")
+_PARAMETER = re.compile(r"/[^/]*[=;].*", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -135,3 +137,18 @@ def _looks_like_an_image(path: Path) -> bool:
             return bool(reader_for(file))
     except OSError:
         return False
+
+
+def without_secrets(url: str) -> str:
+    """Less its user, password, query and fragment, and from the first part of its path that has
+    parameters. People type `@`, `/`, `?` and `#` in passwords, and `@` in queries, unescaped."""
+    scheme, slashes, rest = url.partition("://") if "://" in url else ("", "", url)
+    front = re.split(r"[?#]", rest)[0]
+    authority, slash, path = front.partition("/")
+    if not _HOST.fullmatch(authority.rpartition("@")[2]) or not re.match(r"[^@]*[=;]", path):
+        authority, slash, path = front.rpartition("@")[2].partition("/")
+    host = authority.rpartition("@")[2]
+    may_be_password = "@" in rest[len(front) :] and ":" in front and not slash
+    if may_be_password or not _HOST.fullmatch(host):
+        return f"{scheme}{slashes}..."
+    return f"{scheme}{slashes}{host}{_PARAMETER.sub('/...', slash + path)}"

@@ -19,13 +19,13 @@ from av.video.reformatter import VideoReformatter
 from detector.core.arrays import Pixels
 from detector.core.errors import ItemError
 from detector.media import containers
-from detector.media.addresses import without_secrets
 from detector.media.depth import flattened
 from detector.media.encoder import Colours, Encoder, sound_of
 from detector.media.frames import Clip, Frame
 from detector.media.https import reason_of
 from detector.media.image_files import blaming, require_within_limit
 from detector.media.images import reoriented
+from detector.media.sources import without_secrets
 
 _ENDS_EARLY_BY = 0.5  # seconds short of the stated length
 _LEAST_STEP = 1e-3  # seconds between frames

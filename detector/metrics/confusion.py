@@ -9,8 +9,7 @@ from detector.core.arrays import Array
 from detector.core.detections import Detections
 from detector.core.sample import Sample
 from detector.metrics.curve import Curve
-from detector.metrics.matching import IGNORED, match_coco
-from detector.metrics.tables import Found, Truth
+from detector.metrics.matching import IGNORED, Found, Truth, match_coco
 
 
 def count_pairs(true: Array, predicted: Array, classes: int) -> Array:

@@ -10,9 +10,8 @@ import numpy as np
 
 from detector.core.arrays import Array
 from detector.core.boxes import sizes
-from detector.metrics.matching import WRONG
+from detector.metrics.matching import WRONG, Found, Truth
 from detector.metrics.protocols import LabelScore, score
-from detector.metrics.tables import Found, Truth
 
 KINDS = (
     "poor localisation",

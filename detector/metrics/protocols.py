@@ -10,8 +10,7 @@ from detector.core.detections import Detections
 from detector.core.errors import DetectError, suggestion
 from detector.core.sample import Sample
 from detector.metrics.curve import Curve
-from detector.metrics.matching import IGNORED, match_caltech, match_coco, match_voc
-from detector.metrics.tables import Found, Truth
+from detector.metrics.matching import IGNORED, Found, Truth, match_caltech, match_coco, match_voc
 
 Matcher = Callable[[Found, Truth], Array]
 

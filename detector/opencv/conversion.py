@@ -11,9 +11,11 @@ from detector.core.errors import DetectError
 from detector.core.guard import Kind, require_replaceable
 from detector.features.dalal_triggs import DalalTriggs
 from detector.features.pyramid import Pyramid
-from detector.model.detector import Detector
-from detector.model.store import NAMES, load
-from detector.model.template import Template, Window
+from detector.models.base import Detector
+from detector.models.nms import Nms
+from detector.models.sliding.detector import SlidingWindowDetector
+from detector.models.sliding.template import Template, Window
+from detector.models.store import NAMES, load
 from detector.opencv.settings import (
     SUFFIXES,
     HogSettings,
@@ -83,15 +85,17 @@ def from_opencv(
         calibration=UNCALIBRATED,
     )
     card = {"trained_on": f"unknown data; converted from {name}, so its scores are not calibrated"}
-    return Detector(
-        Pyramid(extractor, overhang=OVERHANG), (template,), height, vote=VOTE, card=card
-    )
+    pyramid = Pyramid(extractor, overhang=OVERHANG)
+    return SlidingWindowDetector(pyramid, (template,), Nms(vote=VOTE), min_size=height, card=card)
 
 
 def to_opencv(model: Detector) -> HogSettings:
-    extractor, template = model.pyramid.extractor, model.templates[0]
-    alone = len(model.templates) == 1 and template.scorer is template.first
-    if not (isinstance(extractor, DalalTriggs) and alone):
+    if not (
+        isinstance(model, SlidingWindowDetector)
+        and isinstance(extractor := model.pyramid.extractor, DalalTriggs)
+        and len(model.templates) == 1
+        and (template := model.templates[0]).scorer is template.first
+    ):
         raise DetectError(
             "OpenCV can load only one linear template on Dalal-Triggs features. "
             "Train with `--config dalal-triggs`, on one class."

@@ -15,15 +15,16 @@ from numpy.typing import ArrayLike
 from detector.core.arrays import Array, Grid, Pixels
 from detector.core.errors import DetectError
 from detector.media.images import to_pixels
-from detector.model.store import load
-from detector.model.windows import whole_windows
+from detector.models.sliding.windows import whole_windows
+from detector.models.store import load
 from detector.opencv.conversion import to_opencv
-from detector.opencv.grouping import group
 from detector.opencv.settings import HogSettings, by_columns, read_settings, write_settings
 
 Pair = Sequence[int] | None
 Found = tuple[Array, Array] | tuple[tuple[()], tuple[()]]
 """As in OpenCV, two empty tuples when nothing is found."""
+
+CLOSE = 0.2  # of a rectangle's size
 
 
 class HOGDescriptor(HogSettings):
@@ -127,7 +128,7 @@ class HOGDescriptor(HogSettings):
         places, margin = self._places(pixels, stride, padding, given)
         scores = np.full(len(places), -np.inf)
         if len(self.svmDetector):
-            linear = replace(self.linear(), floor=least - 1e-6)
+            linear = replace(self.linear(), reject_below=least - 1e-6)
             for rows, grid, cells in self._grids(pixels, places, margin):
                 scores[rows] = linear.score_map(grid, self.window)[cells[:, 1], cells[:, 0]]
         return places[scores >= least], scores[scores >= least]
@@ -174,3 +175,38 @@ def _rgb(image: Array) -> Pixels:
 
 def _as_found(places: Array, scores: Array) -> Found:
     return (places.astype(np.int32), scores) if len(places) else ((), ())
+
+
+def group(rects: Array, weights: Array, threshold: int) -> tuple[Array, Array]:
+    """(n, 4) x, y, width, height -> the mean of each cluster of over `threshold` windows, with
+    its best weight. A cluster inside a better-supported one is dropped."""
+    from scipy.sparse import coo_array, csgraph
+
+    if threshold <= 0 or not len(rects):
+        return rects, weights
+    count, cluster = csgraph.connected_components(
+        coo_array(_similar(rects), (len(rects),) * 2), directed=False
+    )
+    support, best = np.bincount(cluster), np.full(count, -np.inf)
+    np.maximum.at(best, cluster, weights)
+    means = np.rint(np.transpose([np.bincount(cluster, side) / support for side in rects.T]))
+    means, best, support = (each[support > threshold] for each in (means, best, support))
+    slack = np.rint(means[:, 2:] * CLOSE)
+    low, high = means[:, :2], means[:, :2] + means[:, 2:]
+    inside = ((low[:, None] >= low - slack) & (high[:, None] <= high + slack)).all(axis=2)
+    outvoted = (support > np.maximum(3, support[:, None])) | (support[:, None] < 3)
+    kept = ~(inside & outvoted & ~np.eye(len(means), dtype=bool)).any(axis=1)
+    return means[kept], best[kept]
+
+
+def _similar(rects: Array) -> tuple[Array, tuple[Array, Array]]:
+    """The pairs whose four edges are all close, as a sparse matrix's entries."""
+    from scipy.spatial import KDTree
+
+    edges, size = np.hstack([rects[:, :2], rects[:, :2] + rects[:, 2:]]), rects[:, 2:]
+    near = KDTree(edges).query_ball_point(edges, CLOSE * size.mean(axis=1), p=np.inf)
+    a, b = np.repeat(np.arange(len(rects)), list(map(len, near))), np.concatenate(near)
+    close = np.abs(edges[a] - edges[b]).max(axis=1) <= CLOSE * np.minimum(size[a], size[b]).mean(
+        axis=1
+    )
+    return np.ones(close.sum(), bool), (a[close], b[close])

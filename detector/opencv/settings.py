@@ -14,7 +14,7 @@ from detector.core.files import write_whole
 from detector.core.parsing import read_text
 from detector.features.dalal_triggs import BINS, DalalTriggs
 from detector.learn.linear import Linear
-from detector.learn.scanner import WindowSize
+from detector.learn.stage import WindowSize
 
 Size = tuple[int, int]
 SUFFIXES = (".xml", ".yml", ".yaml")

@@ -10,9 +10,8 @@ from pathlib import Path
 
 from detector.core.errors import ItemError, counted, listing
 from detector.core.files import digest_of, seen_from, write_whole
-from detector.core.guard import is_read_only
+from detector.core.guard import Receipts, is_read_only
 from detector.core.progress import log
-from detector.core.receipts import Receipts
 from detector.media.images import is_stored_turned
 from detector.media.sources import Source
 from detector.results import label_files

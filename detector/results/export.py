@@ -9,8 +9,7 @@ from typing import IO
 
 from detector.core.errors import DetectError
 from detector.core.files import Scratch, writing
-from detector.core.guard import Kind, has_contents, keep_result, require_replaceable
-from detector.core.receipts import receipt_of
+from detector.core.guard import Kind, has_contents, keep_result, receipt_of, require_replaceable
 from detector.media.sources import Sources
 from detector.results import label_files
 from detector.results.drafts import Drafts

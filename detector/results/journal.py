@@ -16,7 +16,9 @@ from detector.core.guard import (
     Kind,
     has_contents,
     has_line,
+    leave_receipt,
     partial_of,
+    receipt_of,
     remove_if_ours,
     require_changeable,
     require_replaceable,
@@ -24,7 +26,6 @@ from detector.core.guard import (
     starts_with,
 )
 from detector.core.parsing import at
-from detector.core.receipts import leave_receipt, receipt_of
 from detector.results.records import Record
 
 Setting = tuple[str, str]
@@ -94,9 +95,11 @@ class Journal:
         _drop_torn_line(path)
         self._writing = path
 
-    def finished(self, path: Path) -> bool:
+    def finished(self, path: object) -> bool:
         """Only the last source, if it is a video, can have been left halfway."""
-        if not self._last_frames or (key := path.absolute()) not in self._last_frames:
+        if not (self._last_frames and isinstance(path, Path)):
+            return False
+        if (key := path.absolute()) not in self._last_frames:
             return False
         return self._last_frames[key] is None or key != next(reversed(self._last_frames))
 

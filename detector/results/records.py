@@ -4,12 +4,14 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from detector.core.detections import ABSENT, SINGULAR, Detections
+import numpy as np
+
+from detector.core.detections import ABSENT, SINGULAR, Detections, as_label
 from detector.core.errors import DetectError
-from detector.core.labels import as_label
 from detector.core.parsing import (
     flag,
     four_numbers,
@@ -20,8 +22,20 @@ from detector.core.parsing import (
     parse_json,
 )
 
+UNKNOWN_SIDE = 100_000
+"""It stands for the width or height of a picture of unknown size, and is more than any has."""
 _KEYS = {name: SINGULAR[name] for name in ABSENT if name != "class_ids"}
 """A detection's key for each optional column that is stored."""
+
+
+def require_frame(found: object, time: object, last: float) -> None:
+    """Check what a user's own loop gives to a tracker or a counter. `last` is the time before."""
+    if not (isinstance(found, Detections) and np.isfinite(found.boxes).all()):
+        raise DetectError("update takes one frame's Detections, with finite boxes.")
+    if not (isinstance(time, Real) and abs(float(time)) < 1e12):
+        raise DetectError(f"time is a number of seconds, not {time!r}.")
+    if float(time) <= last:
+        raise DetectError(f"time must rise from frame to frame, and {time} is not after {last}.")
 
 
 def clock_text(clock: float) -> str:

@@ -18,8 +18,10 @@ SAME = 0.01  # under this, a distance is noise
 GREATEST_LIKENESS = np.log((UNLIKE + SAME) / SAME)
 
 
-def describe(pixels: Pixels, boxes: Boxes) -> Array:
+def describe(pixels: Pixels | None, boxes: Boxes) -> Array:
     """(n, SIZE) rows of unit length, whose dot product is the Bhattacharyya coefficient."""
+    if pixels is None:
+        return np.zeros((len(boxes), SIZE), np.float32)
     counts = np.zeros((len(boxes), STRIPES + 1, 3, BINS + 1), np.float32)
     _vote(pixels, boxes, _COLUMN_WEIGHTS, counts)
     return unit(np.sqrt(counts[:, :STRIPES, :, :BINS]).reshape(len(boxes), SIZE))

@@ -8,7 +8,7 @@ from detector.core.arrays import Array
 from detector.core.boxes import areas
 from detector.core.detections import Detections
 from detector.core.overlaps import shared_areas
-from detector.core.suppression import suppress
+from detector.models.nms import suppress
 from detector.tracking.assignment import best_pairs
 
 SAME_BOX = 0.7  # IoU. Two boxes that are closer show one object, even if their classes differ

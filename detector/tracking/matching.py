@@ -1,11 +1,12 @@
 """From one frame to the next: which detection continues which tracklet."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from detector.core.arrays import Array
+from detector.core.arrays import Array, Pixels
 from detector.core.boxes import areas, around
 from detector.core.detections import NO_ID, Detections
 from detector.core.overlaps import shared_areas, touching
@@ -32,14 +33,22 @@ class Observed:
 
     found: Detections
     strengths: Array
-    """Scores over their threshold. From 1 a detection is strong."""
+    """Each score as a share of its threshold. At 1 a detection is strong."""
     looks: Array
 
     @staticmethod
-    def plain(found: Detections) -> "Observed":
-        """All strong, and of unknown looks."""
-        count = len(found)
-        return Observed(found, np.ones(count), np.zeros((count, appearance.SIZE), np.float32))
+    def of(
+        parts: Sequence[Detections],
+        thresholds: Sequence[float] = (0,),
+        pixels: Pixels | None = None,
+    ) -> "Observed":
+        """Each part has its own threshold. Without `pixels`, every appearance is unknown."""
+        kept, strengths = [], []
+        for part, least in zip(parts, thresholds, strict=True):
+            kept.append(part := part[part.scores >= WEAK * least] if least else part)
+            strengths.append(np.minimum(part.scores / least, 1) if least else np.ones(len(part)))
+        found = Detections.concatenate(kept)
+        return Observed(found, np.concatenate(strengths), appearance.describe(pixels, found.boxes))
 
     def without_duplicates(self) -> "Observed":
         rows = distinct(self.found, np.minimum(self.strengths, 1) + self.found.scores / 1000)

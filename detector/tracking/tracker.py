@@ -1,5 +1,8 @@
-"""From each frame's detections to tracks: tracklets are joined across gaps, blips are dropped,
-and what is left gets ids, smooth boxes, and the class that each track mostly has."""
+"""Turns each frame's detections into tracks.
+
+Detections are matched into tracklets, and tracklets are joined across gaps. Blips, which are too
+short to be real, are dropped. The rest get ids, smooth boxes, and the class that each mostly has.
+"""
 
 import math
 from collections import deque
@@ -9,7 +12,9 @@ from typing import Any
 
 from detector.core.boxes import as_boxes, clip
 from detector.core.detections import ABSENT, NO_ID, Detections
-from detector.results.records import Record
+from detector.core.errors import require_chance
+from detector.media.images import ImageLike, to_pixels
+from detector.results.records import UNKNOWN_SIDE, Record, require_frame
 from detector.tracking.matching import Matcher, Observed
 from detector.tracking.tracks import Sighting, Track, best_joins
 
@@ -23,26 +28,56 @@ _ABOUT = ("labels", "class_ids", "detected_as", "class_scores")
 
 
 def longest_gap(step: float) -> float:
-    """The seconds for which an object may be unseen, in frames that are `step` seconds apart."""
+    """Return the seconds for which an object may be unseen, if frames are `step` s apart."""
     return max(GAP_SECONDS, GAP_STEPS * step)
 
 
 class Tracker:
-    """For a file it answers some seconds late, and so can fill gaps and report a track from its
-    start. When `live` it answers at once: a track appears when it is no blip, and only its id
-    crosses a gap."""
+    """It gives each object an id that stays the same from frame to frame.
 
-    def __init__(self, live: bool = False) -> None:
+    With a `threshold`, detections under it only continue tracks, which holds them through poor
+    frames; then give it all of a model's candidates. Without one, any detection can start a track.
+
+    >>> tracker = detector.Tracker()
+    >>> for time, frame in frames:
+    ...     found = tracker.update(model.detect(frame), time, frame)
+    >>> found.ids.tolist()
+    [1]
+    """
+
+    def __init__(self, threshold: float | None = None) -> None:
+        require_chance(threshold or 0, "threshold")
         self.count = 0
-        self._live, self._matcher = live, Matcher()
+        """The ids that it has given out."""
+        self._threshold, self._live, self._matcher = threshold, True, Matcher()
         self._tracks: dict[int, Track] = {}
-        """By their latest tracklet."""
+        """The tracks, by the number of their latest tracklet."""
         self._held: deque[tuple[float, Record]] = deque()
         self._steps: deque[float] = deque(maxlen=9)
         self._time = self._due = -math.inf
 
+    @staticmethod
+    def looking_ahead() -> "Tracker":
+        """Make a tracker for a file, to use with `push` and `flush`. It answers some seconds late,
+        and so can fill gaps with boxes, and report a track from its very start."""
+        tracker = Tracker()
+        tracker._live = False
+        return tracker
+
+    def update(self, found: Detections, time: float, image: ImageLike | None = None) -> Detections:
+        """Take one frame's detections, and return its tracked objects with their `ids`.
+
+        `time` is in seconds, and must rise. With the frame's `image`, objects are also told apart
+        by colour. A new object is reported once it has been seen for about a quarter of a second.
+        """
+        require_frame(found, time, self._time)
+        pixels = None if image is None else to_pixels(image)
+        height, width = (UNKNOWN_SIDE,) * 2 if pixels is None else pixels.shape[:2]
+        seen = Observed.of([found], [self._threshold or 0], pixels)
+        return self.push(Record("", width, height, found, None, float(time)), seen)[0].found
+
     def push(self, record: Record, seen: Observed) -> list[Record]:
-        """Takes the next record, which is later than the last; returns those that are now final."""
+        """Take the next record, which is later than the last. Return those that are now final."""
         assert record.time is not None
         if self._time > -math.inf:
             self._steps.append(record.time - self._time)
@@ -62,6 +97,7 @@ class Tracker:
         return records
 
     def flush(self) -> list[Record]:
+        """Return all the records that it still holds."""
         if not self._held:
             return []
         self._join(self._unsettled())

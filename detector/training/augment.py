@@ -1,34 +1,66 @@
-"""Training images as another camera might have taken them."""
+"""The data augmentation that every training method uses."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
+from detector.core import boxes as geometry
 from detector.core.arrays import Array, Pixels
-from detector.training.config import Config
+from detector.core.sample import Sample
+from detector.core.settings import between
 
 CROP_CLEARANCE = 0.12  # of the object's side: the farthest that a crop's edge lies outside it
+LEAST_SHOWN = 0.6  # of an object in a `paired` photo; one with less is ignored
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """How far training images are varied. Each field is a config key."""
+
+    mirror: bool = True
+    tilt: float = between(0.0, 0, 45)
+    stretch: float = between(0.0, 0, 0.5)
+    light: float = between(0.0, 0, 2)
+    grey: float = between(0.0, 0, 1)
+
+    def relit(self, pixels: Pixels, rng: np.random.Generator) -> Pixels:
+        """Change the light, and now and then make the image grey.
+
+        Positives and negatives get this alike, so that it says nothing of the class.
+        """
+        if self.light:
+            gamma, gain = np.exp(self.light * rng.uniform([-0.7, -1], [1, 0.2]))
+            table = (255 * gain * np.linspace(0, 1, 256) ** gamma).round().clip(0, 255)
+            pixels = np.asarray(cv2.LUT(pixels, table.astype(np.uint8)), np.uint8)
+        return to_grey(pixels) if rng.random() < self.grey else pixels
+
+    def tilts(self, count: int, rng: np.random.Generator) -> Array:
+        """Draw small rotations, as (count, 2, 2) matrices."""
+        angles = np.radians(self.tilt) * rng.uniform(-1, 1, count)
+        cos, sin = np.cos(angles), np.sin(angles)
+        return np.stack([cos, -sin, sin, cos], axis=1).reshape(-1, 2, 2)
+
+    @property
+    def orientations(self) -> int:
+        """How many of `ORIENTATIONS` may be used. Quarter turns help even with upright objects."""
+        return 8 if self.mirror else 4
 
 
 def to_grey(pixels: Pixels) -> Pixels:
     return np.asarray(cv2.cvtColor(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB))
 
 
-def relit(pixels: Pixels, config: Config, rng: np.random.Generator) -> Pixels:
-    """Under other light, and now and then in grey. Positives and negatives get this
-    alike, so that it says nothing of the class."""
-    if config.light:
-        gamma, gain = np.exp(config.light * rng.uniform([-0.7, -1], [1, 0.2]))
-        table = (255 * gain * np.linspace(0, 1, 256) ** gamma).round().clip(0, 255)
-        pixels = np.asarray(cv2.LUT(pixels, table.astype(np.uint8)), np.uint8)
-    return to_grey(pixels) if rng.random() < config.grey else pixels
+def flipped(pixels: Pixels, sample: Sample) -> tuple[Pixels, Sample]:
+    """Mirror an image and its boxes."""
+    boxes = geometry.mirrored(sample.boxes, pixels.shape[1])
+    return np.asarray(cv2.flip(pixels, 1), np.uint8), replace(sample, boxes=boxes)
 
 
 def cropped(
     pixels: Pixels, box: Array, overhang: float, rng: np.random.Generator
 ) -> tuple[Pixels, Array]:
-    """The image cut close to some sides of `box`, and the box in it.
+    """Cut the image close to some sides of `box`. Return it, and the box in it.
 
     Many negatives are mined at an image's border. Without positives there too, trees learn that
     the border means background.
@@ -38,37 +70,48 @@ def cropped(
     limits = np.array([0, 0, *pixels.shape[1::-1]])
     chosen = rng.random(4) < 0.25
     chosen[rng.integers(4)] = True
-    x1, y1, x2, y2 = np.where(chosen, edges.round().clip(0, limits[[2, 3, 2, 3]]), limits).astype(
-        int
-    )
+    edges = edges.round().clip(0, limits[[2, 3, 2, 3]])
+    x1, y1, x2, y2 = np.where(chosen, edges, limits).astype(int)
     if x1 >= x2 or y1 >= y2:
         return pixels, box
     return pixels[y1:y2, x1:x2], box - (x1, y1, x1, y1)
 
 
-@dataclass(frozen=True)
-class Viewpoint:
-    angle: float
-    """Of roll, in degrees."""
-    stretch: float
-    """The factor on widths."""
-    overhead: float
-    """How much wider an object's top is than its middle, as a share, for a camera above it."""
+def warped(
+    pixels: Pixels, centre: Array, height: float, roll: float, stretch: float, overhead: float
+) -> Pixels:
+    """Show an object from another viewpoint. Only `roll`, in degrees, moves its top and bottom.
 
-    def of(self, pixels: Pixels, centre: Array, height: float) -> Pixels:
-        """`pixels`, warped about an object. Only roll moves its top and bottom."""
-        if (self.angle, self.stretch, self.overhead) == (0, 1, 0):
-            return pixels
-        (x, y), half, k = centre - 0.5, height / 2, self.overhead
-        place = np.array([[half, 0, x], [0, half, y], [0, 0, 1]])
-        roll = np.vstack([cv2.getRotationMatrix2D((0, 0), self.angle, 1), (0, 0, 1)])
-        perspective = np.array([[self.stretch, 0, 0], [0, 1, k], [0, k, 1]])
-        # Cubic: a blur that only positives had would be learned as the object.
-        warped = cv2.warpPerspective(
-            pixels,
-            place @ roll @ perspective @ np.linalg.inv(place),
-            pixels.shape[1::-1],
-            flags=cv2.INTER_CUBIC,
-            borderMode=cv2.BORDER_REPLICATE,
-        )
-        return np.asarray(warped, np.uint8)
+    `stretch` is a factor on widths. `overhead` is for a camera above the object: it is the share by
+    which the object's top gets wider than its middle.
+    """
+    if (roll, stretch, overhead) == (0, 1, 0):
+        return pixels
+    (x, y), half = centre - 0.5, height / 2
+    frame = np.array([[half, 0, x], [0, half, y], [0, 0, 1]])
+    turn = np.vstack([cv2.getRotationMatrix2D((0, 0), roll, 1), (0, 0, 1)])
+    perspective = np.array([[stretch, 0, 0], [0, 1, overhead], [0, overhead, 1]])
+    matrix, size = frame @ turn @ perspective @ np.linalg.inv(frame), pixels.shape[1::-1]
+    # It is cubic because a blur that only positives had would be learned as the object.
+    result = cv2.warpPerspective(pixels, matrix, size, None, cv2.INTER_CUBIC, cv2.BORDER_REPLICATE)
+    return np.asarray(result, np.uint8)
+
+
+def paired(pixels: Pixels, sample: Sample, rng: np.random.Generator) -> tuple[Pixels, Sample]:
+    """Join the photo up to one object's right side with the photo from that object's left side.
+
+    Few photos show two objects that touch, and without such examples they get one box.
+    """
+    (height, width), boxes = pixels.shape[:2], sample.boxes
+    x1, y1, x2, y2 = rng.choice(boxes)
+    hidden = (x2 - x1) * rng.permutation([rng.uniform(-0.05, 0.3), rng.uniform(-0.05, 0.05)])
+    cut, start = int(np.clip(x2 - hidden[0], 1, width)), int(np.clip(x1 + hidden[1], 0, width - 1))
+    drop = int((y2 - y1) * rng.uniform(-0.2, 0.2))
+    copy = pixels[(np.arange(height) - drop).clip(0, height - 1), start:]
+    left = geometry.clip(boxes, cut, height)
+    right = geometry.clip(boxes + np.array([-start, drop] * 2), width - start, height)
+    right += (cut, 0, cut, 0)
+    both = replace(sample.select(np.tile(np.arange(len(boxes)), 2)), boxes=np.vstack([left, right]))
+    shown = geometry.areas(both.boxes) / np.tile(geometry.areas(boxes), 2).clip(1e-9)
+    both = replace(both, ignore=both.ignore | (shown < LEAST_SHOWN))
+    return np.hstack([pixels[:, :cut], copy]), both.select(shown > 0)

@@ -1,5 +1,4 @@
-"""What a data set holds and what training would make of it: `detect check`, and step one of
-`detect train`."""
+"""Looks over a data set. It is the work of `detect check`, and the first step of training."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -15,9 +14,8 @@ from detector.datasets.dataset import Dataset, under_headings
 from detector.datasets.inspection import Pair, inspect_images
 from detector.datasets.loading import PathsLike, read_dataset
 from detector.media.image_files import require_within_limit
-from detector.training.config import Config
-from detector.training.geometry import Framing
-from detector.training.methods import METHODS
+from detector.training.config import METHODS
+from detector.training.method import Config, Framing
 
 CROP_SLACK = 1.5  # a negative no larger than this many positive crops is a crop too
 
@@ -29,19 +27,19 @@ class Check:
     duplicates: list[Pair]
     alike: list[Pair]
     samples: list[Sample]
-    """To train on: readable, with the boxes that are left out marked as ignored."""
-    geometry: Framing | None
+    """The readable images. Boxes that are left out of training are marked as ignored."""
+    framing: Framing | None
     left_out: list[str]
     errors: list[str]
     """What stops training."""
 
     def require_sound(self, most: int = 10) -> Framing:
-        if self.errors or self.geometry is None:
+        if self.errors or self.framing is None:
             raise DetectError(listing(self.errors, most))
-        return self.geometry
+        return self.framing
 
     def related(self) -> list[tuple[int, int]]:
-        """The pairs of duplicate or alike images, as rows of `samples`."""
+        """Return the pairs of duplicate or alike images, as rows of `samples`."""
         row = {sample.path: n for n, sample in enumerate(self.samples)}
         return [(row[a], row[b]) for a, b in self.duplicates + self.alike if a in row and b in row]
 
@@ -78,12 +76,12 @@ class Check:
                 f"{middle:.0f}), width/height {aspects[0]:.2f} to {aspects[2]:.2f} "
                 f"(median {aspects[1]:.2f})"
             )
-            if self.geometry and (framed := self.geometry.describe(label)):
+            if self.framing and (framed := self.framing.describe(label)):
                 lines.append(f"    {framed}")
         return lines
 
     def findings(self, most: int) -> list[str]:
-        """Everything amiss but `errors`, with the first `most` of each kind named."""
+        """List everything amiss but the `errors`, and name the first `most` of each kind."""
         splits = self.dataset.splits
         kinds = {
             "Missing or unreadable images": list(self.unreadable.values()),
@@ -101,7 +99,7 @@ class Check:
 
 
 def check_data(data: PathsLike, config: Config, label: str | None, threads: int | None) -> Check:
-    """Every split, and the faults in the labels too, as long as there is an image to report on."""
+    """Check every split. Faults in the labels are reported, unless they leave no image at all."""
     dataset = read_dataset(data)
     if not dataset.samples:
         dataset.require_sound().require_images()
@@ -118,13 +116,13 @@ def check(dataset: Dataset, config: Config, workers: Workers) -> Check:
     try:
         training = [s for s in samples if dataset.splits.get(s.path, "train") == "train"]
         dataset.require_images()
-        geometry = METHODS[config.method].frame(training or samples, config)
+        framing = METHODS[config.method].frame(training or samples, config)
     except DetectError as error:
         return Check(
             dataset, unreadable, duplicates, alike, samples, None, [], errors or [str(error)]
         )
     left_out: list[str] = []
-    scale = geometry.upsampling
+    scale = framing.upsampling
     crops = [dataset.sizes[sample.path] for sample in samples if sample.crop]
     crop_size = CROP_SLACK * np.max(crops, axis=0) if crops else np.zeros(2)
     usable = []
@@ -136,15 +134,15 @@ def check(dataset: Dataset, config: Config, workers: Workers) -> Check:
             unreadable[sample.path] = str(error)
             continue
         crop = sample.crop or (not len(sample.boxes) and bool(((width, height) <= crop_size).all()))
-        usable.append(replace(sample, ignore=_ignored(sample, geometry, left_out), crop=crop))
-    return Check(dataset, unreadable, duplicates, alike, usable, geometry, left_out, errors)
+        usable.append(replace(sample, ignore=_ignored(sample, framing, left_out), crop=crop))
+    return Check(dataset, unreadable, duplicates, alike, usable, framing, left_out, errors)
 
 
-def _ignored(sample: Sample, geometry: Framing, left_out: list[str]) -> np.ndarray:
+def _ignored(sample: Sample, framing: Framing, left_out: list[str]) -> np.ndarray:
     ignore, shapes = sample.ignore.copy(), sizes(sample.boxes).tolist()
     for row in np.flatnonzero(~ignore):
         width, height = shapes[row]
-        if reason := geometry.unfit(width, height, sample.labels[row]):
+        if reason := framing.unfit(width, height, sample.labels[row]):
             ignore[row] = True
             left_out.append(f"{sample.path}: a {width:.0f}x{height:.0f} box is {reason}")
     return ignore

@@ -1,4 +1,4 @@
-"""The state after a round, kept beside the model until training ends."""
+"""Keeps the state after each round beside the model, so that training can be resumed."""
 
 import hashlib
 import zipfile
@@ -15,8 +15,8 @@ from detector.core.errors import DetectError
 from detector.core.files import replacing
 from detector.core.guard import Kind, starts_with
 from detector.core.progress import log
-from detector.model.kinds import PARTS
-from detector.training.job import Training
+from detector.models.store import KINDS
+from detector.training.method import Config, Framing, Job
 
 CHECKPOINT_FILE = Kind("a checkpoint", starts_with(rb"PK.{28}rounds_done\.npy"))
 
@@ -24,20 +24,20 @@ CHECKPOINT_FILE = Kind("a checkpoint", starts_with(rb"PK.{28}rounds_done\.npy"))
 @dataclass(frozen=True)
 class Checkpoint:
     path: Path | None
-    job: Training
+    job: Job[Config, Framing]
     resume: bool
 
     def save(
         self, rounds_done: int, state: Mapping[str, Any], parts: Sequence[object] = ()
     ) -> None:
-        """`parts` are of a model."""
+        """Write the arrays of `state`, and any `parts` of a model."""
         if self.path:
-            state = dict(state) | packed(tuple(parts), PARTS)
+            state = dict(state) | packed(tuple(parts), KINDS)
             with replacing(self.path) as scratch, scratch.open("wb") as file:
                 np.savez(file, rounds_done=rounds_done, fingerprint=self._fingerprint(), **state)
 
     def restore(self, state: Mapping[str, Array]) -> tuple[int, Sequence[Any]]:
-        """Refills these arrays; returns the number of rounds that were done, and the parts."""
+        """Refill these arrays. Return the number of rounds that were done, and the parts."""
         if not (self.resume and self.path and self.path.exists()):
             if self.resume:
                 log.info("There is no checkpoint to resume from. Starting at the first round.")
@@ -52,7 +52,7 @@ class Checkpoint:
                 for name, array in state.items():
                     array[...] = saved[name]
                 log.info("Resuming after round %d.", saved["rounds_done"])
-                return int(saved["rounds_done"]), unpacked(saved, PARTS)
+                return int(saved["rounds_done"]), unpacked(saved, KINDS)
         except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
             raise DetectError(f"{self.path} is damaged. Train without --resume.") from error
 

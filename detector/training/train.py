@@ -1,4 +1,4 @@
-"""`detector.train`: labelled images in, a calibrated detector out."""
+"""`detector.train`: checks the data, runs the config's method, and saves the detector."""
 
 import os
 from collections.abc import Sequence
@@ -16,15 +16,16 @@ from detector.core.parallel import open_workers
 from detector.core.progress import log
 from detector.core.sample import Sample
 from detector.datasets.loading import PathsLike, as_paths, read_dataset
-from detector.model.detector import Detector
+from detector.models.base import Detector
 from detector.training.calibration import best_threshold, figures_of, known_only
 from detector.training.check import check
 from detector.training.checkpoint import CHECKPOINT_FILE, Checkpoint
-from detector.training.config import ConfigLike, load_config
-from detector.training.folds import choose_folds
-from detector.training.job import Training
-from detector.training.methods import METHODS
-from detector.training.stage_counts import stage_counts
+from detector.training.config import METHODS, ConfigLike, load_config
+from detector.training.cross_validation import choose_folds
+from detector.training.method import Job
+
+WEAK, USELESS = 0.8, 0.25
+FEW_OBJECTS = 25
 
 
 def train(
@@ -43,7 +44,10 @@ def train(
 
     `config` is a name, a TOML file or a mapping. With `resume`, training goes on from the last
     round that an interrupted run with the same `output` finished. `weights` is a folder that holds
-    the network of the config `best`, which is otherwise downloaded.
+    the network of the config `best`, which is otherwise downloaded. It returns the model.
+
+    >>> detector.train("first", "first.npz", config={"rounds": 1}).labels
+    ('stop', 'yield')
     """
     settings = load_config(config)
     require_count(seed, "seed", least=0)
@@ -57,13 +61,11 @@ def train(
         scanners = stack.enter_context(open_workers(scheduler=scheduler)) if scheduler else workers
         found = check(dataset, settings, workers)
         log.info("%s", "\n".join(found.summary() + found.findings(most=5)))
-        geometry, folder = found.require_sound(), as_path(weights, "weights") if weights else None
-        job = Training(_to_train_on(found.samples), settings, seed, workers, scanners, folder)
+        framing, folder = found.require_sound(), as_path(weights, "weights") if weights else None
+        job = Job(_to_train_on(found.samples), settings, framing, seed, workers, scanners, folder)
         folds = choose_folds(job.samples, found.related(), np.random.default_rng(seed))
         checkpoint = Checkpoint(state, job, resume)
-        detector, settings, scores, held = METHODS[settings.method].train(
-            job, geometry, folds, checkpoint
-        )
+        detector, settings, scores, held = METHODS[settings.method].train(job, folds, checkpoint)
         if folds:
             detector = replace(detector, threshold=best_threshold(scores, held))
         card = {
@@ -73,10 +75,9 @@ def train(
             "seed": seed,
             "config": settings.values(),
             "held_out": figures_of(known_only(scores, held)) if folds else {},
-            "survivors": stage_counts(job, detector),
             "unreadable_images": len(found.unreadable),
         }
-    detector = replace(detector, card=card)
+    detector = replace(detector, card=card | dict(detector.card))
     if output is not None:
         detector.save(output)
         checkpoint.remove()
@@ -84,6 +85,21 @@ def train(
 
 
 def _to_train_on(samples: Sequence[Sample]) -> list[Sample]:
-    """With few images of background alone, even doubtful background has to serve."""
+    """If few images show only background, mine also those whose labels may be incomplete."""
     scarce = sum(not len(sample.boxes) for sample in samples) < len(samples) / 10
     return [replace(s, path=s.path.absolute(), exhaustive=s.exhaustive or scarce) for s in samples]
+
+
+def verdict(model: Detector, with_best: str) -> str | None:
+    """Say what a low held-out AP means. `with_best` is the command to try with `--config best`."""
+    ap = model.card["held_out"].get("ap", 1)
+    if ap >= WEAK:
+        return None
+    judged = "That is weak." if ap >= USELESS else "This model is useless: it is mostly wrong."
+    if model.card["held_out"]["objects"] < FEW_OBJECTS:
+        judged += " (On so few objects, the figure is rough.)"
+    if model.card["config"]["method"] == "transfer":
+        return (
+            f"{judged} Look for wrong and missing boxes with `detect check`, and label more photos."
+        )
+    return f"{judged} A pretrained network's features usually do far better:\n  {with_best}"

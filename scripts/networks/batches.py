@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from detector.training.transfer.dense import OWN_SIZES
+from detector.training.transfer.proposal_head import OWN_SIZES
 from scripts.networks.scenes import Stager
 
 
@@ -66,7 +66,7 @@ class Sampler(Stager):
         return self.scene(photo, centre, scale, size.tolist(), place, height, 1.6, crowd)
 
     def crops(self, count, mistakes):
-        """For the second look: around objects, and around these (photo, box) mistakes."""
+        """For the RoI head: around objects, and around these (photo, box) mistakes."""
         return Batch.of([*map(self._crop, [None] * (count - len(mistakes)) + mistakes)])
 
     def _crop(self, mistake):

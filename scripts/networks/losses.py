@@ -5,8 +5,8 @@ import torch
 from torch.nn import functional
 
 from detector.learn.perceptron import BOX, BOX_UNIT, OBJECT
-from detector.training.transfer.dense import NEAR_SIZES, OWN_SIZES
 from detector.training.transfer.plan import TYPICAL
+from detector.training.transfer.proposal_head import NEAR_SIZES, OWN_SIZES
 
 CENTRE = 0.25, 0.12  # of an object's width and height: the cells that answer for it
 DOUBT = 0.7  # where labels are incomplete, background that scores higher is likely an object
@@ -62,7 +62,7 @@ def _loss(outputs, anchors, batch, recipe, owner, claim, unsure, focus):
     return scores.sum(), (boxes * trust * claim).sum(), (errors * weight).detach()
 
 
-def scanner_loss(outputs, batch, recipe):
+def proposal_loss(outputs, batch, recipe):
     plan, (rows, cols) = recipe.plan, np.array(batch.pixels.shape[1:3]) // recipe.plan.cell
     anchors = torch.tensor(plan.anchors(np.indices((rows, cols)).reshape(2, -1)[::-1].T)).float()
     shift = torch.tensor([0, 0, 0, TYPICAL, TYPICAL]) / BOX_UNIT
@@ -82,7 +82,7 @@ def scanner_loss(outputs, batch, recipe):
     return scores / (2 * len(outputs)), 0.5 * boxes / (2 * len(outputs))
 
 
-def judge_loss(outputs, batch, recipe):
+def roi_loss(outputs, batch, recipe):
     """Also each crop's error."""
     size = torch.tensor(recipe.crop).float()
     anchor = torch.cat([size - size / recipe.context, size + size / recipe.context]) / 2

@@ -6,19 +6,19 @@ from torch import nn
 from torch.nn import functional
 
 from detector.learn.perceptron import CLASSES, OBJECT, Perceptron
-from detector.network.layers import Conv, Network
+from detector.models.network.backbone import Backbone, Conv
 from scripts.networks.scenes import MEAN
 
 NAME = "a small network"
 PIXEL_UNIT = 64
 # Each layer's channels, side, stride, and the layers that its skip connection spans.
-SCANNER = (32, 5, 4, 0), (48, 3, 2, 0), (48, 3, 1, 0), (48, 3, 1, 2), (64, 3, 2, 0), (64, 3, 1, 0)
-SCANNER_MAPS, SCANNER_UNITS = (4, 6), 32
-JUDGE = (
+PROPOSAL = (32, 5, 4, 0), (48, 3, 2, 0), (48, 3, 1, 0), (48, 3, 1, 2), (64, 3, 2, 0), (64, 3, 1, 0)
+PROPOSAL_MAPS, PROPOSAL_UNITS = (4, 6), 32
+ROI = (
     *((16, 3, 2, 0), (32, 3, 2, 0), (32, 3, 1, 0), (32, 3, 1, 2)),
     *((64, 3, 2, 0), (64, 3, 1, 0), (64, 3, 1, 2), (96, 3, 2, 0)),
 )
-JUDGE_UNITS = 128
+ROI_UNITS = 128
 
 
 def _array(tensor):
@@ -56,7 +56,7 @@ class Trunk(nn.Module):
         for conv, norm, (*_, stride, skip) in zip(self.convs, self.norms, self.layers, strict=True):
             weights = conv.weight if layers else conv.weight / PIXEL_UNIT
             layers.append(Conv(*_folded(weights, norm), stride, skip=skip))
-        return Network(tuple(layers), outputs, MEAN, NAME)
+        return Backbone(tuple(layers), outputs, MEAN, NAME)
 
 
 def _output(units, prior):
@@ -74,22 +74,22 @@ def _perceptron(hidden, norm, output, classes):
     return Perceptron(np.ascontiguousarray(hidden.T), hidden_bias, weights, bias, variants)
 
 
-class Scanner(nn.Module):
-    """The first stage, as `Learned` computes it: scenes -> (n, cells, outputs)."""
+class ProposalModule(nn.Module):
+    """The first stage, as `DenseFeatures` computes it: scenes -> (n, cells, outputs)."""
 
     def __init__(self):
         super().__init__()
-        self.trunk = Trunk(SCANNER)
+        self.trunk = Trunk(PROPOSAL)
         self.convs = nn.ModuleList(
-            nn.Conv2d(SCANNER[n - 1][0], SCANNER_UNITS, 3, padding=1, bias=False)
-            for n in SCANNER_MAPS
+            nn.Conv2d(PROPOSAL[n - 1][0], PROPOSAL_UNITS, 3, padding=1, bias=False)
+            for n in PROPOSAL_MAPS
         )
-        self.norm = nn.BatchNorm2d(SCANNER_UNITS, momentum=0.02)
-        self.output = _output(SCANNER_UNITS, -4)
+        self.norm = nn.BatchNorm2d(PROPOSAL_UNITS, momentum=0.02)
+        self.output = _output(PROPOSAL_UNITS, -4)
 
     def forward(self, pixels):
         maps = self.trunk(pixels)
-        fine, coarse = (conv(maps[n]) for conv, n in zip(self.convs, SCANNER_MAPS, strict=True))
+        fine, coarse = (conv(maps[n]) for conv, n in zip(self.convs, PROPOSAL_MAPS, strict=True))
         rows, cols = fine.shape[2:]
         coarse = functional.pad(coarse, (0, 1, 0, 1), "replicate")
         coarse = functional.interpolate(coarse, (rows + 1, cols + 1), None, "bilinear", True)
@@ -98,18 +98,18 @@ class Scanner(nn.Module):
 
     def exported(self):
         hidden = torch.cat([conv.weight.permute(0, 2, 3, 1).flatten(1) for conv in self.convs], 1)
-        return self.trunk.network(SCANNER_MAPS), _perceptron(hidden, self.norm, self.output, 0)
+        return self.trunk.network(PROPOSAL_MAPS), _perceptron(hidden, self.norm, self.output, 0)
 
 
-class Judge(nn.Module):
-    """The second look: crops -> (n, 1, outputs)."""
+class RoiModule(nn.Module):
+    """The RoI head: crops -> (n, 1, outputs)."""
 
     def __init__(self, width, height):
         super().__init__()
-        self.trunk = Trunk(JUDGE)
-        self.hidden = nn.Linear(JUDGE[-1][0] * (width // 16) * (height // 16), JUDGE_UNITS, False)
-        self.norm = nn.BatchNorm1d(JUDGE_UNITS, momentum=0.02)
-        self.output = _output(JUDGE_UNITS, -1)
+        self.trunk = Trunk(ROI)
+        self.hidden = nn.Linear(ROI[-1][0] * (width // 16) * (height // 16), ROI_UNITS, False)
+        self.norm = nn.BatchNorm1d(ROI_UNITS, momentum=0.02)
+        self.output = _output(ROI_UNITS, -1)
 
     def forward(self, pixels):
         features = functional.dropout(self.trunk(pixels)[-1].flatten(1), 0.1, self.training)
@@ -117,4 +117,4 @@ class Judge(nn.Module):
 
     def exported(self):
         head = _perceptron(self.hidden.weight, self.norm, self.output, 1)
-        return self.trunk.network((len(JUDGE),)), head
+        return self.trunk.network((len(ROI),)), head

@@ -9,16 +9,16 @@ from scripts.networks import photos
 
 @dataclass(frozen=True)
 class Scan:
-    """Chosen on the held-out photos and on MOT16-11. See `Detector` and `SecondLook`."""
+    """Chosen on the held-out photos and on MOT16-11. See `Nms` and `RoiHead`."""
 
-    floors: tuple[float, float]
-    """Log odds: of the first stage's candidates, and of those that get a second look."""
+    reject_below: tuple[float, float]
+    """Log odds: of the first stage's candidates, and of those that go to the RoI head."""
     share: float
     """Of the score, that comes from the first stage."""
     iou: float
     overlap: float
     soft: float = 0.0
-    doubt: tuple[float, float] = (1.0, 0.0)
+    size_penalty: tuple[float, float] = (1.0, 0.0)
     min_sizes: tuple[float, ...] = ()
     """The least and the greatest default, if it goes by the picture's size."""
 
@@ -38,7 +38,7 @@ class Recipe:
     roll: float
     """In degrees, at most."""
     coarsest: float
-    """The most that the second look's crops are enlarged."""
+    """The most that the RoI head's crops are enlarged."""
     pasted: float
     """The share of objects that are cutouts, on another photo."""
     neighbours: float
@@ -50,7 +50,7 @@ class Recipe:
     faint: tuple[float, float]
     """What comes off the score of an object that is all hidden, and of one with a rough box."""
     steps: tuple[int, int]
-    """Of the first stage, and of the second look."""
+    """Of the first stage, and of the RoI head."""
     scan: Scan
 
     @property
@@ -82,12 +82,12 @@ RECIPES = {
         faint=(0.6, 0.25),
         steps=(12000, 17000),
         scan=Scan(
-            floors=(-2.2, -1.3),
+            reject_below=(-2.2, -1.3),
             share=0.4,
             iou=0.45,
             overlap=0.8,
             soft=0.15,
-            doubt=(100, 0.9),
+            size_penalty=(100, 0.9),
             min_sizes=(32, 100),
         ),
     ),
@@ -108,6 +108,6 @@ RECIPES = {
         cut=0.17,
         faint=(0.3, 0),
         steps=(15000, 16000),
-        scan=Scan(floors=(-1.6, -1.6), share=0.4, iou=0.4, overlap=0.85),
+        scan=Scan(reject_below=(-1.6, -1.6), share=0.4, iou=0.4, overlap=0.85),
     ),
 }

@@ -7,7 +7,7 @@ from hypothesis import given
 
 from detector.core import boxes as geometry
 from detector.core.detections import Detections
-from detector.core.suppression import suppress
+from detector.models.nms import suppress
 from detector.results.records import Record
 from tests.helpers import found, random_boxes, seeds
 

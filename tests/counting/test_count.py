@@ -361,7 +361,7 @@ def test_too_many_intervals_are_refused_before_any_row(portrait, tmp_path):
     write_video(tmp_path / "long.mkv", [portrait] * 600, rate=Fraction(1, 200), options={"bf": "0"})
     with pytest.raises(DetectError, match="Choose longer"):
         detector.count("long.mkv", interval=0.1, json="b.jsonl", on_row=rows.append)
-    assert not rows and (tmp_path / "b.jsonl").read_text().count("\n") == 1
+    assert not rows and not (tmp_path / "b.jsonl").exists()
 
 
 def test_live_rows_after_a_long_table_are_not_replaced(tmp_path, detect):

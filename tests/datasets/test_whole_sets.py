@@ -12,7 +12,7 @@ from detector.datasets.loading import read_dataset
 from detector.media.images import write_image
 from detector.training.check import check_data
 from detector.training.config import load_config
-from detector.training.folds import choose_folds
+from detector.training.cross_validation import choose_folds
 from tests.datasets.test_exports_of_tools import CAT, SIZE, cvat, region, shapes, task
 from tests.datasets.writers import BOX, ROW, coco_of
 

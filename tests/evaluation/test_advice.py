@@ -7,8 +7,8 @@ import detector
 from detector.evaluation.advice import advice_for
 from detector.evaluation.result import Evaluation
 from detector.metrics import mistakes as kinds
+from detector.metrics.matching import Truth
 from detector.metrics.protocols import score_label
-from detector.metrics.tables import Truth
 from tests.helpers import found, image, sample
 
 

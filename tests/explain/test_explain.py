@@ -11,11 +11,11 @@ from detector.media.images import read_image
 from tests.helpers import CASCADE
 
 
-@pytest.mark.parametrize(("kind", "floor"), [("hog", 0.6), ("dalal-triggs", 0.2)])
-def test_an_inversion_resembles_its_photo(astronaut, kind, floor):
+@pytest.mark.parametrize(("kind", "least"), [("hog", 0.6), ("dalal-triggs", 0.2)])
+def test_an_inversion_resembles_its_photo(astronaut, kind, least):
     photo = cv2.resize(astronaut[:256, 100:356], (128, 128), interpolation=cv2.INTER_AREA)
     picture = invert(cells_of(INVERTIBLE[kind], photo))
-    assert np.corrcoef(picture.ravel(), photo.mean(axis=2).ravel())[0, 1] > floor
+    assert np.corrcoef(picture.ravel(), photo.mean(axis=2).ravel())[0, 1] > least
 
 
 @pytest.mark.parametrize("name", ["face-hog", CASCADE, "face"])
@@ -24,9 +24,9 @@ def test_cells_and_bias_add_up_to_the_score_of_the_detection(example, tmp_path, 
     best = json.loads((tmp_path / "photo_detections.json").read_text())[0]
     total = np.sum(best["cells"]) + best["bias"]
     assert total == pytest.approx(best["raw_score"], abs=1e-4)
-    model = detector.load(name)
-    scores = [sigmoid(np.dot(t.calibration, (total, 1))) for t in model.templates]
-    assert np.abs(np.subtract(scores, best["score"])).min() < (0.05 if model.stages else 1e-6)
+    lines = [(1, 0)] if name == "face" else [t.calibration for t in detector.load(name).templates]
+    scores = sigmoid(np.dot(lines, (total, 1)))
+    assert np.abs(scores - best["score"]).min() < (0.05 if name == "face" else 1e-6)
     heat = read_image(tmp_path / "photo_heat.png").mean(axis=2)
     assert heat[110:130, 215:235].mean() > 1.5 * heat.mean()
 

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 
 from detector.core.boxes import areas, clip, covered, intersections
-from detector.features.regions import Region, merged
+from detector.features.pyramid import Region, merged
 from tests.helpers import random_boxes, seeds
 
 

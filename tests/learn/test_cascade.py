@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from detector.core.parallel import open_workers
 from detector.learn.boosting import Boosting
 from detector.learn.cascade import LEAF_UNIT, Cascade
-from detector.model.windows import whole_windows
+from detector.models.sliding.windows import whole_windows
 from tests.helpers import seeds
 
 
@@ -52,7 +52,7 @@ def test_the_scan_equals_the_plain_sum_of_its_trees(seed, rows, cols, channels, 
     assert len(set(map(tuple, cells))) == len(cells) == max(rows - 1, 0) * max(cols - side + 1, 0)
     assert scores.tolist() == (sums[:, -1] * LEAF_UNIT).tolist()
     assert scores.tolist() == cascade.decision(windows).tolist()
-    passed = (sums >= cascade.floors).all(axis=1)
+    passed = (sums >= cascade.reject_below).all(axis=1)
     kept_cells, kept_scores = cascade.scan(grid, window)
     assert kept_cells.tolist() == cells[passed].tolist()
     assert kept_scores.tolist() == scores[passed].tolist()
@@ -91,5 +91,5 @@ def test_boosting_learns_a_rule_and_its_floors_spare_the_positives(rng):
     boosting = replace(Boosting(), candidates=64, sample=1000, lost=0, slack=1)
     cascade = boosting.boost(X, positive, np.arange(3000), (4, 4, 1), trees=40, seed=0)
     assert ((cascade.decision(X[3000:]) > 0) == positive[3000:]).mean() > 0.97
-    passed = np.array([(running_sums(cascade, x) >= cascade.floors).all() for x in X[:400]])
+    passed = np.array([(running_sums(cascade, x) >= cascade.reject_below).all() for x in X[:400]])
     assert passed[positive[:400]].all() and passed[~positive[:400]].mean() < 0.1

@@ -12,7 +12,7 @@ import detector
 from detector.learn.calibration import fit_platt, sigmoid
 from detector.learn.linear import Linear
 from detector.learn.svm import BIAS_FEATURE, fit_linear
-from detector.model.windows import whole_windows
+from detector.models.sliding.windows import whole_windows
 from tests.helpers import DETECT, records, seeds
 
 
@@ -70,10 +70,12 @@ def test_the_scan_in_bytes_loses_no_window_over_the_floor(astronaut, name):
     grid = model.pyramid.extractor(astronaut)
     for template in model.templates:
         every = template.first.without_rejection().score_map(grid, template.window.size)
-        floor = np.median(every)
-        kept = replace(template.first, floor=floor, gate=None).score_map(grid, template.window.size)
-        assert np.array_equal(kept[every > floor + 1e-6], every[every > floor + 1e-6])
-        assert (kept[every < floor - 1e-6] == -np.inf).all()
+        reject_below = np.median(every)
+        kept = replace(template.first, reject_below=reject_below, gate=None).score_map(
+            grid, template.window.size
+        )
+        assert np.array_equal(kept[every > reject_below + 1e-6], every[every > reject_below + 1e-6])
+        assert (kept[every < reject_below - 1e-6] == -np.inf).all()
 
 
 @pytest.mark.parametrize("sign", [1, -1])
@@ -95,15 +97,8 @@ def test_a_gate_drops_the_windows_that_it_rejects_and_no_others(seed, channels):
     rng = np.random.default_rng(seed)
     grid, size = rng.random((6, 21, channels), np.float32) / 2, (2, 3)
     ours, gate = (Linear(rng.standard_normal(6 * channels, np.float32), 0, -np.inf) for _ in "ab")
-    rough, floor = gate.score_map(grid, size), np.median(gate.score_map(grid, size))
-    gated = replace(ours, gate=replace(gate, floor=floor)).score_map(grid, size)
-    passed = rough > floor + 0.5
+    rough, reject_below = gate.score_map(grid, size), np.median(gate.score_map(grid, size))
+    gated = replace(ours, gate=replace(gate, reject_below=reject_below)).score_map(grid, size)
+    passed = rough > reject_below + 0.5
     assert np.array_equal(gated[passed], ours.score_map(grid, size)[passed]) and passed.any()
-    assert (gated[rough < floor - 0.5] == -np.inf).all()
-
-
-def test_a_window_of_one_cell_takes_features_of_any_size(rng):
-    grid, weights = 9 * rng.standard_normal((5, 7, 32), np.float32), rng.standard_normal(32, "f")
-    scores = grid @ weights + 2
-    expected = np.where(scores > -1, scores, -np.inf)
-    np.testing.assert_allclose(Linear(weights, 2).score_map(grid, (1, 1)), expected, atol=1e-3)
+    assert (gated[rough < reject_below - 0.5] == -np.inf).all()

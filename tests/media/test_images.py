@@ -195,10 +195,12 @@ def test_a_jpeg_may_lack_its_end_marker_but_none_of_its_picture(tmp_path, photo,
         to_pixels(Image.open(path))
 
 
-def test_a_photo_over_pillows_own_limit_is_read(tmp_path, photo, monkeypatch):
-    Image.fromarray(photo).save(tmp_path / "a.jpg")
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+def test_a_photo_over_pillows_own_limit_is_read(tmp_path, photo, monkeypatch, mode):
+    Image.fromarray(photo).convert(mode).save(tmp_path / "a.jpg", progressive=mode == "L")
+    usual = read_image(tmp_path / "a.jpg")
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
-    assert read_image(tmp_path / "a.jpg").shape == photo.shape
+    assert np.array_equal(read_image(tmp_path / "a.jpg"), usual)
 
 
 @pytest.mark.parametrize(

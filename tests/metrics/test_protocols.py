@@ -6,9 +6,9 @@ from sklearn.metrics import roc_auc_score
 
 from detector.core.detections import Detections
 from detector.metrics.confusion import detection_confusion, roc
+from detector.metrics.matching import Truth
 from detector.metrics.mistakes import KINDS, find_mistakes, gains
 from detector.metrics.protocols import MATCHERS, score_label
-from detector.metrics.tables import Truth
 from tests.helpers import found, sample, seeds
 
 A, B, C, FAR = [0, 0, 10, 10], [20, 0, 30, 10], [40, 0, 50, 10], [90, 90, 99, 99]

@@ -19,9 +19,9 @@ from detector import DetectError
 from detector.core.files import write_whole
 from detector.datasets.loading import read_dataset
 from detector.media.images import write_image
-from detector.running.events import Outcome
-from detector.running.options import RunOptions
-from detector.running.run import run
+from detector.pipeline.frames import Summary
+from detector.pipeline.options import RunOptions
+from detector.pipeline.run import run
 from tests.helpers import DETECT, assert_fails, records, write_video
 
 NAMED = [("--json",), *(("--export", kind) for kind in ("csv", "coco", "coco-results"))]
@@ -190,7 +190,7 @@ def test_a_second_run_on_one_json_file_is_refused(tmp_path, detect):
     for extra in ([], ["--resume"]):
         assert_fails(detect("run", "photos", "--json", "a.jsonl", *extra), "Another run")
     assert (
-        sum(isinstance(each, Outcome) for each in outcomes) == 3
+        sum(isinstance(each, Summary) for each in outcomes) == 3
         and len(records((tmp_path / "a.jsonl").read_text())) == 3
     )
 

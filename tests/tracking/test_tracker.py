@@ -23,7 +23,7 @@ def person(x, y=100, score=0.9, look=0):
 
 
 def track(frames, rate=10, live=False, blind=False):
-    tracker, done = Tracker(live), []
+    tracker, done = Tracker() if live else Tracker.looking_ahead(), []
     for number, people in enumerate(frames):
         boxes, scores, looks = zip(*people, strict=True) if people else ((), (), ())
         ours = found(boxes, scores)
@@ -141,7 +141,7 @@ def test_crossing_twins_keep_their_ids_and_boxes_are_smoothed(rng):
 @given(seeds)
 def test_any_detections_give_distinct_ids_within_the_picture_and_little_is_held(seed):
     rng = np.random.default_rng(seed)
-    tracker, time, done = Tracker(live=seed % 2 == 1), 0.0, []
+    tracker, time, done = Tracker() if seed % 2 else Tracker.looking_ahead(), 0.0, []
     for number in range(60):
         ours = found(random_boxes(rng, n := rng.integers(5), 60, (0, 60)), rng.uniform(0.02, 1, n))
         time += rng.choice([0.001, 0.1, 0.3, 9], p=[0.1, 0.5, 0.35, 0.05])
@@ -171,22 +171,22 @@ def test_no_box_beyond_the_reach_of_a_state_is_likely_enough(seed):
 @pytest.mark.parametrize("called", ["cccct" * 12, "t" * 20 + "c" * 40, "ct" * 5 + "c" * 50])
 @pytest.mark.parametrize("both", [False, True], ids=["one box", "a box for each class"])
 def test_an_object_is_one_track_of_the_class_that_it_mostly_has(called, both):
-    tracker, done = Tracker(), []
+    tracker, done = Tracker.looking_ahead(), []
     for n, label in enumerate(called):
         box, other = person(100 + 7 * n)[0], "c" if label == "t" else "t"
         ours = found([box, np.add(box, 2)], [0.9, 0.7], [label, other])[: 1 + both]
-        done += tracker.push(Record("", 1000, 400, ours, n, n / 10), Observed.plain(ours))
+        done += tracker.push(Record("", 1000, 400, ours, n, n / 10), Observed.of([ours]))
     rows = [each for record in done + tracker.flush() for each in record.found]
     assert {(each.id, each.label) for each in rows} == {(1, "c")}
     assert "".join(each.frame_label or "c" for each in rows) == called
 
 
 def test_a_face_and_the_person_around_it_are_two_tracks():
-    tracker, done = Tracker(), []
+    tracker, done = Tracker.looking_ahead(), []
     for n in range(30):
         ours = found([person(100 + 5 * n)[0], [92 + 5 * n, 100, 108 + 5 * n, 120]], [1, 1], [*"pf"])
         ours = ours[[n != 10, n < 9 or n == 10 or n > 20]]
-        done += tracker.push(Record("", 1000, 400, ours, n, n / 10), Observed.plain(ours))
+        done += tracker.push(Record("", 1000, 400, ours, n, n / 10), Observed.of([ours]))
     rows = [each for record in done + tracker.flush() for each in record.found]
     assert {(x.id, x.label, x.frame_label) for x in rows} == {(1, "p", None), (2, "f", None)}
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 
-from detector.training.augment import Viewpoint, cropped
+from detector.training.augment import cropped, warped
 from tests.helpers import seeds
 
 BOX = np.array([80.0, 50, 120, 150])
@@ -24,7 +24,7 @@ def test_a_crop_keeps_the_box_on_its_object_and_most_of_it_in_view(seed):
 
 
 def test_from_above_the_top_is_wider_and_the_height_is_the_same():
-    seen = Viewpoint(0, 1, 0.2).of(picture(), np.array([100, 100]), 100)
+    seen = warped(picture(), np.array([100, 100]), 100, 0, 1, 0.2)
     widths = (seen[:, :, 0] > 127).sum(axis=1)
     assert np.flatnonzero(widths)[[0, -1]].tolist() == [50, 149]
     assert widths[[51, 148]] == pytest.approx([40 / 0.8, 40 / 1.2], abs=1.5)

@@ -11,7 +11,8 @@ from detector.core.candidates import Candidates
 from detector.core.sample import Sample
 from detector.learn.calibration import sigmoid
 from detector.metrics.protocols import score_label
-from detector.training.calibration import HeldOut, HeldOutImage, best_threshold, known_only
+from detector.training.calibration import best_threshold, known_only
+from detector.training.sliding.validation import HeldOut, HeldOutImage
 from scripts.example_data import voc
 from tests.helpers import found, sample
 

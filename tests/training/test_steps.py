@@ -14,28 +14,33 @@ from detector.core.parallel import open_workers
 from detector.datasets.loading import read_dataset
 from detector.features.pyramid import Level
 from detector.learn.linear import Linear
-from detector.model.template import Window
-from detector.model.windows import Picks
-from detector.training import mining
-from detector.training.config import Config, load_config
-from detector.training.floors import with_raised_floors
-from detector.training.folds import choose_folds
-from detector.training.geometry import choose_geometry
-from detector.training.learners import SvmLearner
-from detector.training.mining import Miner
-from detector.training.regression import fit_regressor
-from detector.training.selection import Selection, Target
+from detector.models.sliding.template import Window
+from detector.models.sliding.windows import Picks
+from detector.training.config import load_config
+from detector.training.cross_validation import choose_folds
+from detector.training.method import Job
+from detector.training.sliding import mining
+from detector.training.sliding.early_rejection import with_rejection_thresholds
+from detector.training.sliding.geometry import choose_geometry
+from detector.training.sliding.learners import SvmLearner
+from detector.training.sliding.mining import Miner
+from detector.training.sliding.regression import fit_regressor
+from detector.training.sliding.selection import Selection, Target
 from tests.helpers import sample, seeds
+
+
+def geometry_of(model):
+    return SimpleNamespace(pyramid=model.pyramid, first_step=model.first_step())
 
 
 @given(seeds)
 def test_folds_are_apart_and_keep_an_image_with_its_copies(seed):
     rng = np.random.default_rng(seed)
     samples = [sample([[0, 0, 9, 9]] * n) for n in [1, 1, 1, *rng.integers(0, 4, 27)]]
-    twins = [(int(rng.integers(3, 20)), copy) for copy in range(20, 30)]
-    folds = np.array(choose_folds(samples, twins, rng))
+    duplicates = [(int(rng.integers(3, 20)), copy) for copy in range(20, 30)]
+    folds = np.array(choose_folds(samples, duplicates, rng))
     assert len(folds) and folds.sum(axis=0).max() == 1 and not folds.all(axis=1).any()
-    assert all((folds[:, first] == folds[:, copy]).all() for first, copy in twins)
+    assert all((folds[:, first] == folds[:, copy]).all() for first, copy in duplicates)
 
 
 @pytest.mark.parametrize(
@@ -74,7 +79,7 @@ def test_which_windows_are_safe_to_mine(exhaustive):
         [[x, 0, x + 100, 100] for x in (0, 200, 400)], ["a", "a", "b"], [False, True, False]
     )
     template = SimpleNamespace(scan=lambda *_: found)
-    target = Target("a", Window(2, 2, 1, 1), 99, template, SvmLearner(), doubt=1)
+    target = Target("a", Window(2, 2, 1, 1), 99, template, SvmLearner(), cutoff=1)
 
     def mined(image):
         selection = Selection(target, image, 0.3)
@@ -89,7 +94,7 @@ def test_an_image_mined_in_batches_gives_the_same_negatives(example, signs, monk
     model, image = detector.load(signs), read_dataset(example / "train").samples[0]
     template = replace(model.templates[0], stages=()).without_rejection()
     target = Target(template.label, template.window, 50, template, SvmLearner())
-    miner = Miner(model.pyramid, model.first_step(), Config(), [target], (0, 1))
+    miner = Miner(geometry_of(model), load_config(), [target], (0, 1))
     (whole,) = miner((0, image))
     monkeypatch.setattr(mining, "BATCH_CELLS", 500)
     (parts,) = miner((0, image))
@@ -110,15 +115,14 @@ def test_the_regressor_equals_scikit_learns_ridge(rng, objects):
     assert fit_regressor(examples[:9], picks, 0.5) is None
 
 
-@pytest.mark.parametrize(("bias", "floor"), [(-1.5, -1), (-0.9, -0.9), (-0.3, -0.3)])
-def test_a_floor_rises_over_a_background_that_all_fires(example, signs, bias, floor):
+@pytest.mark.parametrize(("bias", "least"), [(-1.5, -1), (-0.9, -0.9), (-0.3, -0.3)])
+def test_the_rejection_threshold_rises_over_a_background_that_all_fires(
+    example, signs, bias, least
+):
     model, samples = detector.load(signs), read_dataset(example / "train").samples
     first = model.templates[0]
     flat = replace(first, first=Linear(0 * first.first.weights, bias), stages=())
     with open_workers(1) as workers:
-        job = SimpleNamespace(
-            samples=samples, pyramid=model.pyramid, config=Config(), scanners=workers
-        )
-        job.geometry = SimpleNamespace(first_step=model.first_step())
-        (raised,) = with_raised_floors(job, [flat])
-    assert raised.first.floor == pytest.approx(floor, abs=1e-3)
+        job = Job(samples, load_config(), geometry_of(model), 0, workers, workers)
+        (raised,) = with_rejection_thresholds(job, [flat])
+    assert raised.first.reject_below == pytest.approx(least, abs=1e-3)

@@ -12,8 +12,8 @@ from detector.datasets.loading import read_dataset
 from detector.media.images import read_image
 from detector.training.checkpoint import Checkpoint
 from detector.training.config import KEYS, load_config, named_configs
-from detector.training.pool import ExamplePool, Find
-from detector.training.views import cluster
+from detector.training.sliding.pool import ExamplePool, Negatives
+from detector.training.sliding.views import cluster
 from scripts import example_data
 from tests.helpers import assert_fails, assert_same
 
@@ -160,7 +160,7 @@ def test_the_pool_keeps_the_hardest_negatives_in_fixed_memory():
     for scores in ([1, 5, 2], [9, 0, 3], [7]):
         pool.open_round()
         values = np.array(scores)
-        pool.offer(Find(values[:, None], values, values, np.zeros((len(values), 4))), 0)
+        pool.offer(Negatives(values[:, None], values, values, np.zeros((len(values), 4))), 0)
     assert sorted(pool.X[1:, 0]) == [3, 5, 7, 9]
 
 

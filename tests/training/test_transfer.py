@@ -11,20 +11,21 @@ from PIL import Image
 
 import detector
 from detector.core import boxes as geometry
+from detector.core.boxes import ORIENTATIONS, turned
 from detector.core.parallel import open_workers
 from detector.datasets.loading import read_dataset
 from detector.media.images import read_image
-from detector.model.second_look import TURNS, CropFeatures, turned
+from detector.models.network.roi_head import RoiFeatures
+from detector.training.augment import paired
 from detector.training.checkpoint import Checkpoint
 from detector.training.config import load_config
-from detector.training.job import Training
-from detector.training.transfer import method
-from detector.training.transfer.photos import paired
+from detector.training.method import Job
+from detector.training.transfer import trainer
+from detector.training.transfer.examples import Pool, shares_of
 from detector.training.transfer.plan import choose_plan
-from detector.training.transfer.pool import Pool, shares_of
 from scripts import example_data
 from scripts.bench_objects import rows_of, write_labels
-from tests.helpers import DETECT, assert_same, random_boxes, records, sample, seeds
+from tests.helpers import DETECT, assert_same, records, sample, seeds
 
 QUICK = {"base": "best", "effort": 0.2, "crop": 64, "rounds": 2}
 
@@ -33,7 +34,7 @@ QUICK = {"base": "best", "effort": 0.2, "crop": 64, "rounds": 2}
 def train_toy(example, toy_network):
     def train(output=None, data=example, config=QUICK, **more):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(method, "mobilenet", lambda _: toy_network)
+            patch.setattr(trainer, "mobilenet", lambda _: toy_network)
             return detector.train(data, output, config=config, **more)
 
     return train
@@ -143,7 +144,7 @@ def test_blank_and_tiny_images_give_nothing(toy, shape):
     assert not detector.load(toy).detect(np.full(shape, 128, np.uint8), 0.9)
 
 
-def test_explain_shows_the_second_look(toy, example, tmp_path, detect):
+def test_explain_shows_the_roi_head(toy, example, tmp_path, detect):
     detect("explain", example / "test" / "000.jpg", "-m", toy, "--threshold", 0, "--out", tmp_path)
     for each in json.loads((tmp_path / "000_detections.json").read_text()):
         assert np.std(each["cells"]) > 0
@@ -153,19 +154,11 @@ def test_explain_shows_the_second_look(toy, example, tmp_path, detect):
     assert wanted <= {path.name for path in tmp_path.iterdir()}
 
 
-def test_a_mirrored_second_look_sees_a_mirrored_photo_alike(toy, photo, rng):
-    look = replace(detector.load(toy).stages[0], passes=(0, 5, 2))
-    boxes, width = random_boxes(rng, 5, side=(30, 70)), photo.shape[1]
-    mirrored = look.mirrored().outputs(photo[:, ::-1].copy(), geometry.mirrored(boxes, width))
-    mirrored[:, 1:5] = geometry.mirrored(mirrored[:, 1:5], width)
-    np.testing.assert_allclose(mirrored, look.outputs(photo, boxes), atol=0.3)
-
-
-@pytest.mark.parametrize("turn", TURNS)
+@pytest.mark.parametrize("turn", ORIENTATIONS)
 def test_a_correction_seen_in_a_turned_crop_moves_the_box_onto_its_object(toy_network, turn):
     pixels, box = np.zeros((300, 300, 3), np.uint8), np.array([[100.0, 90, 180, 210]])
     pixels[110:170, 120:170] = 255
-    (crop,) = CropFeatures(toy_network, 128, 128, 1.0, (1, 1, 1, 1)).crops(pixels, box, turn)
+    (crop,) = RoiFeatures(toy_network, 128, 128, 1.0, (1, 1, 1, 1)).crops(pixels, box, turn)
     rows, cols = (crop[:, :, 0] > 127).nonzero()
     seen = np.array([[cols.min(), rows.min(), cols.max() + 1, rows.max() + 1]])
     moves = turned(geometry.moves(np.array([[0, 0, 128, 128]]), seen), turn)
@@ -188,7 +181,7 @@ def test_shares_add_up_and_follow_the_weights(seed):
     rng = np.random.default_rng(seed)
     weights, total = rng.random(7) * (np.arange(7) != 3), int(rng.integers(1, 300))
     with open_workers(1) as workers:
-        job = Training([sample([])] * 7, load_config(), 0, workers, workers, None)
+        job = Job([sample([])] * 7, load_config(), None, 0, workers, workers)
     shares = shares_of(job, total, 8, weights, rng)
     amounts = np.bincount([s.image for s in shares], [s.amount for s in shares], 7)
     assert amounts.sum() == total and max(s.amount for s in shares) <= 8

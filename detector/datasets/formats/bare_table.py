@@ -12,8 +12,8 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from detector.core.detections import as_label
 from detector.core.errors import DetectError
-from detector.core.labels import as_label
 from detector.core.parsing import at, is_number, read_text
 from detector.core.splits import split_named
 from detector.datasets.entry import Box, Entry, Mark, around, centred

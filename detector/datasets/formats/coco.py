@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
+from detector.core.detections import UNNAMED, as_label
 from detector.core.errors import DetectError
-from detector.core.labels import UNNAMED, as_label
 from detector.core.parsing import Id, as_id, corners, flag, member, number, numbered, points
 from detector.datasets.entry import Box, Entry, Mark, around, turned
 from detector.datasets.label_file import LabelFile, NotLabelsError

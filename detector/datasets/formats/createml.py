@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from detector.core.labels import as_label
+from detector.core.detections import as_label
 from detector.core.parsing import member, number, numbered
 from detector.datasets.entry import Entry, Mark, centred
 from detector.datasets.label_file import LabelFile

@@ -3,8 +3,8 @@
 import math
 import re
 
+from detector.core.detections import as_label
 from detector.core.errors import DetectError
-from detector.core.labels import as_label
 from detector.core.parsing import Element, flag, parse_xml, points
 from detector.core.splits import split_named
 from detector.datasets.entry import Box, Entry, Mark, around, around_ellipse, turned

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from detector.core.detections import as_label
 from detector.core.errors import DetectError
-from detector.core.labels import as_label
 from detector.core.parsing import member, number, numbered
 from detector.core.splits import split_named
 from detector.datasets.entry import Entry, Mark

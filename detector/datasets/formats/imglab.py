@@ -1,6 +1,6 @@
 """dlib's imglab XML: one file a set."""
 
-from detector.core.labels import as_label
+from detector.core.detections import as_label
 from detector.core.parsing import flag, parse_xml
 from detector.datasets.entry import Entry, Mark
 from detector.datasets.label_file import LabelFile

@@ -6,8 +6,8 @@ from collections import Counter
 from typing import Any
 from urllib.parse import parse_qs
 
+from detector.core.detections import as_label
 from detector.core.errors import DetectError
-from detector.core.labels import as_label
 from detector.core.parsing import member, number, numbered, points
 from detector.datasets.entry import Box, Entry, Mark, around, around_ellipse, turned
 from detector.datasets.label_file import LabelFile

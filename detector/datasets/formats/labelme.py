@@ -4,8 +4,8 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from detector.core.detections import as_label
 from detector.core.errors import DetectError
-from detector.core.labels import as_label
 from detector.core.parsing import flag, member, number, numbered, points
 from detector.datasets.entry import EVERY_CLASS, Box, Entry, Mark, around, around_ellipse
 from detector.datasets.label_file import LabelFile

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from detector.core.labels import as_label
+from detector.core.detections import as_label
 from detector.core.parsing import lines
 from detector.datasets.entry import Entry
 from detector.datasets.formats import table

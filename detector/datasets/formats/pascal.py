@@ -2,8 +2,8 @@
 
 import re
 
+from detector.core.detections import UNNAMED
 from detector.core.errors import DetectError
-from detector.core.labels import UNNAMED
 from detector.core.parsing import lines, number
 from detector.datasets.entry import Entry, Mark
 from detector.datasets.label_file import LabelFile

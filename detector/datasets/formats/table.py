@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from detector.core.detections import as_label
 from detector.core.errors import DetectError
-from detector.core.labels import as_label
 from detector.core.parsing import at, flag, number, read_text
 from detector.core.splits import split_named
 from detector.core.spreadsheet import from_cell

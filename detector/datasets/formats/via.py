@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from detector.core.detections import as_label
 from detector.core.errors import DetectError
-from detector.core.labels import as_label
 from detector.core.parsing import member, number, points
 from detector.datasets.entry import Box, Entry, Mark, around, around_ellipse
 from detector.datasets.label_file import LabelFile

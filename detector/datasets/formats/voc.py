@@ -1,7 +1,7 @@
 """PASCAL VOC XML: one file an image."""
 
+from detector.core.detections import as_label
 from detector.core.errors import DetectError
-from detector.core.labels import as_label
 from detector.core.parsing import Element, flag, number, parse_xml
 from detector.datasets.entry import Entry, Mark, turned
 from detector.datasets.label_file import LabelFile

@@ -1,1 +1,1 @@
-"""Training on the features of a frozen, pretrained network: `--config best`."""
+"""Trains a two-stage detector on a frozen, pretrained backbone. Start at `trainer.py`."""

@@ -1,1 +1,0 @@
-"""Templates, the scan and the model file."""

@@ -1,0 +1,1 @@
+"""The two-stage network detector, and the small convolutional networks that it runs."""

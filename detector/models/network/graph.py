@@ -1,0 +1,156 @@
+"""Building an ONNX graph from arrays, and running it on one thread.
+
+A model file holds no graph, so loading one runs only the few operators that we choose here.
+"""
+
+import hashlib
+import importlib.util
+import os
+import threading
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from detector.core.arrays import Array
+from detector.models.network.backbone import Backbone, Conv
+
+_OPSET, _IR_VERSION = 17, 8
+_TYPES = {"float32": 1, "uint8": 2}  # as ONNX numbers them
+_NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
+_SESSIONS_KEPT = 8
+
+_lock = threading.Lock()
+_sessions: dict[bytes, Any] = {}
+"""By their graphs' digests: a cluster's worker gets the same model with every task."""
+
+
+class Graph:
+    """Its input is a batch of RGB images: (n, height, width, 3) bytes."""
+
+    def __init__(self) -> None:
+        self._graph = _schema().GraphProto(name="detect")
+
+    def add(self, operator: str, *inputs: str | Array, **attributes: Any) -> str:
+        """Returns the name of its output."""
+        node = self._graph.node.add(op_type=operator, output=[f"n{len(self._graph.node)}"])
+        for each in inputs:
+            node.input.append(each if isinstance(each, str) else self._constant(each))
+        for name, value in attributes.items():
+            if isinstance(value, str):
+                node.attribute.add(name=name, type="STRING", s=value.encode())
+            elif isinstance(value, list):
+                node.attribute.add(name=name, type="INTS", ints=value)
+            else:
+                node.attribute.add(name=name, type="INT", i=value)
+        return str(node.output[0])
+
+    def _constant(self, array: Array) -> str:
+        name, kind = f"c{len(self._graph.initializer)}", _TYPES[array.dtype.name]
+        self._graph.initializer.add(
+            name=name, data_type=kind, dims=array.shape, raw_data=array.tobytes()
+        )
+        return name
+
+    def conv(self, x: str, layer: Conv, alone: bool = False) -> str:
+        """With `alone`, each channel is filtered by itself."""
+        outputs, _, side, _ = layer.weights.shape
+        return self.add(
+            "Conv",
+            x,
+            layer.weights,
+            layer.bias,
+            group=outputs if alone else 1,
+            strides=[layer.stride] * 2,
+            dilations=[layer.dilation] * 2,
+            pads=[side // 2 * layer.dilation] * 4,
+        )
+
+    def maps(self, network: Backbone) -> list[str]:
+        """Each (n, channels, rows, cols)."""
+        planes, mean = self.add("Transpose", "images", perm=[0, 3, 1, 2]), network.mean
+        if len(set(mean)) == 1 and mean[0] in range(256):  # one pass in place of two
+            values = [
+                self.add("DequantizeLinear", planes, np.array(1, "f"), np.array(mean[0], "B"))
+            ]
+        else:
+            planes = self.add("Cast", planes, to=_TYPES["float32"])
+            values = [self.add("Sub", planes, np.array(mean, np.float32).reshape(3, 1, 1))]
+        for layer in network.layers:
+            x = self.conv(values[-1], layer, alone=layer.weights.shape[1] == 1)
+            x = self.add("Add", x, values[-layer.skip]) if layer.skip else x
+            values.append(self.add("Relu", x) if layer.relu else x)
+        return [values[n] for n in network.outputs]
+
+    def channels_last(self, x: str) -> str:
+        return self.add("Transpose", x, perm=[0, 2, 3, 1])
+
+    def compile(self, outputs: Sequence[str]) -> "Program":
+        model = _schema().ModelProto(
+            ir_version=_IR_VERSION, opset_import=[{"version": _OPSET}], graph=self._graph
+        )
+        images = model.graph.input.add(name="images").type.tensor_type
+        images.elem_type = _TYPES["uint8"]
+        for side in "nhw":
+            images.shape.dim.add(dim_param=side)
+        images.shape.dim.add(dim_value=3)
+        for name in outputs:
+            model.graph.output.add(name=name).type.tensor_type.elem_type = _TYPES["float32"]
+        return Program(_session(model.SerializeToString()))
+
+
+class Program:
+    """Safe to share among threads. A run releases the GIL."""
+
+    def __init__(self, session: Any) -> None:
+        self._session = session
+
+    def __call__(self, images: Array) -> list[Array]:
+        return list(self._session.run(None, {"images": np.ascontiguousarray(images)}))
+
+
+class Compiled:
+    """For a class whose cached properties are programs, which cannot be pickled."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if not isinstance(value, Program)}
+
+
+def _session(model: bytes) -> Any:
+    with _lock:
+        runtime, key = _runtime(), hashlib.sha256(model).digest()
+        if key not in _sessions:
+            options = runtime.SessionOptions()
+            options.intra_op_num_threads = options.inter_op_num_threads = 1
+            options.enable_mem_pattern, options.log_severity_level = False, 3  # sizes vary
+            _sessions[key] = runtime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        if len(_sessions) > _SESSIONS_KEPT:
+            del _sessions[next(iter(_sessions))]
+        return _sessions[key]
+
+
+@cache
+def _schema() -> Any:
+    """ONNX's message classes alone: importing the whole package takes most of a second."""
+    package: Any = importlib.util.find_spec("onnx")
+    path = Path(package.origin).with_name("onnx_ml_pb2.py")
+    spec: Any = importlib.util.spec_from_file_location("onnx.onnx_ml_pb2", path)
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module
+
+
+@cache
+def _runtime() -> Any:
+    """onnxruntime reports its use to its makers, unless it is told not to as it starts."""
+    chosen = _NO_TELEMETRY in os.environ
+    os.environ.setdefault(_NO_TELEMETRY, "1")
+    try:
+        import onnxruntime
+
+        onnxruntime.get_available_providers()
+        return onnxruntime
+    finally:
+        if not chosen:
+            del os.environ[_NO_TELEMETRY]

@@ -1,1 +1,0 @@
-"""Small convolutional networks: their weights as plain arrays, and running them."""

@@ -1,0 +1,201 @@
+"""The step `detect`: runs every model on a frame, and then the classifier on what they found."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple
+
+from detector.core.arrays import Array, Boxes, Pixels
+from detector.core.detections import Detections
+from detector.core.parallel import Workers
+from detector.models.base import Detector
+from detector.pipeline.frames import NOTHING, FrameResult, Results
+from detector.pipeline.hide import Cover
+from detector.pipeline.thorough import find_thoroughly
+from detector.viz.draw import region
+
+if TYPE_CHECKING:
+    from detector.classify.model import Classifier
+    from detector.pipeline.motion import Motion
+    from detector.tracking.matching import Observed
+
+NEAR_MISS = 0.25  # of the threshold: a reviewer is shown such candidates
+
+
+class Query(NamedTuple):
+    """Where to look in one image: everywhere, around `regions`, or only at `proposals`."""
+
+    regions: Array | None = None
+    proposals: Boxes | None = None
+    threads: int = 1
+    light: bool = False
+    """It is so little work that passing it to other threads would cost more than it saves."""
+
+
+EVERYWHERE = Query()
+
+
+@dataclass(frozen=True)
+class Search:
+    """The models of a run, with their settings."""
+
+    models: tuple[Detector, ...]
+    threshold: float | None
+    """None stands for each model's own."""
+    min_size: float | None = None
+    max_size: float | None = None
+    classifier: "Classifier | None" = None
+    thorough: bool = False
+    """What it finds is to be hidden, so it uses test-time augmentation."""
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        if self.classifier:
+            return tuple(self.classifier.classes)
+        return tuple(dict.fromkeys(label for model in self.models for label in model.labels))
+
+    @property
+    def upsampling(self) -> float:
+        return max(model.upsampling(self.min_size) for model in self.models)
+
+    @property
+    def thresholds(self) -> list[float]:
+        return [m.threshold if self.threshold is None else self.threshold for m in self.models]
+
+    def candidates(self, pixels: Pixels, query: Query = EVERYWHERE) -> list[Detections]:
+        """Return each model's candidates, however low their scores.
+
+        An object that several models find is kept once, unless it is to be hidden: more boxes hide
+        more.
+        """
+        candidates = [self._candidates(model, pixels, query) for model in self.models]
+        labels = [label for model in self.models for label in model.labels]
+        if self.thorough or query.proposals is not None or len(set(labels)) == len(labels):
+            return candidates
+        from detector.tracking.duplicates import merged
+
+        return merged(candidates, self.thresholds)
+
+    def passing(self, candidates: list[Detections], share: float = 1.0) -> Detections:
+        """Return the candidates that reach this share of their model's threshold, best first."""
+        return Detections.concatenate(
+            found[found.scores >= share * least]
+            for found, least in zip(candidates, self.thresholds, strict=True)
+        ).best_first()
+
+    def detections(self, pixels: Pixels, candidates: list[Detections]) -> Detections:
+        """Return the candidates that pass, with the classifier's labels if there is one."""
+        found = self.passing(candidates)
+        if self.classifier and len(found):
+            crops = [region(pixels, box) for box in found.boxes]
+            guesses = self.classifier.predict([c if c.size else pixels[:1, :1] for c in crops])
+            found = found.with_columns(
+                labels=guesses.labels, detected_as=found.labels, class_scores=guesses.scores
+            )
+        return found.numbered(self.labels)
+
+    def _candidates(self, model: Detector, pixels: Pixels, query: Query) -> Detections:
+        if query.proposals is not None:
+            return model.score_boxes(pixels, query.proposals)
+        if self.thorough:
+            return find_thoroughly(model, pixels, self.min_size, self.max_size, query.threads)
+        return model.detect(pixels, 0, self.min_size, self.max_size, query.threads, query.regions)
+
+
+class Found(NamedTuple):
+    """What a worker finds in one frame."""
+
+    candidates: list[Detections]
+    detections: Detections = NOTHING
+    observed: "Observed | None" = None
+    cover: Cover | None = None
+
+
+@dataclass(frozen=True)
+class FrameTask:
+    """The work on one frame, which any thread or machine can do."""
+
+    search: Search | None
+    """It is None if the detections are there already."""
+    hider: Search | None = None
+    """The search for what to hide, if that is another. A count must not take in its guesses."""
+    for_tracker: bool = False
+
+    def __call__(self, job: tuple[Pixels, Query] | None) -> Found | None:
+        if job is None:
+            return None
+        (pixels, query), search, found = job, self.search, Found([])
+        if search:
+            candidates = search.candidates(pixels, query)
+            found = Found(candidates, search.detections(pixels, candidates))
+        if search and self.for_tracker:
+            found = found._replace(observed=_observed(search, pixels, found))
+        if search and search.thorough:
+            return found._replace(cover=_cover(search, found, query.proposals))
+        if self.hider:
+            candidates = self.hider.candidates(pixels, Query(threads=query.threads))
+            guessed = Found(candidates, self.hider.passing(candidates))
+            return found._replace(cover=_cover(self.hider, guessed, None))
+        return found
+
+
+def _observed(search: Search, pixels: Pixels, found: Found) -> "Observed":
+    """The tracker gets the detections, and then the candidates that are too weak to be reported."""
+    from detector.tracking.matching import Observed
+
+    pairs = zip(found.candidates, search.thresholds, strict=True)
+    weak = [each[each.scores < least] for each, least in pairs]
+    return Observed.of([found.detections, *weak], [0, *search.thresholds], pixels)
+
+
+def _cover(search: Search, found: Found, given: Boxes | None) -> Cover:
+    boxes = found.detections.boxes if given is None else given
+    weak = search.passing(found.candidates, NEAR_MISS)
+    return Cover(found.detections, weak, boxes, given is not None)
+
+
+def detect(
+    results: Results,
+    task: FrameTask,
+    workers: Workers | None,
+    query: Query = EVERYWHERE,
+    motion: "Motion | None" = None,
+    live: bool = False,
+) -> Results:
+    """Fill in each frame's detections. With no `workers`, this thread does the work.
+
+    `motion` narrows the query of each frame. A `live` source must not wait, so all workers share
+    one frame at a time.
+    """
+    waiting: deque[FrameResult] = deque()
+
+    def jobs() -> Iterator[tuple[Pixels, Query] | None]:
+        for result in results:
+            waiting.append(result)
+            if not (result.frame and (result.record or task.hider)):
+                yield None
+                continue
+            asked = motion.query(result.frame.brightness()) if motion else query
+            if live and workers and not asked.light:
+                asked = asked._replace(threads=workers.count)
+            yield (
+                (result.frame.pixels, asked)
+                if asked.regions is None or len(asked.regions)
+                else None
+            )
+
+    ahead = 1 if live else motion.lag if motion else 0
+    answers = (
+        workers.map(task, jobs(), ahead, lambda job: job is None) if workers else map(task, jobs())
+    )
+    for found in answers:
+        result = waiting.popleft()
+        if found:
+            result.observed, result.cover = found.observed, found.cover
+        if task.search and result.record:
+            result.record = replace(result.record, found=found.detections if found else NOTHING)
+            if motion:
+                motion.saw(
+                    task.search.passing(found.candidates, motion.share) if found else NOTHING
+                )
+        yield result

@@ -1,0 +1,153 @@
+"""The steps of `--blur`: `follow` carries boxes through a clip's misses, and `hide` covers them."""
+
+from collections import deque
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from detector.core.arrays import Array, Boxes
+from detector.core.boxes import as_boxes
+from detector.core.detections import Detections
+from detector.pipeline.frames import Canvas, FrameResult, Results, delayed
+from detector.viz.covers import with_covers
+
+if TYPE_CHECKING:
+    from detector.pipeline.review import SourceReview
+
+SURE = 0.5  # a box with this score is no mere guess
+GAP_SECONDS = 1.0
+HOLD_SECONDS = 0.4  # an object is hidden this long before its first sighting, and after its last
+LEAST_RATE = 5  # frames a second: under it, a true object may be in one frame only
+MATCH_BONUS = 10.0  # it takes a box a whole side away: to mix two objects up does no harm here
+SPEED_OVER = 4  # sightings
+
+
+@dataclass(frozen=True, eq=False)
+class Cover:
+    """What is to be hidden in one picture."""
+
+    found: Detections
+    """The detections that are hidden."""
+    weak: Detections
+    """The candidates that a reviewer should know of, those under the threshold included."""
+    boxes: Boxes
+    """All that is covered: the detections, or the user's own boxes, and in a clip their misses."""
+    given: bool = False
+    """The user chose the boxes."""
+
+    def including(self, boxes: Boxes) -> "Cover":
+        """Return a cover that also has these boxes, such as a track's boxes."""
+        return replace(self, boxes=np.unique(np.vstack([self.boxes, boxes]), axis=0))
+
+    @property
+    def sure(self) -> bool:
+        """Whether it covers more than guesses."""
+        return bool(len(self.boxes)) and (self.given or (self.found.scores >= SURE).any().item())
+
+
+def hide(results: Results, style: str, review: "SourceReview | None") -> Results:
+    """Cover faces and people in each canvas. No later step sees the sharp pixels."""
+    for result in results:
+        canvas, result.canvas = result.canvas, None
+        if canvas and result.cover:
+            cover = result.cover.including(result.shown.boxes)
+            result.canvas = Canvas(with_covers(canvas.pixels, cover.boxes, style), hidden=True)
+            if review and result.frame:
+                review.see(result.canvas.pixels, result.frame, cover)
+        yield result
+    if review:
+        review.end_stretch()
+
+
+def follow(results: Results, follower: "Follower", drop_blips: bool) -> Results:
+    """Make each frame's cover final. `drop_blips` takes blips out of the records too."""
+
+    def push(result: FrameResult) -> list[Cover]:
+        return follower.push(result.cover) if result.cover else []
+
+    for result, cover in delayed(results, lambda each: each.cover, push, follower.flush):
+        result.cover = cover
+        if drop_blips and cover and result.record:
+            result.record = replace(result.record, found=cover.found)
+        yield result
+
+
+@dataclass
+class _Trail:
+    """One object's sightings."""
+
+    steps: list[int] = field(default_factory=list)
+    boxes: list[Array] = field(default_factory=list)
+    real: bool = False
+
+    def at(self, step: int, hold: int) -> list[Array]:
+        """Return one box around everywhere that it may be in this frame, or none."""
+        steps, boxes = self.steps, self.boxes
+        if steps[0] <= step <= steps[-1]:
+            around = (step - 1, step, step + 1)  # in case this frame's box is a poor one
+            likely = np.transpose([np.interp(around, steps, e) for e in np.transpose(boxes)])
+        else:  # where it was last, and where it was heading
+            back = min(SPEED_OVER, len(steps)) - 1
+            end, inner = (0, back) if step < steps[0] else (-1, -1 - back)
+            if abs(step - steps[end]) > hold:
+                return []
+            moved = (boxes[end] - boxes[inner]).reshape(2, 2).mean(axis=0)
+            ahead = moved * (step - steps[end]) / (steps[end] - steps[inner] or 1)
+            likely = np.array([boxes[end], boxes[end] + np.tile(ahead, 2)])
+        return [np.append(likely[:, :2].min(axis=0), likely[:, 2:].max(axis=0))]
+
+
+class Follower:
+    """It follows objects through their misses, and answers `delay` frames late.
+
+    A weak box that no other frame has is a blip. It is dropped, but not from a live source, or when
+    frames are far apart.
+    """
+
+    def __init__(self, rate: float, live: bool) -> None:
+        from detector.tracking.matching import Matcher  # a run on photos needs no tracking
+
+        self._hold, gap = (max(round(seconds * rate), 1) for seconds in (HOLD_SECONDS, GAP_SECONDS))
+        self._gap, self._drops_blips = self._hold if live else gap, rate >= LEAST_RATE and not live
+        self._rate, self._matcher = rate, Matcher((self._gap + 1.5) / rate, MATCH_BONUS, np.inf)
+        self.delay = self._gap + 1
+        self._trails: dict[int, _Trail] = {}
+        self._held: deque[tuple[Cover, list[_Trail]]] = deque()
+        self._step = 0
+
+    def push(self, cover: Cover) -> list[Cover]:
+        """Take the next frame's cover. Return those that are now final: without their blips, and
+        with boxes for the objects that were missed."""
+        from detector.tracking.matching import Observed
+
+        found = cover.found
+        ids = self._matcher.match(self._step / self._rate, Observed.of([found]))
+        trails = [self._trails.setdefault(key, _Trail()) for key in ids.tolist()]
+        for trail, box, score in zip(trails, found.boxes, found.scores, strict=True):
+            trail.real |= bool(trail.steps) or score >= SURE or not self._drops_blips
+            trail.steps.append(self._step)
+            trail.boxes.append(box)
+        self._held.append((cover, trails))
+        self._step += 1
+        return [self._release()] if len(self._held) > self.delay else []
+
+    def flush(self) -> list[Cover]:
+        self._drops_blips &= self._step > 2  # in so short a clip, nothing can be told from one
+        return [self._release() for _ in range(len(self._held))]
+
+    def _release(self) -> Cover:
+        step = self._step - len(self._held)
+        cover, trails = self._held.popleft()
+        hidden = []
+        for key, trail in list(self._trails.items()):
+            hidden += trail.at(step, self._hold) if self._counts(trail) else []
+            if trail.steps[-1] < step - self._gap:
+                del self._trails[key]
+            elif len(trail.steps) > SPEED_OVER and trail.steps[SPEED_OVER] < step:
+                del trail.steps[0], trail.boxes[0]
+        kept = np.array([self._counts(trail) for trail in trails], bool)
+        return replace(cover, found=cover.found[kept], boxes=as_boxes(hidden))
+
+    def _counts(self, trail: _Trail) -> bool:
+        return trail.real or not self._drops_blips

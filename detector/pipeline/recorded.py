@@ -1,0 +1,179 @@
+"""A records file as a source: its detections are there already, and its video may be at hand."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import replace
+from itertools import chain, groupby, islice
+from pathlib import Path
+
+from detector.core.errors import DetectError, ItemError
+from detector.core.parsing import streamed_lines
+from detector.core.progress import log, progress
+from detector.media.folders import is_picture
+from detector.media.frames import Frame, Outage, Page
+from detector.media.image_files import open_image
+from detector.media.images import decode
+from detector.media.sources import Source
+from detector.pipeline.frames import FrameResult, Summary
+from detector.pipeline.sources import FrameSource, Sampling, with_frames
+from detector.results.records import Record
+
+MOST_OVERLAP = 120.0  # seconds by which a run may begin before the one before it ends
+
+_SOURCE = re.compile(rb'"source"\s*:\s*"([^"]*)')
+_OPENS_AN_OBJECT = re.compile(rb"[\s\0\xbb\xbf\xef\xfe\xff]*\{")
+
+
+def is_records_file(word: str) -> bool:
+    path = Path(word)
+    if not os.path.isfile(path) or is_picture(path):
+        return False
+    with suppress(OSError), path.open("rb") as file:
+        return path.suffix.lower() in (".json", ".jsonl") or bool(
+            _OPENS_AN_OBJECT.match(file.read(64))
+        )
+    return False
+
+
+def has_several_sources(word: str) -> bool:
+    """Check whether it is a records file of more than one source."""
+    if not is_records_file(word):
+        return False
+    with Path(word).open("rb") as file:
+        names = (_SOURCE.search(line.replace(b"\0", b"")) for line in file)
+        return len(list(islice(groupby(name[1] for name in names if name), 2))) > 1
+
+
+def sources_in(path: Path, sampling: Sampling, with_pixels: bool) -> Iterator[FrameSource]:
+    """Yield a source for each video or photo that the file has records of."""
+    file = FrameSource(Source(path, Path(path.name)))
+    records = progress(_records(path, file.summary), path.name)
+    for _, ours in groupby(records, key=lambda record: record.source):
+        yield RecordsSource(ours, path, sampling, with_pixels)
+    if file.summary.error:
+        yield file
+
+
+class RecordsSource(FrameSource):
+    """The records of one video or photo. `with_pixels` asks for its frames too."""
+
+    recorded = True
+
+    def __init__(
+        self, records: Iterator[Record], path: Path, sampling: Sampling, with_pixels: bool
+    ) -> None:
+        self._first, self._rest, self._with_pixels = next(records), records, with_pixels
+        name = Path(self._first.source)
+        # Only a file on this machine is opened, whatever a record names.
+        paths = (name, path.parent / name, path.parent / name.name)
+        self._file = next((p for p in paths if not self._first.clock and os.path.isfile(p)), None)
+        self.timed, file = self._first.time is not None, self._file or path
+        super().__init__(Source(file, Path(file.name)), sampling if self.timed else Sampling())
+        self.summary.source = self._first.source
+
+    def open(self) -> None:
+        if not self._with_pixels or (self._first.frame is None and not self.timed):
+            return
+        with suppress(ItemError):
+            if self._file:
+                with closing(self._open_clip()) as clip:
+                    fits = self._fits(next(clip.frames()))
+                self.clip, self.rereadable = self._open_clip() if fits else None, fits
+        if not self.clip:
+            log.warning(
+                "The video %s is not at hand, so the pictures have no photo.", self._first.source
+            )
+
+    def read(self, with_skipped: bool) -> Iterator[FrameResult | Outage]:
+        _, start, end = self.sampling
+        records: Iterator[Record] = (
+            r for r in chain([self._first], self._rest) if start <= max(r.time or 0, 0) < end
+        )
+        records = _as_one_run(records) if self.timed else records
+        return with_frames((FrameResult(r.frame or 0, r, None) for r in records), self._frames())
+
+    def _frames(self) -> Iterator[Frame]:
+        if self.clip:
+            yield from self._sampled(self.clip.frames())
+        elif self._file and self._with_pixels and not self.timed:
+            page = None
+            with suppress(ItemError), open_image(self._file) as image:
+                page = Page(0, 0.0, decode(image, self._file))
+            yield from [page] if page and self._fits(page) else []
+
+    def _fits(self, frame: Frame) -> bool:
+        return frame.size == (self._first.width, self._first.height)
+
+
+def _records(path: Path, summary: Summary) -> Iterator[Record]:
+    """Yield the file's records. A fault goes into `summary`, and ends them."""
+    last = None
+    try:
+        for where, line in streamed_lines(path):
+            record = Record.from_json(line, path, where)
+            if min(record.width, record.height) < 1:
+                raise DetectError(f'{where}: the picture\'s "width" or "height" is missing.')
+            if last and last.source == record.source and not _follows(record, last):
+                raise DetectError(f"{where}: its time is not after that of the record before.")
+            yield (last := record)
+        if last is None:
+            raise DetectError(f"{path} holds no records.")
+    except DetectError as error:
+        summary.error = str(error)
+
+
+def _follows(record: Record, last: Record) -> bool:
+    """A live source's `time` starts again with each run that is added to the file."""
+    if record.clock is not None and last.clock is not None:
+        return record.clock > last.clock - MOST_OVERLAP * _restarts(record, last)
+    if record.time is None or last.time is None:
+        return record.time == last.time
+    return record.time > last.time and record.clock == last.clock
+
+
+def _restarts(record: Record, last: Record) -> bool:
+    return (record.time or 0) <= (last.time or 0) or (record.frame or 0) < (last.frame or 0)
+
+
+def _with_ids(records: Iterator[Record]) -> Iterator[Record]:
+    """Records that have no ids are tracked, on their motion alone."""
+    from detector.tracking.matching import Observed
+    from detector.tracking.tracker import Tracker
+
+    for first in records:
+        if len(first.found) and first.found.ids is None:
+            tracker = Tracker.looking_ahead()
+            for record in chain([first], records):
+                yield from tracker.push(record, Observed.of([record.found]))
+            yield from tracker.flush()
+        else:
+            yield from chain([first], records if len(first.found) else ())
+
+
+def _as_one_run(records: Iterator[Record]) -> Iterator[Record]:
+    """Each run that was added to a live source's file has its own ids. They are made distinct, and
+    the time between two runs becomes a gap."""
+    last: Record | None = None
+    read: Record | None = None
+    highest = runs = 0
+
+    def run_number(record: Record) -> int:
+        nonlocal read, runs
+        read, runs = record, runs + bool(read and record.clock and _restarts(record, read))
+        return runs
+
+    for _, run in groupby(records, run_number):
+        before, used = last, highest
+        for record in _with_ids(run):
+            if before and (record.clock or 0) <= (before.clock or 0):
+                continue  # a stream's last segments come again when it is opened again
+            if (ids := record.found.ids) is not None and len(ids):
+                highest = max(highest, used + int(ids.max()))
+            if before:
+                found = record.found.with_columns(
+                    ids=ids if ids is None else ids + used * (ids >= 0)
+                )
+                record = replace(record, found=found, gap=record.gap or last is before)
+            yield (last := record)

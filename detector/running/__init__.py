@@ -1,1 +1,0 @@
-"""`detect run`: sources in; records, pictures and label files out."""
