@@ -1,1 +1,1 @@
-"""Label files to samples."""
+"""Reading labelled data sets: label files in any supported format become checked samples."""

@@ -1,4 +1,4 @@
-"""Checked samples, and an account of all that did not become one."""
+"""A loaded data set: its checked samples, and a record of everything that was left out."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,33 +15,37 @@ from detector.core.sample import Sample
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
+    """The samples that `read_dataset` found, and what it could not use."""
+
     samples: Sequence[Sample]
     formats: Sequence[str] = ()
     splits: Mapping[Path, str] = field(default_factory=dict)
-    """By image, where the set has several."""
+    """The split of each image, if the data set has splits."""
     sizes: Mapping[Path, tuple[int, int]] = field(default_factory=dict)
     unreadable: Mapping[Path, str] = field(default_factory=dict)
-    """Why, by image. One whose boxes do not depend on its size is still a sample."""
+    """Why each image cannot be read. It stays a sample if its boxes do not depend on its size."""
     unlabelled: Sequence[Path] = ()
-    """Images that no label file mentions. They are never mined and never scored."""
+    """The images that no label file mentions. They are never mined and never scored."""
     left_out: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """Whatever else is not used, under a heading that says why."""
+    """Everything else that is not used, grouped under headings that say why."""
     errors: Sequence[str] = ()
-    """Faults in the labels."""
+    """One message for each error in the labels."""
     image_ids: Mapping[Id, Path] = field(default_factory=dict)
     categories: Mapping[Id, str] = field(default_factory=dict)
 
     @cached_property
     def labels(self) -> list[str]:
+        """Return the sorted classes that have at least one box that is not ignored."""
         return sorted({label for s in self.samples for label in s.labels[~s.ignore].tolist()})
 
     def require_sound(self) -> "Dataset":
+        """Raise if the labels have errors. Otherwise return this data set."""
         if self.errors:
             raise DetectError(listing(self.errors))
         return self
 
     def require_images(self) -> "Dataset":
-        """Fail with the real cause, before something else notices that there is nothing to use."""
+        """Raise if no image can be read, so that a later step does not fail with a vaguer cause."""
         if self.unreadable and all(sample.path in self.unreadable for sample in self.samples):
             raise DetectError(
                 listing(list(self.unreadable.values()))
@@ -51,7 +55,7 @@ class Dataset:
         return self
 
     def only(self, label: str | None) -> "Dataset":
-        """With the boxes of one class. Boxes that have no name take this one."""
+        """Return a copy with only the boxes of one class. If no box has one, all get `label`."""
         if label is None:
             return self
         if self.labels == [UNNAMED]:
@@ -63,20 +67,20 @@ class Dataset:
         return replace(self, samples=samples)
 
     def account(self, most: int) -> list[str]:
-        """What is left out, and why, with the first `most` of each kind named."""
+        """Describe what was left out and why, naming the first `most` items of each kind."""
         unlabelled = {"Images with no label file (not used)": list(map(str, self.unlabelled))}
         return under_headings(unlabelled | dict(self.left_out), most)
 
 
 def under_headings(kinds: Mapping[str, Sequence[str]], most: int) -> list[str]:
-    """A heading that ends in a full stop counts for itself."""
-    return [
-        heading
-        if heading.endswith(".")
-        else "\n".join(
-            [f"{heading}: {len(items)}", *(f"  {item}" for item in items[:most])]
-            + [f"  ... and {len(items) - most} more"] * (len(items) > most)
-        )
-        for heading, items in kinds.items()
-        if items
-    ]
+    """Format each non-empty list as its heading, its length and its first `most` items.
+
+    A heading that ends in a full stop is a complete message, and is shown alone.
+    """
+    sections = []
+    for heading, items in kinds.items():
+        if items:
+            lines = [f"{heading}: {len(items)}", *(f"  {item}" for item in items[:most])]
+            lines += [f"  ... and {len(items) - most} more"] * (len(items) > most)
+            sections.append(heading if heading.endswith(".") else "\n".join(lines))
+    return sections

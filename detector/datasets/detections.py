@@ -1,4 +1,4 @@
-"""A file of detections, in any form that has scores, paired with images."""
+"""Reading a file of detections, in any format that has scores, and pairing it with images."""
 
 import re
 from array import array
@@ -29,21 +29,22 @@ def read_detections(
     categories: Mapping[Id, str] | None = None,
     counted_from_zero: bool = False,
 ) -> tuple[list[Record], Path]:
-    """Our records, COCO results, or labels with scores; and what their paths start from.
+    """Read our records, COCO results, or a label file with scores.
 
-    `images` and `categories` say what the ids of COCO results mean. YOLO's classes are
-    `counted_from_zero`, and its results count them from 0 or from 1.
+    Return the records, and the folder that their paths are relative to. `images` and `categories`
+    give the meaning of the ids in COCO results. Set `counted_from_zero` for a YOLO data set: its
+    classes count from 0, while its results may count from 0 or from 1.
     """
     if not path.is_file():
         raise DetectError(f"There is no file {path}.")
     text = read_text(path).lstrip()
     if text.startswith("["):
-        results = _Results(path, images or {})
+        results = _CocoResults(path, images or {})
         for index, item in enumerate(parse_json(text, path, hook=results.take)):
             if item is not results:
                 member(item, "image_id", f"{path}, result {index}")
         del text
-        names = _category_names(results.bare_categories, path, categories or {}, counted_from_zero)
+        names = _category_names(results.ids_to_name, path, categories or {}, counted_from_zero)
         return results.records(names), Path()
     if path.suffix.lower() in (".json", ".csv", ".tsv") and not _RECORD.match(text):
         return _scored_labels(path), path.parent
@@ -51,6 +52,7 @@ def read_detections(
 
 
 def _scored_labels(path: Path) -> list[Record]:
+    """Read a label file whose boxes have scores, such as a COCO or CSV export."""
     file, entries = LabelFile(path, named=True), None
     with suppress(NotLabelsError):
         entries = kind.read(file) if (kind := format_of(file)) else None
@@ -60,7 +62,7 @@ def _scored_labels(path: Path) -> list[Record]:
         )
     records = []
     for entry in entries:
-        if entry.shares:
+        if entry.normalised:
             raise DetectError(f"{path}: detections must be in pixels, not shares of the image.")
         listed = [(mark.where, {"score": mark.score}) for mark in entry.marks]
         found = checked([m.box for m in entry.marks], listed, [m.label for m in entry.marks])
@@ -71,6 +73,7 @@ def _scored_labels(path: Path) -> list[Record]:
 def _category_names(
     used: set[Id], path: Path, categories: Mapping[Id, str], counted_from_zero: bool
 ) -> Mapping[Id, str]:
+    """Return the class name of each category id, allowing for results that count from 1."""
     if not categories:
         return {}
     shifted = {key + 1 if isinstance(key, int) else key: name for key, name in categories.items()}
@@ -90,18 +93,19 @@ def _category_names(
     return categories
 
 
-class _Results:
-    """COCO results, each packed as it is parsed: a million dicts would take a gigabyte."""
+class _CocoResults:
+    """COCO results, packed into arrays during parsing: a million dicts would take a gigabyte."""
 
     def __init__(self, path: Path, images: Mapping[Id, Path]) -> None:
         self._name, self._images, self._count = str(path), images, 0
         self._rows: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
         self._classes: dict[tuple[str | None, Id], int] = {}
         self._sources: dict[Id, str] = {}
-        self.bare_categories: set[Id] = set()
-        """Of the results that have no label."""
+        self.ids_to_name: set[Id] = set()
+        """The category ids of the results that have no label."""
 
     def take(self, item: dict[str, Any]) -> object:
+        """Pack a parsed result and return `self` to stand for it. Return other objects as is."""
         if item.get("image_id") is None:
             return item
         where, self._count = f"{self._name}, result {self._count}", self._count + 1
@@ -110,27 +114,27 @@ class _Results:
             raise backwards(where)
         label, category = item.get("label"), as_id(item.get("category_id", UNNAMED))
         if not label and "category_id" in item:
-            self.bare_categories.add(category)
-        kind = self._classes.setdefault(
-            (str(label) if label else None, category), len(self._classes)
-        )
+            self.ids_to_name.add(category)
+        key = str(label) if label else None, category
+        kind = self._classes.setdefault(key, len(self._classes))
         source = str(item.get("file_name") or self._source(item["image_id"]))
         self._rows[source].extend((*box, number(member(item, "score", where), where), kind))
         return self
 
     def records(self, categories: Mapping[Id, str]) -> list[Record]:
+        """Return one record per image."""
         labels = np.array([as_label(label or categories.get(k, k)) for label, k in self._classes])
-        tables = ((source, np.reshape(rows, (-1, 6))) for source, rows in self._rows.items())
-        return [
-            Record(
-                source, 0, 0, Detections(rows[:, :4], rows[:, 4], labels[rows[:, 5].astype(int)])
-            )
-            for source, rows in tables
-        ]
+        records = []
+        for source, packed in self._rows.items():
+            rows = np.reshape(packed, (-1, 6))
+            found = Detections(rows[:, :4], rows[:, 4], labels[rows[:, 5].astype(int)])
+            records.append(Record(source, 0, 0, found))
+        return records
 
     def _source(self, written: Any) -> str:
+        """Return the name of the image that has this id."""
         if (key := as_id(written)) not in self._sources:
-            # Without a name, an id that the labels lack is no file's number.
+            # An id that the labels lack must not be matched to a file named with that number.
             unknown = f"image id {key}" if self._images and isinstance(key, int) else written
             name = self._images.get(key, unknown)
             self._sources[key] = str(key if isinstance(name, float) else name)
@@ -140,7 +144,7 @@ class _Results:
 def by_image(
     records: Sequence[Record], base: Path, path: Path, images: Sequence[Path]
 ) -> dict[Path, Record]:
-    """The record of each image that has one. For an animation, that of its first frame."""
+    """Return the record of each image that has one. An animation gets that of its first frame."""
     for record in records:
         if record.frame is not None and not is_image(Path(record.source)):
             raise DetectError(f"{path} holds video frames ({record.source}), not images.")
@@ -155,13 +159,13 @@ def by_image(
                 f"{path} has two records for {match.image}: "
                 f"{found[match.image].source} and {record.source}."
             )
-    if doubts := [match.doubt for match in matches if match.image and match.doubt]:
-        log.warning("%s: %d in %s, such as %s.", OTHER_FOLDER, len(doubts), path, doubts[0])
+    if uncertain := [match.doubt for match in matches if match.image and match.doubt]:
+        log.warning("%s: %d in %s, such as %s.", OTHER_FOLDER, len(uncertain), path, uncertain[0])
     if stills and not found:
-        doubt = next((f" {match.doubt}." for match in matches if match.doubt), "")
+        hint = next((f" {match.doubt}." for match in matches if match.doubt), "")
         raise DetectError(
             f"No file name in {path} matches any of these images: it has '{stills[0].source}', "
             f"and they have '{images[0] if images else ''}', so their detections are missing."
-            f"{doubt}"
+            f"{hint}"
         )
     return found

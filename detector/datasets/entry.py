@@ -1,4 +1,4 @@
-"""What every reader makes of one image's labels."""
+"""The labels of one image, as every format's reader returns them, and helpers to make boxes."""
 
 import math
 from collections.abc import Iterable
@@ -9,16 +9,17 @@ from detector.core.parsing import Id
 Box = tuple[float, float, float, float]
 
 EVERY_CLASS = "\0"
-"""The label of a region in which no class is scored."""
+"""The label of an ignore region that applies to every class."""
 
 
 @dataclass(frozen=True, slots=True)
 class Mark:
-    """One box, 0-based with the far edge excluded, and where it was written."""
+    """One annotated box. Its coordinates are 0-based, and exclude the far edge."""
 
     box: Box
     label: str
     where: str
+    """The file, and the line or item in it, for error messages."""
     ignore: bool = False
     crowd: bool = False
     score: float | None = None
@@ -26,33 +27,37 @@ class Mark:
 
 @dataclass(slots=True)
 class Entry:
+    """The labels that one file gives to one image."""
+
     name: str
-    """Of the image, as the file states it. A file about one image need not."""
+    """The image's name as the file states it. A per-image file may leave it empty."""
     where: str
     marks: list[Mark] = field(default_factory=list)
     stated_size: tuple[float, float] | None = None
-    shares: bool = False
-    """The boxes run from 0 to 1, and so fit a copy of any size."""
+    normalised: bool = False
+    """The coordinates run from 0 to 1, so they fit a copy of the image at any size."""
     exhaustive: bool = True
+    """Every object in the image has a box."""
     has_other_shapes: bool = False
-    """Such as points or brush strokes, which give no box."""
+    """The image has shapes that give no box, such as points or brush strokes."""
     crop: bool = False
+    """The image is a ready-cut crop of one object."""
     clip: bool = False
-    """The format's boxes are to be clipped to the image."""
+    """The boxes must be clipped to the image."""
     image_id: Id | None = None
     split: str | None = None
     database: str = ""
-    """The published set that the file says it is from."""
+    """The published data set that the file says it belongs to."""
 
 
 def around(points: Iterable[tuple[float, float]]) -> Box:
-    """The upright box of an outline."""
+    """Return the axis-aligned bounding box of the points."""
     xs, ys = zip(*points, strict=True)
     return min(xs), min(ys), max(xs), max(ys)
 
 
-def turned(box: Box, degrees: float, pivot: tuple[float, float] | None = None) -> Box:
-    """The upright box of one that is turned clockwise about `pivot`, by default its centre."""
+def rotated(box: Box, degrees: float, pivot: tuple[float, float] | None = None) -> Box:
+    """Return the bounding box of `box` rotated clockwise about `pivot` (by default its centre)."""
     if not degrees:
         return box
     x1, y1, x2, y2 = box
@@ -63,11 +68,20 @@ def turned(box: Box, degrees: float, pivot: tuple[float, float] | None = None) -
 
 
 def around_ellipse(x: float, y: float, first: float, second: float, radians: float = 0) -> Box:
-    """`first` is the radius along the axis at this angle from the horizontal."""
+    """Return the bounding box of an ellipse centred on (x, y).
+
+    `first` is the radius along the axis at `radians` from the horizontal.
+    """
     across = math.hypot(first * math.cos(radians), second * math.sin(radians))
     down = math.hypot(first * math.sin(radians), second * math.cos(radians))
     return x - across, y - down, x + across, y + down
 
 
+def from_corner(x: float, y: float, width: float, height: float) -> Box:
+    """Return the box of this size whose top left corner is (x, y)."""
+    return x, y, x + width, y + height
+
+
 def centred(x: float, y: float, width: float, height: float) -> Box:
+    """Return the box of this size whose centre is (x, y)."""
     return x - width / 2, y - height / 2, x + width / 2, y + height / 2

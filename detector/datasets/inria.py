@@ -1,15 +1,15 @@
-"""What is particular to the INRIA Person set."""
+"""Special cases for the INRIA Person data set."""
 
 import re
 from pathlib import Path
 
 _CROPS = ((96, 160), (70, 134))
-_WINDOW = (64, 128)  # a common size elsewhere too
+_WINDOW = (64, 128)  # other data sets use this size too
 _PERSON = (0.36 * 96, 96)
 
 
 def photo_folders(root: Path) -> list[Path]:
-    """`Train` and `Test`, if this is the set's root, whose other folders are crops of those."""
+    """Return `Train` and `Test` if `root` is INRIA's root. Its other folders hold their crops."""
     children = [child for child in sorted(root.iterdir()) if child.is_dir()]
     splits = [
         child
@@ -21,7 +21,10 @@ def photo_folders(root: Path) -> list[Path]:
 
 
 def object_in_crop(image: Path, size: tuple[int, int]) -> tuple[float, float] | None:
-    """Its crops hold a 96 px person in the middle, with context around."""
+    """Return the size of the person in an INRIA crop, or None for any other image.
+
+    INRIA's crops have a 96 px person in the middle, with context around.
+    """
     ours = size in _CROPS or (
         size == _WINDOW and re.search("h96|inria.?person", str(image.absolute()), re.I)
     )
@@ -29,5 +32,5 @@ def object_in_crop(image: Path, size: tuple[int, int]) -> tuple[float, float] | 
 
 
 def leaves_objects_out(database: str) -> bool:
-    """Many small or half-hidden people have no box."""
+    """Check whether the data set is INRIA, where many small or occluded people have no box."""
     return "inria" in database.lower()

@@ -1,4 +1,4 @@
-"""Decoding every image of a set once, to find those that are unreadable, there twice, or alike."""
+"""Decoding every image of a data set once, to find unreadable, duplicate and similar images."""
 
 import filecmp
 from collections import defaultdict
@@ -17,35 +17,42 @@ from detector.core.progress import progress
 from detector.media.images import read_preview
 
 _PREVIEW, _SIDE, _COARSE_SIDE = 256, 48, 16  # pixels
-_SAME_WITHIN = 6  # grey levels, in every pixel of a coarse thumbnail: re-encoding moves them less
-_COPY_WITHIN = 20  # levels, in every pixel and colour of a picture up to half a preview's size
+_SAME_WITHIN = 6  # grey levels per pixel of a coarse thumbnail; re-encoding changes them less
+_COPY_WITHIN = 20  # levels per pixel and channel, compared at up to half a preview's size
 _MOST_COMPARED = 50
-_LEAST_SCENE = 96  # pixels a side. Small crops of one kind of object all look alike
-_PAN = 10  # pixels of a thumbnail, by which the camera may have moved
-_SAME_SCENE = 0.8  # the correlation of two thumbnails' detail
+_LEAST_SCENE = 96  # pixels per side; smaller crops of one kind of object all look alike
+_PAN = 10  # thumbnail pixels by which the camera may have moved
+_SAME_SCENE = 0.8  # the lowest correlation between the fine detail of two thumbnails
 _NEIGHBOURS = 4
 
 Pair = tuple[Path, Path]
-"""An image, and a later one."""
+"""Two images, of which the first comes earlier in the data set."""
 
 
 class Inspection(NamedTuple):
+    """The problems that `inspect_images` found."""
+
     unreadable: dict[Path, str]
-    """Why each is."""
+    """The reason why each of these images cannot be read."""
     duplicates: list[Pair]
-    """A copy may be re-encoded or resized."""
+    """The pairs that are the same image, possibly re-encoded or resized."""
     alike: list[Pair]
-    """They differ, but show one scene, as the frames of a video do."""
+    """The pairs that differ but show the same scene, as the frames of a video do."""
 
 
 class _Thumbnail(NamedTuple):
+    """A small summary of an image, for comparing it with others."""
+
     grey: Array
     colours: Array | None
-    """Some percentiles of each, which a small move of the camera keeps. None for a small crop."""
+    """Percentiles of each channel, which survive a small camera move. None for a small crop."""
 
 
 def inspect_images(paths: list[Path], workers: Workers) -> Inspection:
-    """Each image is compared with only a few likely others, which keeps the work linear."""
+    """Find the unreadable, duplicate and similar images among `paths`.
+
+    Each image is compared with only a few likely matches, which keeps the work linear.
+    """
     results = progress(workers.map(_thumbnail, paths), "Checking images", len(paths))
     read = dict(zip(paths, results, strict=True))
     thumbnails = {path: each for path, each in read.items() if isinstance(each, _Thumbnail)}
@@ -53,13 +60,13 @@ def inspect_images(paths: list[Path], workers: Workers) -> Inspection:
     copies = [pair for pair, copy in zip(close, workers.map(_is_copy, close), strict=True) if copy]
     known = {later for _, later in copies}
     scenes = {p: t for p, t in thumbnails.items() if t.colours is not None and p not in known}
-    alike = dict.fromkeys(
-        [*(pair for pair in close if pair[1] not in known), *_of_one_scene(scenes)]
-    )
-    return Inspection({p: why for p, why in read.items() if isinstance(why, str)}, copies, [*alike])
+    alike = [*(pair for pair in close if pair[1] not in known), *_of_one_scene(scenes)]
+    unreadable = {path: why for path, why in read.items() if isinstance(why, str)}
+    return Inspection(unreadable, copies, list(dict.fromkeys(alike)))
 
 
 def _thumbnail(path: Path) -> _Thumbnail | str:
+    """Return the image's thumbnail, or the reason why it cannot be read."""
     try:
         pixels = read_preview(path, _PREVIEW)
     except ItemError as error:
@@ -75,7 +82,11 @@ def _resized(pixels: Array, side: int) -> Array:
 
 
 def _nearly_equal(thumbnails: dict[Path, _Thumbnail]) -> Iterator[Pair]:
-    """Two are compared if the light and dark of one of their four interleaved quarters agree."""
+    """Yield the pairs whose coarse thumbnails are nearly equal.
+
+    Each thumbnail is split into four interleaved quarters, and each quarter is hashed by its
+    pattern of light and dark. Only images that share a hash are compared.
+    """
     buckets: dict[tuple[int, bytes], list[tuple[Path, Array]]] = defaultdict(list)
     for path, thumbnail in thumbnails.items():
         coarse = _resized(thumbnail.grey, _COARSE_SIDE)
@@ -91,6 +102,7 @@ def _nearly_equal(thumbnails: dict[Path, _Thumbnail]) -> Iterator[Pair]:
 
 
 def _is_copy(pair: Pair) -> bool:
+    """Check whether two images have the same bytes, or nearly the same pixels."""
     if filecmp.cmp(*pair, shallow=False):
         return True
     a, b = (read_preview(path, _PREVIEW) for path in pair)
@@ -99,7 +111,7 @@ def _is_copy(pair: Pair) -> bool:
 
 
 def _of_one_scene(scenes: dict[Path, _Thumbnail]) -> Iterator[Pair]:
-    """Among those that follow each other by name, and those whose colours are nearest."""
+    """Yield the pairs that show one scene, comparing only neighbours by name or by colour."""
     if len(scenes) < 2:
         return
     from scipy.spatial import KDTree
@@ -109,12 +121,12 @@ def _of_one_scene(scenes: dict[Path, _Thumbnail]) -> Iterator[Pair]:
     nearest = KDTree(colours).query(colours, min(_NEIGHBOURS + 1, len(paths)), eps=1)[1].tolist()
     pairs = {(min(a, b), max(a, b)) for a, row in enumerate(nearest) for b in row if a != b}
     for a, b in sorted(pairs | set(pairwise(range(len(paths))))):
-        if _likeness(thumbnails[a].grey, thumbnails[b].grey) >= _SAME_SCENE:
+        if _similarity(thumbnails[a].grey, thumbnails[b].grey) >= _SAME_SCENE:
             yield paths[a], paths[b]
 
 
-def _likeness(a: Array, b: Array) -> float:
-    """The best correlation of the detail in one's middle with any part of the other's."""
+def _similarity(a: Array, b: Array) -> float:
+    """Return the best correlation of the fine detail in the middle of `a` with any part of `b`."""
     a, b = (cv2.GaussianBlur(x.astype(np.float32), (0, 0), 0.7) for x in (a, b))
     a, b = (x - cv2.blur(x, (7, 7)) for x in (a, b))
     if (middle := a[_PAN:-_PAN, _PAN:-_PAN]).std() < 0.2:

@@ -1,4 +1,4 @@
-"""A file that may hold labels, and what a format is."""
+"""A candidate label file, and the interface that each label format implements."""
 
 import re
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from detector.core.errors import DetectError
-from detector.core.parsing import Id, parse_json, read_text
+from detector.core.parsing import Id, member, number, parse_json, read_text
 from detector.datasets.entry import Entry
 
 if TYPE_CHECKING:
@@ -18,46 +18,50 @@ _HEAD_BYTES = 16384
 
 
 class NotLabelsError(Exception):
-    """The file is sound, but is not about boxes. The message says what it is."""
+    """The file is valid, but holds no box labels. The message says what it holds instead."""
 
 
-class UnclearError(DetectError):
-    """The file may be labels, or some other table about the images. That is a fault only if there
-    are no other labels."""
+class AmbiguousTableError(DetectError):
+    """The file may be labels, or some other table about the images.
+
+    This counts as an error only if there are no other labels.
+    """
 
 
 @dataclass(eq=False)
 class LabelFile:
-    """Each view of its contents is made once, for whichever formats ask."""
+    """A file that may hold labels. Each view of its contents is cached for all formats."""
 
     path: Path
     named: bool = False
-    """By the user."""
+    """The user gave this file's path, and not just its folder."""
     has_image: bool = False
-    """There is an image of its name."""
+    """An image has the same name as this file, apart from the suffix."""
     project: "Callable[[], Project] | None" = None
+    """A function that finds the YOLO project that the file belongs to."""
     size_of: Callable[[str], tuple[int, int] | None] = lambda _: None
-    """The size of the image that a name means, if it can be read."""
+    """A function that returns the size of the named image, or None if it cannot be read."""
     categories: dict[Id, str] = field(default_factory=dict)
-    """Filled by a format that numbers its classes."""
+    """The class name of each id. Formats that number their classes fill it in."""
     left_out: list[tuple[str, str]] = field(default_factory=list)
-    """What the reader could not use: a heading, and the item."""
+    """A heading and an item for each thing that the reader could not use."""
 
     @cached_property
     def head(self) -> str:
-        """Its first part, less whatever is not ASCII: enough to tell a format in any encoding."""
+        """Return the ASCII characters of the file's start, which identify it in any encoding."""
         with self.path.open("rb") as stream:
             head = stream.read(_HEAD_BYTES)
         return head.replace(b"\0", b"").decode("ascii", "ignore")
 
     @cached_property
     def rows(self) -> list[list[str]]:
-        """The words of its first lines, less comments."""
+        """Return the whitespace-separated fields of the first three lines that hold data."""
         lines = (line.split() for line in self.head.splitlines()[:50])
-        return [words for words in lines if words and not words[0].startswith("#")][:3]
+        return [fields for fields in lines if fields and not fields[0].startswith("#")][:3]
 
     @cached_property
     def root_tag(self) -> str:
+        """Return the XML root's tag, in lower case and without a prefix."""
         top = re.search(r"<(?:\w+:)?(\w+)[\s>/]", re.sub(r"(?s)<!--.*?-->", "", self.head))
         return top[1].lower() if top else ""
 
@@ -67,29 +71,36 @@ class LabelFile:
 
     @cached_property
     def keys(self) -> set[str]:
-        """Of a JSON object."""
+        """Return the keys of the top-level JSON object, if there is one."""
         return set(self.json) if isinstance(self.json, dict) else set()
 
     @cached_property
     def items(self) -> list[dict[str, Any]]:
-        """The objects of a JSON list, or a lone object."""
+        """Return the objects in the top-level JSON list. A lone object counts as a list of one."""
         listed = self.json if isinstance(self.json, list) else [self.json]
         return [item for item in listed if isinstance(item, dict)]
 
     def skip_shape(self, entry: Entry, where: str, kind: object) -> None:
-        """Something is labelled there, so the image is no negative."""
+        """Note a shape that gives no box. It marks an object, so the image is not a negative."""
         entry.exhaustive, entry.has_other_shapes = False, True
         self.left_out.append(("Shapes that give no box", f"{where}: {str(kind)[:40]}"))
 
 
 @dataclass(frozen=True)
 class Format:
+    """A label format, with the functions that recognise and read its files."""
+
     name: str
     suffixes: tuple[str, ...]
     recognises: Callable[[LabelFile], object]
-    """True of no file that another format recognises."""
+    """A test for this format. It must reject every file that another format recognises."""
     read: Callable[[LabelFile], list[Entry]]
     per_image: bool = False
-    """One file an image, named after it."""
+    """The format has one file per image, named after the image."""
     partial: bool = False
-    """People download only some of the images that such a file lists."""
+    """Users usually download only some of the images that such a file lists."""
+
+
+def numbers_at(item: Any, where: str, *keys: str) -> list[float]:
+    """Return the numbers that a JSON object has under these keys, all of which are required."""
+    return [number(member(item, key, where), where) for key in keys]

@@ -1,4 +1,4 @@
-"""From an entry to a checked sample."""
+"""Checking an entry's boxes and turning them into a sample."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ from detector.core.detections import as_label
 from detector.core.errors import DetectError
 from detector.core.sample import Sample
 from detector.datasets import inria
-from detector.datasets.entry import EVERY_CLASS, Entry, Mark
+from detector.datasets.entry import EVERY_CLASS, Box, Entry, Mark
 from detector.media.images import is_stored_turned
 
 Size = tuple[int, int]
@@ -22,16 +22,18 @@ _SLACK = 1.5  # pixels by which a box may pass an edge, or differ between two fo
 
 
 def marks_in_pixels(entry: Entry, image: Path, size: Size | None) -> list[Mark]:
-    """Raises if the labels are for an image of another size. `size` is None for a missing one."""
+    """Return the entry's boxes in pixels. Raise if they are for an image of another size.
+
+    `size` is None if the image is missing.
+    """
     stated = entry.stated_size if entry.stated_size and all(entry.stated_size) else None
-    if entry.shares:
+    if entry.normalised:
         width, height = size or stated or (1, 1)
-        return [
-            replace(
-                m, box=(m.box[0] * width, m.box[1] * height, m.box[2] * width, m.box[3] * height)
-            )
-            for m in entry.marks
-        ]
+
+        def scaled(x1: float, y1: float, x2: float, y2: float) -> Box:
+            return x1 * width, y1 * height, x2 * width, y2 * height
+
+        return [replace(mark, box=scaled(*mark.box)) for mark in entry.marks]
     if size and stated and stated != size and not _only_fit_upright(entry, image, size):
         labels, real = ("{:g}x{:g}".format(*each) for each in (stated, size))
         raise DetectError(
@@ -42,7 +44,10 @@ def marks_in_pixels(entry: Entry, image: Path, size: Size | None) -> list[Mark]:
 
 
 def _only_fit_upright(entry: Entry, image: Path, size: Size) -> bool:
-    """Some tools show a photo upright, and state the size that it has before its EXIF rotation."""
+    """Check that the stated size is from before EXIF rotation, and the boxes from after it.
+
+    Some tools show a photo upright, but state the size that it is stored with.
+    """
 
     def fit(width: float, height: float) -> bool:
         return all(m.box[2] <= width + _SLACK and m.box[3] <= height + _SLACK for m in entry.marks)
@@ -52,6 +57,7 @@ def _only_fit_upright(entry: Entry, image: Path, size: Size) -> bool:
 
 
 def fault_of(mark: Mark, size: Size | None) -> str | None:
+    """Return an error message if the box is inverted or lies outside the image."""
     x1, y1, x2, y2 = mark.box
     if x2 < x1:
         fault = "ends left of its start"
@@ -61,20 +67,25 @@ def fault_of(mark: Mark, size: Size | None) -> str | None:
         fault = "lies outside the {}x{} image".format(*size)
     else:
         return None
-    return (
-        f"{mark.where}: box ({x1:g}, {y1:g})-({x2:g}, {y2:g}) {fault}. Fix the box, or remove it."
-    )
+    box = f"({x1:g}, {y1:g})-({x2:g}, {y2:g})"
+    return f"{mark.where}: box {box} {fault}. Fix the box, or remove it."
 
 
 def spellings(labels: Iterable[str]) -> dict[str, str]:
-    """`Car` and `car` are one class, under the commoner spelling. `A` and `a` stay apart."""
+    """Map each label to its commonest spelling, so that `Car` and `car` are one class.
+
+    Single letters such as `A` and `a` stay distinct.
+    """
     counts = Counter(labels)
     usual = {label.casefold(): label for label, _ in counts.most_common()[::-1]}
     return {label: usual[label.casefold()] if len(label) > 1 else label for label in counts}
 
 
 def without_repeats(marks: list[Mark], names: dict[str, str]) -> tuple[list[Mark], list[Mark]]:
-    """The marks under these names, with a region for every class spelt out; and the repeats."""
+    """Rename the marks by `names`, and return the distinct ones and the duplicates.
+
+    An `EVERY_CLASS` region becomes one region per class.
+    """
     classes = sorted(set(names.values()) - {EVERY_CLASS}) if EVERY_CLASS in names else []
     kept: dict[object, Mark] = {}
     repeats = []
@@ -87,6 +98,7 @@ def without_repeats(marks: list[Mark], names: dict[str, str]) -> tuple[list[Mark
 
 
 def sample_of(entry: Entry, marks: list[Mark], image: Path, size: Size | None) -> Sample:
+    """Make a sample from an entry and its checked marks."""
     boxes = as_boxes([mark.box for mark in marks])
     return Sample(
         image,
@@ -100,7 +112,7 @@ def sample_of(entry: Entry, marks: list[Mark], image: Path, size: Size | None) -
 
 
 def agree(a: Sample, b: Sample) -> bool:
-    """Either may lack the boxes that the other ignores."""
+    """Check whether two samples have the same boxes. Either may lack those the other ignores."""
     return _same(a.boxes, b.boxes) or _same(a.boxes[~a.ignore], b.boxes[~b.ignore])
 
 
@@ -108,6 +120,6 @@ def _same(a: Boxes, b: Boxes) -> bool:
     return a.shape == b.shape and np.allclose(np.sort(a, axis=0), np.sort(b, axis=0), atol=_SLACK)
 
 
-def fullness(sample: Sample) -> tuple[int, int]:
-    """Its boxes that are marked as ignored, and then those whose class is more than a number."""
+def detail(sample: Sample) -> tuple[int, int]:
+    """Rank a sample by its count of ignored boxes, then by its count of non-numeric labels."""
     return int(sample.ignore.sum()), sum(not label.isdecimal() for label in sample.labels)

@@ -1,4 +1,4 @@
-"""What lies around YOLO's label files: class names and splits, in `data.yaml` or a list."""
+"""A YOLO project's class names and splits, from `data.yaml` or from a list of names."""
 
 import os
 import re
@@ -20,20 +20,24 @@ MAX_YAML_BYTES = 1 << 20
 MAX_CLASSES = 100_000
 LEVELS_UP = 3  # from labels/train/ or train/labels/ to the set's root
 _KEYS = {"train": TRAIN, "val": VAL, "valid": VAL, "validation": VAL, "test": TEST}
+_NAMES_KEY = re.compile(rb"(^|[\r\n{,\xbf\xfe])\s*['\"]?(names|nc)['\"]?\s*:")
 
 
 @dataclass(frozen=True, eq=False)
 class Project:
+    """The class names and splits that go with a set of YOLO label files."""
+
     names: dict[int, str] = field(default_factory=dict)
     file: Path | None = None
     root: Path | None = None
     splits: dict[Path, str] = field(default_factory=dict)
-    """By resolved image or folder."""
+    """The split of each resolved image or folder."""
     absent: tuple[str, ...] = ()
-    """The splits that it names, and that are not there."""
+    """The splits that the file names but that do not exist, each as "key: path"."""
     keypoints: bool = False
 
     def split_of(self, image: Path) -> str | None:
+        """Return the split of the image itself, or else of its nearest listed folder."""
         path = _resolved(image)
         return next((self.splits[p] for p in (path, *path.parents) if p in self.splits), None)
 
@@ -46,30 +50,29 @@ class Project:
         return sorted({path if os.path.isdir(path) else path.parent for path in self.splits})
 
     def covers(self, labels: Path) -> bool:
-        return any(
-            labels.is_relative_to(labels_folder(each) or each) for each in self.image_folders
-        )
+        """Check whether this folder holds labels for any of the project's images."""
+        folders = (labels_folder(each) or each for each in self.image_folders)
+        return any(labels.is_relative_to(folder) for folder in folders)
 
 
 def _resolved(path: Path) -> Path:
-    """A link to an image belongs where the link is."""
+    """Resolve only the folder, because a link to an image belongs to the split that holds it."""
     return Path(os.path.realpath(path.parent), path.name)
 
 
 def labels_folder(images: Path) -> Path | None:
-    """`labels/train` for `images/train`, and `train/labels` for `train/images`, if it is there."""
+    """Return `labels/train` for `images/train`, or `train/labels` for `train/images`, or None."""
     parts = images.parts
     for n in reversed(range(len(parts))):
         if parts[n].lower() == "images":
-            options = (
-                Path(*parts[:n], word, *parts[n + 1 :]) for word in ("labels", "Labels", "LABELS")
-            )
+            names = "labels", "Labels", "LABELS"
+            options = (Path(*parts[:n], name, *parts[n + 1 :]) for name in names)
             return next(filter(os.path.isdir, options), None)
     return None
 
 
 def find_project(folder: Path, levels: int = LEVELS_UP) -> Project:
-    """The nearest file of class names at or above `folder` that is not for another set."""
+    """Read the nearest file of class names at or above `folder` that is not for another set."""
     folder = Path(os.path.realpath(folder))
     for parent in filter(os.path.isdir, (folder, *folder.parents)[:levels]):
         if project := _project_in(parent, folder):
@@ -78,13 +81,13 @@ def find_project(folder: Path, levels: int = LEVELS_UP) -> Project:
 
 
 def _project_in(parent: Path, folder: Path) -> Project | None:
+    """Read the YAML file or list of names in `parent` that describes `folder`, if there is one."""
     with os.scandir(parent) as entries:
         files = {e.name.lower(): Path(e.path) for e in entries if not e.name.startswith(".")}
     yamls = [files[name] for name in sorted(files) if name.endswith(YAML_SUFFIXES)]
     found = [read_project(path) for path in yamls if _may_list_names(path)]
-    found = [each for each in found if each.covers(folder)] or [
-        each for each in found if each.root and folder.is_relative_to(each.root)
-    ]
+    covering = [each for each in found if each.covers(folder)]
+    found = covering or [each for each in found if each.root and folder.is_relative_to(each.root)]
     found = [each for each in found if each.file and each.file.stem.lower() == "data"] or found
     if any((each.names, each.splits) != (found[0].names, found[0].splits) for each in found):
         raise DetectError(
@@ -103,34 +106,25 @@ def _project_in(parent: Path, folder: Path) -> Project | None:
 
 
 def _listed_names(path: Path) -> dict[int, str]:
-    """A `labels.txt` may hold boxes instead."""
+    """Read one class name per line. Return no names for a `labels.txt` that holds boxes."""
     listed = [line for _, line in lines(path)]
-    return (
-        {}
-        if path.name == "labels.txt" and any(map(_is_row, listed))
-        else dict(enumerate(map(as_label, listed)))
-    )
-
-
-def _is_row(line: str) -> bool:
-    return len(re.split(r"[\s,;]+", line)) > 4
+    if path.name == "labels.txt" and any(len(re.split(r"[\s,;]+", line)) > 4 for line in listed):
+        return {}
+    return dict(enumerate(map(as_label, listed)))
 
 
 def _may_list_names(path: Path) -> bool:
+    """Check, without parsing it, whether a YAML file may describe a data set."""
     if not os.path.isfile(path) or path.stat().st_size > MAX_YAML_BYTES:
         return False
-    keys = re.search(
-        rb"(^|[\r\n{,\xbf\xfe])\s*['\"]?(names|nc)['\"]?\s*:", path.read_bytes().replace(b"\0", b"")
-    )
-    return path.stem.lower() == "data" or bool(keys and not _is_settings(path))
-
-
-def _is_settings(path: Path) -> bool:
-    """A network's own YAML has `nc` too."""
-    return b"backbone" in path.read_bytes()
+    content = path.read_bytes()
+    is_network = b"backbone" in content  # a network's own YAML has `nc` too
+    has_names = _NAMES_KEY.search(content.replace(b"\0", b"")) is not None
+    return path.stem.lower() == "data" or (has_names and not is_network)
 
 
 def read_project(path: Path) -> Project:
+    """Read the class names and splits from a YAML file such as `data.yaml`."""
     document = _load_yaml(path)
     names = _names(document if isinstance(document, dict) else {}, path)
     stated = document["path"].replace("\\", "/") if isinstance(document.get("path"), str) else ""
@@ -142,10 +136,10 @@ def read_project(path: Path) -> Project:
         items = document.get(key) or []
         for item in items if isinstance(items, list) else [items]:
             if isinstance(item, str) and item not in ("null", "~"):
-                found = _listed(item, [*bases, here])
+                found = _split_paths(item, [*bases, here])
                 listed[split] |= found
                 absent += [] if found else [f"{key}: {item}"]
-    # One that merely repeats the training images, as many do for `val`, holds nothing out.
+    # A split that only repeats the training images, as `val` often does, holds nothing out.
     splits = {p: s for s in ORDER for p in listed[s] if s == TRAIN or listed[s] != listed[TRAIN]}
     return Project(names, path, [*bases, here][0], splits, tuple(absent), "kpt_shape" in document)
 
@@ -153,9 +147,8 @@ def read_project(path: Path) -> Project:
 def _names(document: dict[str, Any], path: Path) -> dict[int, str]:
     names = document.get("names")
     if not names and "nc" in document:
-        names = [
-            str(n) for n in range(min(int(number(document["nc"], f"{path}, nc")), MAX_CLASSES))
-        ]
+        count = min(int(number(document["nc"], f"{path}, nc")), MAX_CLASSES)
+        names = [str(n) for n in range(count)]
     if isinstance(names, list):
         names = dict(enumerate(names))
     if not isinstance(names, dict) or not all(isinstance(name, str) for name in names.values()):
@@ -167,7 +160,7 @@ def _load_yaml(path: Path) -> Any:
     if path.stat().st_size > MAX_YAML_BYTES:
         raise DetectError(f"{path} is over the limit of 1 MB for a YAML file.")
     try:
-        return yaml.load(read_text(path), yaml.BaseLoader)  # all text: a class "no" stays "no"
+        return yaml.load(read_text(path), yaml.BaseLoader)  # keeps a class "no" from being False
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise DetectError(f"{at(path, line)}: not YAML ({error.problem}).") from error
@@ -175,24 +168,27 @@ def _load_yaml(path: Path) -> Any:
         raise DetectError(f"{path}: not YAML, or nested too deeply.") from error
 
 
-def _listed(item: str, bases: list[Path]) -> set[Path]:
-    """The folder or the list of images that a split names. Roboflow writes a stray `../`, and an
-    absolute path is often another machine's."""
+def _split_paths(item: str, bases: list[Path]) -> set[Path]:
+    """Return the folder that a split names, or the images in the list that it names.
+
+    Several variants of the path are tried, because Roboflow writes a stray `../`, and an absolute
+    path is often from another machine.
+    """
     parts = [part for part in item.replace("\\", "/").split("/") if part and "\0" not in part]
     whole = item.replace("\\", "/").replace("\0", "")
-    moved = whole.startswith("/") or ":" in whole
-    endings = ["/".join(parts[n:]) for n in range(1, len(parts))] if moved else []
-    options = [
-        base / name for name in (whole.removeprefix("../"), whole, *endings) for base in bases
-    ]
+    is_absolute = whole.startswith("/") or ":" in whole
+    endings = ["/".join(parts[n:]) for n in range(1, len(parts))] if is_absolute else []
+    names = whole.removeprefix("../"), whole, *endings
+    options = [base / name for name in names for base in bases]
     found = next((Path(os.path.realpath(each)) for each in options if os.path.exists(each)), None)
     if found is None or found.is_dir():
         return {found} if found else set()
     folders = [found.parent, *bases]
-    return {_in_list(line.replace("\\", "/"), folders) for _, line in lines(found)}
+    return {_find_listed_image(line.replace("\\", "/"), folders) for _, line in lines(found)}
 
 
-def _in_list(line: str, folders: list[Path]) -> Path:
+def _find_listed_image(line: str, folders: list[Path]) -> Path:
+    """Return the file that matches the longest ending of a listed path, in any of the folders."""
     parts = line.split("/")
     names = [line, *("/".join(parts[n:]) for n in range(1, len(parts)))]
     options = (folder / name for name in names for folder in folders)
@@ -200,8 +196,11 @@ def _in_list(line: str, folders: list[Path]) -> Path:
 
 
 def numbers_for(folder: Path, labels: list[str]) -> tuple[dict[str, int], str | None]:
-    """The class numbers for new label files in `folder`, and its `classes.txt` if that must
-    change. Label files that are there already keep their meaning."""
+    """Choose the class numbers for new label files in `folder`.
+
+    Return the numbers, and the new text of its `classes.txt` if that must change. Existing label
+    files keep their meaning.
+    """
     labelled = folder.is_dir() and any(p.name not in NAME_LISTS for p in folder.rglob("*.txt"))
     in_set = labelled or "labels" in (part.lower() for part in folder.absolute().parts[-2:])
     project = find_project(folder, LEVELS_UP if in_set else 1)
@@ -212,10 +211,8 @@ def numbers_for(folder: Path, labels: list[str]) -> tuple[dict[str, int], str | 
         )
     known = {name.casefold(): n for n, name in project.names.items() if len(name) > 1}
     known |= {name: n for n, name in project.names.items()}
-    numbers = {
-        label: known.get(label, known.get(label.casefold(), -1) if len(label) > 1 else -1)
-        for label in labels
-    }
+    folded = {label: known.get(label.casefold(), -1) if len(label) > 1 else -1 for label in labels}
+    numbers = {label: known.get(label, fallback) for label, fallback in folded.items()}
     if not (unknown := [label for label in labels if numbers[label] < 0]):
         return numbers, None
     if project.file not in (None, Path(os.path.realpath(folder), "classes.txt")):

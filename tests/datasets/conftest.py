@@ -9,7 +9,7 @@ from tests.helpers import image
 
 @pytest.fixture
 def build(tmp_path, monkeypatch):
-    """Makes files in the working folder: a 200x100 image for None, else text or JSON."""
+    """Return a function that writes files: a 200x100 image for None, else text or JSON."""
     monkeypatch.chdir(tmp_path)
 
     def make(files):

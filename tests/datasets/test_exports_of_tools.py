@@ -1,4 +1,4 @@
-"""Each tool's own ways, in a 200x100 image."""
+"""The quirks of the exports of each labelling tool. Every image is 200x100."""
 
 import numpy as np
 import pytest
@@ -106,7 +106,7 @@ def test_one_box(build, detect, case):
     assert detect("check", ".").exit_code == 0
 
 
-def test_an_outline_that_touches_the_edges_is_no_pose(build):
+def test_an_outline_that_touches_the_edges_is_not_a_pose(build):
     build({"a.jpg": None, "a.txt": "0 .1 .1 .5 .1 .9 .5 1 .7 .5 1"})
     assert read_dataset(".").samples[0].boxes.tolist() == [[20, 10, 200, 100]]
 
@@ -118,7 +118,7 @@ def test_a_circle_gives_its_box_and_difficult_is_ignored(build):
     assert only.boxes.tolist() == [[90, 40, 110, 60]] and only.ignore.all()
 
 
-def test_tasks_that_nobody_finished_are_no_negatives(build):
+def test_tasks_that_nobody_finished_are_not_negatives(build):
     skipped = task(was_cancelled=True) | {"data": {"image": "b.jpg"}}
     untouched = {"data": {"image": "c.jpg"}, "annotations": [], "predictions": [{"result": [CAT]}]}
     build({"a.jpg": None, "b.jpg": None, "c.jpg": None, "x.json": [task(CAT), skipped, untouched]})
@@ -181,7 +181,7 @@ def test_a_size_from_before_exif_rotation_is_taken_only_if_the_boxes_show_it(bui
         (ONE_BOX["COCO's tasks"], "captions_val2017.json: a COCO file with no boxes"),
     ],
 )
-def test_what_is_left_out_is_said_by_every_command(build, detect, files, said):
+def test_what_is_left_out_is_reported_by_every_command(build, detect, files, said):
     build({"a.jpg": None, "d.jsonl": '{"source": "a.jpg", "detections": []}'} | files)
     assert said in detect("check", ".").stdout
     assert said in detect("eval", ".", "--detections", "d.jsonl").stderr

@@ -32,7 +32,7 @@ def yolo(*images):
     }
 
 
-def test_the_yaml_that_is_named_rules(build):
+def test_the_yaml_that_the_user_names_takes_precedence(build):
     build(yolo("datasets/pets/images/train/a.jpg", "datasets/cars/images/train/b.jpg"))
     build(yolo("datasets/pets/images/spare/c.jpg"))
     build(
@@ -85,7 +85,7 @@ def test_lists_of_images_are_splits_and_an_image_in_both_is_held_out(build, yaml
     ],
     ids=str,
 )
-def test_folders_names_tell_splits(build, train, test):
+def test_folder_names_give_the_splits(build, train, test):
     build(yolo(*(f"set/{folder}/1.jpg" for folder in train + test)))
     trained, tested = ([f"set/{folder}/1.jpg" for folder in sorted(each)] for each in (train, test))
     assert found("set", "train") == trained and found("set", "test") == (tested or trained)
@@ -169,7 +169,7 @@ SCENES = ["", "cam1", "cam2", "train_station", "test_track", "day 1"]
 
 @settings(max_examples=150)
 @given(seed=seeds)
-def test_no_test_image_trains_and_no_label_strays(tmp_path_factory, seed):
+def test_no_test_image_trains_and_no_label_gets_another_image(tmp_path_factory, seed):
     """Every image is 1.jpg, 2.jpg or 3.jpg, and has a box that only it has. Some are missing."""
     rng = np.random.default_rng(seed)
     top = tmp_path_factory.mktemp("set") / rng.choice(["set", "test", "my_training_data"])
@@ -201,7 +201,7 @@ def test_no_test_image_trains_and_no_label_strays(tmp_path_factory, seed):
         }
 
 
-def test_detections_of_another_folders_namesakes_are_missing(build, detect, rng):
+def test_detections_do_not_match_same_named_images_in_another_folder(build, detect, rng):
     build(yolo("train/1.jpg", "test/1.jpg"))
     image(Path("train/1.jpg"), (200, 100), quality=20)
     for source in ("train/1.jpg", "/elsewhere/train/1.jpg", "C:\\set\\train\\images\\1.jpg"):

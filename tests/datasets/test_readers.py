@@ -237,7 +237,7 @@ def test_a_spreadsheets_csv_is_read(tmp_path):
     ],
     ids=lambda value: value[:30],
 )
-def test_bad_labels_are_refused_with_their_place(tmp_path, name, text, message):
+def test_bad_labels_are_refused_with_their_location(tmp_path, name, text, message):
     image(tmp_path / "a.jpg")
     put(tmp_path / name, text)
     with pytest.raises(DetectError, match=message):
@@ -253,7 +253,7 @@ def test_two_exports_count_once_if_they_agree_and_are_refused_if_not(tmp_path, i
         boxes_in(tmp_path)
 
 
-def test_an_empty_pascal_file_is_no_negative(tmp_path, images):
+def test_an_empty_pascal_file_is_not_a_negative(tmp_path, images):
     writers.pascal(tmp_path, images)
     put(tmp_path / "Annotation" / "c.txt", "")
     with pytest.raises(DetectError, match="is empty"):

@@ -1,4 +1,4 @@
-"""Sets as they are published, with all that lies beside their labels. Images are 200x100."""
+"""Data sets as published, with the other files that come with them. Images are 200x100."""
 
 from pathlib import Path
 
@@ -26,7 +26,7 @@ MINIMAL = {"x": 40, "y": 20, "width": 20, "height": 60} | SIZE
 
 
 def voc(*objects):
-    """Each object is more XML, and a box."""
+    """Return a VOC file. Each object is a pair of extra XML and a box."""
     edges = "<bndbox><xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax></bndbox>"
     listed = (
         f"<object><name>cat</name>{more}{edges.format(x + 1, y + 1, *far)}</object>"
@@ -134,7 +134,7 @@ def test_the_box_is_read_with_its_class(build, label, files):
 
 
 @pytest.mark.parametrize("name", ["readme.txt", "README.roboflow.txt", "about.txt"])
-def test_notes_that_quote_an_annotation_are_no_labels(build, name):
+def test_notes_that_quote_an_annotation_are_not_labels(build, name):
     notes = f"1. The files\n\nEach looks like this:\n{PASCAL}"
     build({"PNGImages/a.png": None, "Annotation/a.txt": PASCAL, name: notes})
     dataset = read_dataset(".").require_sound()
@@ -189,7 +189,7 @@ def test_a_name_that_an_upload_changed_is_paired(build, stored):
         ("x.xml", cvat('<points label="cat" points="5,5"/>')),
     ],
 )
-def test_an_image_whose_shapes_give_no_box_is_no_negative(build, name, content):
+def test_an_image_whose_shapes_give_no_box_is_not_a_negative(build, name, content):
     build({"a.jpg": None, "b.jpg": None, "b.txt": ROW, name: content})
     dataset = read_dataset(".").require_sound()
     assert [s.path.name for s in dataset.samples] == ["b.jpg"]
@@ -252,7 +252,7 @@ def test_the_frames_of_one_video_are_held_out_together(build, rng, shuffled):
     assert sorted(np.array(scene)[fold].tolist() for fold in folds) == [[n] * 4 for n in range(4)]
 
 
-def test_one_scene_is_held_out_in_stretches_and_that_is_said(build, rng, caplog):
+def test_one_scene_is_held_out_in_stretches_with_a_warning(build, rng, caplog):
     found = checked(build, [skimage.data.coffee()[50:250, 9 * k :][:, :300] for k in range(10)])
     folds = choose_folds(found.samples, found.related(), rng)
     assert sorted(np.flatnonzero(fold).tolist() for fold in folds)[:2] == [[0, 1], [2, 3]]

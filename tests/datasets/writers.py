@@ -1,4 +1,4 @@
-"""Writes boxes in every format, independently of the product's own exports.
+"""Writers of boxes in every format, independent of the product's own exports.
 
 `images` maps a path under `root` to its width, height and (x1, y1, x2, y2) boxes.
 """
@@ -200,7 +200,7 @@ def automl(root, images):
 
 
 def _negatives(root, images):
-    """For a format that cannot state them."""
+    """Write an empty YOLO file per negative, for a format that cannot list negatives."""
     for path in (path for path, (_, _, boxes) in images.items() if not boxes):
         put(root / "labels" / f"{path.stem}.txt", "")
 
@@ -210,11 +210,11 @@ WRITERS += [labelme, cvat, label_studio, createml, kitti, open_images, via, edge
 
 ROW = "0 0.5 0.5 0.2 0.6\n"
 BOX = [80, 20, 120, 80]
-"""What `ROW` is in a 200x100 image."""
+"""The box that `ROW` gives in a 200x100 image."""
 
 
 def coco_of(name="a.jpg", *boxes, size=(200, 100)):
-    """One image, with `BOX` unless annotations are given."""
+    """Return a COCO document of one image, with `BOX` unless annotations are given."""
     return {
         "images": [{"id": 1, "file_name": name, "width": size[0], "height": size[1]}],
         "categories": [{"id": 1, "name": "cat"}, {"id": 2, "name": "ball"}],

@@ -1,4 +1,4 @@
-"""The label formats. A new one is a file here and a row below; the order does not matter."""
+"""The label formats. To add one, add a module here and a row, in any position, to `FORMATS`."""
 
 from detector.core.errors import DetectError
 from detector.datasets.formats import (
@@ -46,6 +46,7 @@ SUFFIXES = frozenset(suffix for each in FORMATS for suffix in each.suffixes)
 
 
 def format_of(file: LabelFile) -> Format | None:
+    """Return the format that recognises the file, if any. Raise if more than one does."""
     suffix = file.path.suffix.lower()
     found = [each for each in FORMATS if suffix in each.suffixes and each.recognises(file)]
     if len(found) > 1:

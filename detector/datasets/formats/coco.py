@@ -1,4 +1,4 @@
-"""COCO JSON: a set of labels. Classes go by name."""
+"""COCO JSON: one file per data set. Classes are identified by name, not by id."""
 
 import re
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from detector.core.detections import UNNAMED, as_label
 from detector.core.errors import DetectError
 from detector.core.parsing import Id, as_id, corners, flag, member, number, numbered, points
-from detector.datasets.entry import Box, Entry, Mark, around, turned
+from detector.datasets.entry import Box, Entry, Mark, around, rotated
 from detector.datasets.label_file import LabelFile, NotLabelsError
 
 _OTHER_TASK = re.compile(r"^(person_keypoints|stuff|panoptic)_")
@@ -44,14 +44,14 @@ def read(file: LabelFile) -> list[Entry]:
         ignore = any(flag(item.get(k, more.get(k)), where) for k in ("ignore", "difficult"))
         label = categories.get(category, UNNAMED if category == "None" else str(category))
         score = None if item.get("score") is None else number(item["score"], where)
-        box = turned(_box(item, where), number(more.get("rotation") or 0, where))  # as CVAT's
+        box = rotated(_box(item, where), number(more.get("rotation") or 0, where))  # CVAT writes it
         images[key].marks.append(Mark(box, label, where, ignore or crowd, crowd, score))
-    # By id, because that order breaks ties of score in pycocotools.
+    # The images are sorted by id, because pycocotools breaks ties of score in that order.
     return [images[key] for key in sorted(images, key=lambda key: (isinstance(key, str), key))]
 
 
 def _require_boxes(file: LabelFile) -> None:
-    """COCO's own folder has a file for each of its tasks."""
+    """Reject a file that is for another task. COCO's own folder has one file per task."""
     listed = file.json.get("annotations")
     if listed is None:
         raise NotLabelsError('a COCO file with no "annotations"')
@@ -65,6 +65,7 @@ def _require_boxes(file: LabelFile) -> None:
 
 
 def _box(item: dict[str, Any], where: str) -> Box:
+    """Return the annotation's `bbox`, or the bounding box of its polygons if it has none."""
     outlines = item.get("segmentation")
     if item.get("bbox") in (None, [], [0, 0, 0, 0]) and outlines and isinstance(outlines, list):
         outlines = outlines if isinstance(outlines[0], list) else [outlines]

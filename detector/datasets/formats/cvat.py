@@ -1,4 +1,4 @@
-"""CVAT for images 1.1: one XML file a task or project."""
+"""CVAT for images 1.1: one XML file per task or project."""
 
 import math
 import re
@@ -7,7 +7,7 @@ from detector.core.detections import as_label
 from detector.core.errors import DetectError
 from detector.core.parsing import Element, flag, parse_xml, points
 from detector.core.splits import split_named
-from detector.datasets.entry import Box, Entry, Mark, around, around_ellipse, turned
+from detector.datasets.entry import Box, Entry, Mark, around, around_ellipse, from_corner, rotated
 from detector.datasets.label_file import LabelFile
 
 
@@ -27,31 +27,32 @@ def read(file: LabelFile) -> list[Entry]:
         entry = Entry(name, image.where, stated_size=image.size(), split=split_named(subset))
         for shape in image.children:
             if box := _box(shape):
-                said = {
-                    a.attributes.get("name", "").lower(): a.content for a in shape.all("attribute")
-                }
-                crowd = flag(said.get("iscrowd", said.get("is_crowd")), shape.where)
-                ignore = any(flag(said.get(key), shape.where) for key in ("ignore", "difficult"))
-                label = as_label(shape.attributes.get("label"))
-                entry.marks.append(Mark(box, label, shape.where, ignore or crowd, crowd))
+                entry.marks.append(_mark(shape, box))
             elif shape.tag != "tag":
                 file.skip_shape(entry, shape.where, shape.tag)
         entries.append(entry)
     return entries
 
 
+def _mark(shape: Element, box: Box) -> Mark:
+    flags = {a.attributes.get("name", "").lower(): a.content for a in shape.all("attribute")}
+    crowd = flag(flags.get("iscrowd", flags.get("is_crowd")), shape.where)
+    ignore = any(flag(flags.get(key), shape.where) for key in ("ignore", "difficult"))
+    return Mark(box, as_label(shape.attributes.get("label")), shape.where, ignore or crowd, crowd)
+
+
 def _box(shape: Element) -> Box | None:
+    """Return the shape's bounding box, or None for a shape that encloses no area."""
     (degrees,) = shape.numbers("rotation") if "rotation" in shape.attributes else (0,)
     match shape.tag:
         case "box":
             x1, y1, x2, y2 = shape.numbers("xtl", "ytl", "xbr", "ybr")
-            return turned((x1, y1, x2, y2), degrees)
+            return rotated((x1, y1, x2, y2), degrees)
         case "polygon":
             return around(points(re.split("[,;]", shape.attributes.get("points", "")), shape.where))
         case "ellipse":
-            x, y, across, down = shape.numbers("cx", "cy", "rx", "ry")
-            return around_ellipse(x, y, across, down, math.radians(degrees))
+            x, y, rx, ry = shape.numbers("cx", "cy", "rx", "ry")
+            return around_ellipse(x, y, rx, ry, math.radians(degrees))
         case "mask":
-            x, y, width, height = shape.numbers("left", "top", "width", "height")
-            return x, y, x + width, y + height
+            return from_corner(*shape.numbers("left", "top", "width", "height"))
     return None

@@ -9,10 +9,11 @@ from detector.datasets.entry import Entry, Mark, around_ellipse
 from detector.datasets.label_file import LabelFile
 from detector.media.folders import is_image
 
-_WIDER_INVALID = 7  # the column of the flag
+_WIDER_INVALID = 7  # the column of the `invalid` flag
 
 
 def _is_list(rows: list[list[str]]) -> bool:
+    """Check whether the file starts with an image's name and then a count."""
     counted = len(rows) > 1 and len(rows[1]) == 1 and rows[1][0].isdecimal()
     return counted and (len(rows[0]) == 1 or not is_number(rows[0][0]))
 
@@ -20,9 +21,9 @@ def _is_list(rows: list[list[str]]) -> bool:
 def is_wider(file: LabelFile) -> bool:
     rows = file.rows
     columns = len(rows[2]) if len(rows) > 2 else 0
-    return _is_list(rows) and (
-        columns in (4, 10) or (columns not in (5, 6) and is_image(Path(rows[0][-1])))
-    )
+    if not _is_list(rows):
+        return False
+    return columns in (4, 10) or (columns not in (5, 6) and is_image(Path(rows[0][-1])))
 
 
 def is_fddb(file: LabelFile) -> bool:
@@ -30,21 +31,21 @@ def is_fddb(file: LabelFile) -> bool:
 
 
 def read_fddb(file: LabelFile) -> list[Entry]:
-    return _read(file.path, _around_ellipse, clip=True)
+    return _read(file.path, _fddb_mark, clip=True)
 
 
 def read_wider(file: LabelFile) -> list[Entry]:
-    return _read(file.path, _wider_box, clip=False)
+    return _read(file.path, _wider_mark, clip=False)
 
 
-def _around_ellipse(row: list[float], where: str) -> Mark:
+def _fddb_mark(row: list[float], where: str) -> Mark:
     if len(row) not in (5, 6):
         raise DetectError(f"{where}: expected `major minor angle x y 1`.")
     major, minor, angle, x, y = row[:5]
     return Mark(around_ellipse(x, y, major, minor, angle), "face", where)
 
 
-def _wider_box(row: list[float], where: str) -> Mark:
+def _wider_mark(row: list[float], where: str) -> Mark:
     if len(row) not in (4, 10):
         raise DetectError(f"{where}: expected `x y width height` and six flags.")
     x, y, width, height = row[:4]
@@ -53,6 +54,7 @@ def _wider_box(row: list[float], where: str) -> Mark:
 
 
 def _read(path: Path, mark: Callable[[list[float], str], Mark], clip: bool) -> list[Entry]:
+    """Read either kind of list. `mark` converts one row of numbers."""
     rest = list(lines(path))[::-1]
     entries = []
     while rest:
@@ -63,8 +65,8 @@ def _read(path: Path, mark: Callable[[list[float], str], Mark], clip: bool) -> l
         if int(count) > len(rest):
             raise DetectError(f"{count_at}: the file ends before these {count} faces.")
         rows = [rest.pop() for _ in range(int(count))]
-        if not rows and rest and set(rest[-1][1].split()) == {"0"}:  # WIDER's row for no face
+        if not rows and rest and set(rest[-1][1].split()) == {"0"}:  # WIDER pads with a zero row
             rest.pop()
-        marks = [mark([number(word, place) for word in row.split()], place) for place, row in rows]
+        marks = [mark([number(field, at) for field in row.split()], at) for at, row in rows]
         entries.append(Entry(name, where, marks, clip=clip))
     return entries

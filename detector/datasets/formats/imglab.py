@@ -1,8 +1,8 @@
-"""dlib's imglab XML: one file a set."""
+"""dlib's imglab XML: one file per data set."""
 
 from detector.core.detections import as_label
 from detector.core.parsing import flag, parse_xml
-from detector.datasets.entry import Entry, Mark
+from detector.datasets.entry import Entry, Mark, from_corner
 from detector.datasets.label_file import LabelFile
 
 
@@ -15,9 +15,8 @@ def read(file: LabelFile) -> list[Entry]:
     for image in (i for group in parse_xml(file.path).all("images") for i in group.all("image")):
         marks = []
         for box in image.all("box"):
-            x, y, width, height = box.numbers("left", "top", "width", "height")
+            corners = from_corner(*box.numbers("left", "top", "width", "height"))
             ignore = any(flag(box.attributes.get(k), box.where) for k in ("ignore", "difficult"))
-            label = as_label(box.text("label"))
-            marks.append(Mark((x, y, x + width, y + height), label, box.where, ignore))
+            marks.append(Mark(corners, as_label(box.text("label")), box.where, ignore))
         entries.append(Entry(image.attributes.get("file", ""), image.where, marks, image.size()))
     return entries

@@ -1,4 +1,4 @@
-"""LabelMe JSON, which X-AnyLabeling writes too: one file an image."""
+"""LabelMe JSON, which X-AnyLabeling also writes: one file per image."""
 
 import math
 from dataclasses import replace
@@ -11,6 +11,7 @@ from detector.datasets.entry import EVERY_CLASS, Box, Entry, Mark, around, aroun
 from detector.datasets.label_file import LabelFile
 
 _OUTLINES = ("rectangle", "polygon", "rotation", "oriented_rectangle", "quadrilateral", "cuboid")
+_SIZE_KEYS = ("imageWidth", "imageHeight")
 
 
 def recognises(file: LabelFile) -> bool:
@@ -37,9 +38,7 @@ def read(file: LabelFile) -> list[Entry]:
             flags = shape["flags"] if isinstance(shape.get("flags"), dict) else {}
             ignore = region or flag(shape.get("difficult", flags.get("difficult")), where)
             marks[key] = Mark(box, EVERY_CLASS if region else label, where, ignore, region)
-    width, height = (
-        number(document.get(f"image{s}") or 0, str(file.path)) for s in ("Width", "Height")
-    )
+    width, height = (number(document.get(k) or 0, entry.where) for k in _SIZE_KEYS)
     entry.marks, entry.stated_size = list(marks.values()), (width, height)
     return [entry]
 
@@ -52,4 +51,4 @@ def _box(shape: dict[str, Any], kind: str, where: str) -> Box:
         radius = math.dist(*outline[:2])
         return around_ellipse(*outline[0], radius, radius)
     x1, y1, x2, y2 = around(outline)
-    return x1, y1, x2 + (kind == "mask"), y2 + (kind == "mask")  # a mask names its last pixel
+    return x1, y1, x2 + (kind == "mask"), y2 + (kind == "mask")  # a mask's far edge is inclusive

@@ -1,4 +1,4 @@
-"""Open Images' CSV: a table of shares, whose classes are ids that another file names."""
+"""Open Images CSV: a table of normalised boxes, with class ids that another file maps to names."""
 
 import re
 from dataclasses import replace
@@ -25,8 +25,6 @@ def read(file: LabelFile) -> list[Entry]:
         rows = filter(None, (_ROW.fullmatch(line) for _, line in lines(path)))
         names = {row[1].casefold(): as_label(row[2]) for row in rows} | names
     for entry in entries:
-        entry.marks = [
-            replace(mark, label=names.get(mark.label.casefold(), mark.label))
-            for mark in entry.marks
-        ]
+        for n, mark in enumerate(entry.marks):
+            entry.marks[n] = replace(mark, label=names.get(mark.label.casefold(), mark.label))
     return entries

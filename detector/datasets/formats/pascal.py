@@ -1,4 +1,4 @@
-"""PASCAL text: one file an image."""
+"""PASCAL text annotations: one file per image."""
 
 import re
 
@@ -15,7 +15,7 @@ _SIGNS = re.compile(r"PASCAL\s+Annotation|Image\s+filename\s*:|Bounding\s+box\s+
 
 
 def recognises(file: LabelFile) -> bool:
-    """Notes that quote an annotation have sentences too, and no image of their name."""
+    """Check for PASCAL's keys. Reject notes that quote them, which have prose and no image."""
     rows = (line.strip() for line in file.head.splitlines()[:-1])
     prose = any(row and row[0] != "#" and not _KEYED.match(row) for row in rows)
     return bool(_SIGNS.search(file.head)) and (file.has_image or not prose)
@@ -56,6 +56,6 @@ def read(file: LabelFile) -> list[Entry]:
 
 
 def _label(written: str | None) -> str:
-    """PASpersonWalking -> person."""
+    """Return the class in a PASCAL label: "PASpersonWalking" gives "person"."""
     pascal = re.match(r"PAS([a-z]+)([A-Z]|$)", written or "")
     return pascal[1] if pascal else written or UNNAMED

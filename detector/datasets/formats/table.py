@@ -1,4 +1,4 @@
-"""A CSV of boxes: a header, then one row a box. A row with no box marks an empty image."""
+"""CSV with a header, then one row per box. A row with no box marks an image with no objects."""
 
 import csv
 import io
@@ -11,11 +11,11 @@ from detector.core.errors import DetectError
 from detector.core.parsing import at, flag, number, read_text
 from detector.core.splits import split_named
 from detector.core.spreadsheet import from_cell
-from detector.datasets.entry import Box, Entry, Mark, centred
+from detector.datasets.entry import Entry, Mark, centred, from_corner
 from detector.datasets.label_file import LabelFile
 
 HEADER_WITHIN = 20  # lines
-_SPELLINGS = {  # the first of each that the header has
+_SPELLINGS = {  # the names of each column, in order of preference
     "image": "image filename file imagepath filepath path imagename imagefile img imgname imgpath "
     "photo picture imageid imgid source name",
     "label": "label class classname labelname category categoryname labels classes name object "
@@ -37,16 +37,20 @@ _SPELLINGS = {  # the first of each that the header has
 }
 _BOXES = (("x1", "y1", "x2", "y2"), ("x1", "y1", "width", "height"), ("x", "y", "width", "height"))
 _NO_IMAGE = re.compile(r"(grand |sub)?(totals?|sum|mean|average|count):?|\W+", re.IGNORECASE)
+_NOT_IN_NAME = re.compile(r"\(.*\)|[^a-z0-9]")
 
 
 @dataclass(frozen=True)
 class Header:
+    """A table's header row, and what its columns mean."""
+
     line: int
     delimiter: str
     names: list[str]
     columns: dict[str, int]
-    """By their meaning."""
+    """The index of each column, by its key in `_SPELLINGS`."""
     box: tuple[str, ...]
+    """The keys of the four columns that give the box."""
 
     @property
     def of_open_images(self) -> bool:
@@ -54,20 +58,16 @@ class Header:
 
 
 def find_header(text: str) -> Header | None:
-    for count, line in enumerate(
-        re.split(r"\r\n?|\n", text[:65536], maxsplit=HEADER_WITHIN)[:HEADER_WITHIN], 1
-    ):
+    """Find the first line near the top that names an image column and four box columns."""
+    lines = re.split(r"\r\n?|\n", text[:65536], maxsplit=HEADER_WITHIN)[:HEADER_WITHIN]
+    for count, line in enumerate(lines, 1):
         for delimiter in (each for each in ",;\t|" if line.count(each) >= 4):
-            names = [
-                re.sub(r"\(.*\)|[^a-z0-9]", "", cell.lower()) for cell in line.split(delimiter)
-            ]
+            names = [_NOT_IN_NAME.sub("", cell.lower()) for cell in line.split(delimiter)]
             columns: dict[str, int] = {}
-            for meaning, words in _SPELLINGS.items():
-                found = (names.index(word) for word in words.split() if word in names)
-                if (
-                    column := next((n for n in found if n not in columns.values()), None)
-                ) is not None:
-                    columns[meaning] = column
+            for meaning, spellings in _SPELLINGS.items():
+                found = (names.index(name) for name in spellings.split() if name in names)
+                if free := [n for n in found if n not in columns.values()]:
+                    columns[meaning] = free[0]
             box = next((keys for keys in _BOXES if set(keys) <= columns.keys()), None)
             if box and "image" in columns:
                 return Header(count, delimiter, names, columns, box)
@@ -94,19 +94,19 @@ def read(file: LabelFile) -> list[Entry]:
         entry.split = entry.split or split_named(stated or "")
         _add_row(entry, cells, header.box, where)
     if "label" not in header.columns and len(header.names) > len(header.columns):
-        unused = [
-            name for n, name in enumerate(header.names) if name and n not in header.columns.values()
-        ]
+        used = header.columns.values()
+        unused = [name for n, name in enumerate(header.names) if name and n not in used]
         heading = "Columns that are not used, though none names the class (call that one `label`)"
         file.left_out += [(heading, f"{file.path}: {name}") for name in unused]
     edges = [edge for entry in entries.values() for mark in entry.marks for edge in mark.box]
-    if edges and max(edges) <= 1.5:  # no object is one pixel large
+    if edges and max(edges) <= 1.5:  # these cannot be pixels, as no object is that small
         for entry in entries.values():
-            entry.shares = True
+            entry.normalised = True
     return list(entries.values())
 
 
 def _rows(file: LabelFile, text: str, header: Header) -> Iterator[tuple[str, dict[str, str]]]:
+    """Yield each data row's location, and its cells keyed by their meaning."""
     lines = io.StringIO(text, newline=None)
     for _ in range(header.line - 1):
         next(lines)
@@ -119,22 +119,22 @@ def _rows(file: LabelFile, text: str, header: Header) -> Iterator[tuple[str, dic
                 continue
             if any(row[len(names) :]):
                 raise DetectError(f"{where}: the row has more cells than the header.")
-            yield (
-                where,
-                {k: from_cell(row[i]) if i < len(row) else "" for k, i in header.columns.items()},
-            )
+            columns = header.columns.items()
+            yield where, {key: from_cell(row[n]) if n < len(row) else "" for key, n in columns}
     except csv.Error as error:
         raise DetectError(f"{at(file.path, rows.line_num)}: not CSV ({error}).") from error
 
 
 def decimal(text: str, where: str) -> float:
-    """A cell's number, which may have a decimal comma."""
+    """Parse a cell's number, which may have a decimal comma."""
     if "," in text and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text):
         raise DetectError(f"{where}: the comma in {text} is ambiguous. Write it without one.")
     return number(text.replace(",", "."), where)
 
 
 def _add_row(entry: Entry, cells: dict[str, str], keys: tuple[str, ...], where: str) -> None:
+    """Add a row's box and stated image size to `entry`. `keys` are the box's columns."""
+
     def value(key: str) -> float:
         return decimal(cells[key], f"{where}, {key}")
 
@@ -145,19 +145,12 @@ def _add_row(entry: Entry, cells: dict[str, str], keys: tuple[str, ...], where: 
     if not any(cells[key] for key in keys):
         return
     a, b, c, d = map(value, keys)
-    box: Box = (
-        (a, b, c, d)
-        if "x2" in keys
-        else (a, b, a + c, b + d)
-        if "x1" in keys
-        else centred(a, b, c, d)
-    )
-    if (
-        "x2" in keys
-        and entry.stated_size
-        and abs(entry.stated_size[0] - (c - a)) <= 1 >= abs(entry.stated_size[1] - (d - b))
-    ):
-        entry.stated_size = None  # those columns are the box's own
+    if "x2" in keys:
+        box, stated = (a, b, c, d), entry.stated_size
+        if stated and abs(stated[0] - (c - a)) <= 1 and abs(stated[1] - (d - b)) <= 1:
+            entry.stated_size = None  # those columns hold the box's size, not the image's
+    else:
+        box = from_corner(a, b, c, d) if "x1" in keys else centred(a, b, c, d)
     crowd = flag(cells.get("crowd"), where) and cells["crowd"] != "-1"  # Open Images' "unknown"
     ignore = crowd or flag(cells.get("ignore"), where)
     score = value("score") if re.fullmatch(r"[-+.,\deE]+", cells.get("score", "")) else None

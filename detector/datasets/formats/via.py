@@ -1,12 +1,12 @@
-"""The VGG Image Annotator's JSON, of versions 1 and 2: an export, or a saved project."""
+"""VGG Image Annotator (VIA) JSON, versions 1 and 2: an export or a saved project."""
 
 from typing import Any
 
 from detector.core.detections import as_label
 from detector.core.errors import DetectError
 from detector.core.parsing import member, number, points
-from detector.datasets.entry import Box, Entry, Mark, around, around_ellipse
-from detector.datasets.label_file import LabelFile
+from detector.datasets.entry import Box, Entry, Mark, around, around_ellipse, from_corner
+from detector.datasets.label_file import LabelFile, numbers_at
 
 _CLASS_KEYS = ("class", "label", "name", "type", "category", "object")
 
@@ -19,13 +19,12 @@ def _images(file: LabelFile) -> list[Any]:
 
 
 def recognises(file: LabelFile) -> bool:
-    return any(
-        isinstance(x, dict) and {"filename", "regions"} <= x.keys() for x in _images(file)[:1]
-    )
+    first = _images(file)[:1]
+    return any(isinstance(x, dict) and {"filename", "regions"} <= x.keys() for x in first)
 
 
 def read(file: LabelFile) -> list[Entry]:
-    """VIA lists every image of a project. One with no region is unlabelled, not a negative."""
+    """Read the images that have regions. VIA lists unlabelled ones too, which are not negatives."""
     entries = []
     for index, image in enumerate(_images(file)):
         name = str(member(image, "filename", f"{file.path}, image {index}"))
@@ -43,29 +42,25 @@ def read(file: LabelFile) -> list[Entry]:
 
 
 def _box(shape: Any, where: str) -> Box | None:
-    def numbers(*keys: str) -> list[float]:
-        return [number(member(shape, key, where), where) for key in keys]
-
+    """Return the shape's bounding box, or None for a shape that encloses no area."""
     match str(member(shape, "name", where)).strip().lower():
         case "rect":
-            x, y, width, height = numbers("x", "y", "width", "height")
-            return x, y, x + width, y + height
+            return from_corner(*numbers_at(shape, where, "x", "y", "width", "height"))
         case "circle":
-            return around_ellipse(*numbers("cx", "cy", "r", "r"))
+            return around_ellipse(*numbers_at(shape, where, "cx", "cy", "r", "r"))
         case "ellipse":
-            x, y, across, down = numbers("cx", "cy", "rx", "ry")
-            return around_ellipse(x, y, across, down, number(shape.get("theta") or 0, where))
+            x, y, rx, ry = numbers_at(shape, where, "cx", "cy", "rx", "ry")
+            return around_ellipse(x, y, rx, ry, number(shape.get("theta") or 0, where))
         case "polygon":
             xs, ys = (member(shape, f"all_points_{axis}", where) for axis in "xy")
             paired = isinstance(xs, list) and isinstance(ys, list) and len(xs) == len(ys)
-            return around(
-                points(list(map(list, zip(xs, ys, strict=True))) if paired else [], where)
-            )
+            outline = list(map(list, zip(xs, ys, strict=True))) if paired else []
+            return around(points(outline, where))
     return None
 
 
 def _class_of(region: dict[str, Any], where: str) -> str:
-    """A region's attributes are whatever the project calls them."""
+    """Return the region's class, from an attribute with a usual name or from its only one."""
     given = region.get("region_attributes")
     given = {k.lower(): v for k, v in given.items() if v != ""} if isinstance(given, dict) else {}
     keys = [key for key in _CLASS_KEYS if key in given][:1] or list(given)

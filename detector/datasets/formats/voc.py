@@ -1,9 +1,9 @@
-"""PASCAL VOC XML: one file an image."""
+"""PASCAL VOC XML: one file per image."""
 
 from detector.core.detections import as_label
 from detector.core.errors import DetectError
 from detector.core.parsing import Element, flag, number, parse_xml
-from detector.datasets.entry import Entry, Mark, turned
+from detector.datasets.entry import Entry, Mark, rotated
 from detector.datasets.label_file import LabelFile
 
 
@@ -23,14 +23,14 @@ def read(file: LabelFile) -> list[Entry]:
             for tag in ("xmin", "ymin", "xmax", "ymax")
         )
         label, difficult = as_label(item.text("name")), flag(item.text("difficult"), item.where)
-        box = turned((x1 - 1, y1 - 1, x2, y2), _rotation(item))
+        box = rotated((x1 - 1, y1 - 1, x2, y2), _rotation(item))
         marks.append(Mark(box, label, boxes[0].where, difficult))
     size = next((each.size() for each in root.all("size")), None)
     return [Entry(root.text("filename"), str(file.path), marks, size)]
 
 
 def _rotation(item: Element) -> float:
-    """In degrees. CVAT writes a turned box as it was before the turn, and adds this attribute."""
+    """Return the angle in degrees. CVAT writes a rotated box unrotated, with this attribute."""
     attributes = (each for group in item.all("attributes") for each in group.all("attribute"))
     angles = (each for each in attributes if each.text("name").lower() == "rotation")
     return next((number(each.text("value") or 0, each.where) for each in angles), 0)
