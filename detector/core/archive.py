@@ -27,7 +27,7 @@ Kinds = Mapping[str, type]
 """The classes that a file may hold, by the names that the format gives them."""
 
 Migration = Callable[[dict[str, Any]], None]
-"""Rewrites the tree of a model of one format, in place, for the next format."""
+"""A function that upgrades a model's tree, in place, from one format version to the next."""
 
 FORMAT_VERSION = 3
 MAX_BYTES = 4 << 30
@@ -39,9 +39,8 @@ _DAMAGE = (
     EOFError,
     LookupError,
     MemoryError,
-    NotImplementedError,
     OSError,
-    RuntimeError,
+    RuntimeError,  # which includes NotImplementedError
     TypeError,
     ValueError,
     zipfile.BadZipFile,
@@ -50,13 +49,13 @@ _DAMAGE = (
 
 
 def require(condition: object, what: str) -> None:
-    """For `__post_init__`: fail, with `what` as the rule that was broken."""
+    """Raise `ValueError(what)` unless `condition` holds. Models call it in `__post_init__`."""
     if not condition:
         raise ValueError(what)
 
 
 def require_weights(*arrays: Array) -> None:
-    """For `__post_init__`: the arrays are finite float32, as kernels and graphs need them."""
+    """Check that the arrays are finite float32, as kernels and graphs need them."""
     require(all(array.dtype == np.float32 for array in arrays), "weights must be float32")
     require(all(np.isfinite(array).all() for array in arrays), "weights must be finite")
 
@@ -79,7 +78,7 @@ def save(path: Path, model: object, kinds: Kinds) -> None:
 
 
 def packed(model: object, kinds: Kinds) -> dict[str, Any]:
-    """The entries of its file."""
+    """Return the entries of a model's file: the JSON settings and the arrays, by name."""
     names = {cls: name for name, cls in kinds.items()}
     arrays: dict[str, Any] = {}
     array_names: dict[int, str] = {}
@@ -105,14 +104,14 @@ def packed(model: object, kinds: Kinds) -> dict[str, Any]:
 
 
 def unpacked(arrays: Mapping[str, Array], kinds: Kinds) -> Any:
-    """What this version has `packed`."""
+    """Rebuild a model from the entries that this version's `packed` has returned."""
     return _decode(json.loads(str(arrays["settings"]))["model"], _Arrays(arrays), kinds)
 
 
 def load(
     path: Path, root: type[T], kinds: Kinds, migrations: Mapping[int, Migration] | None = None
 ) -> T:
-    """The `root` object in the file at `path`. `migrations` are by the format that they leave."""
+    """Read a model of the class `root`. `migrations` are keyed by the format they upgrade from."""
     with _opened(path) as (tree, arrays, version):
         wanted = next(name for name, kind in kinds.items() if kind is root)
         if not tree["kind"].endswith(wanted):
@@ -125,13 +124,14 @@ def load(
 
 
 def kind_in(path: Path) -> str:
+    """Return the name of the kind of model that a file holds."""
     with _opened(path) as (tree, _, _):
         return str(tree["kind"])
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple[Any, Mapping[str, Array], int]]:
-    """The model's tree, arrays and format. Whatever fails in the block is blamed on the file."""
+    """Yield a file's tree, arrays and format. Any failure in the block is blamed on the file."""
     with path.open("rb") as file:
         try:
             with zipfile.ZipFile(file) as listing:
@@ -153,8 +153,11 @@ def _opened(path: Path) -> Iterator[tuple[Any, Mapping[str, Array], int]]:
 
 
 class _Arrays:
-    """A file's arrays, each unpacked once. One that is named twice counts twice against the limit,
-    because what is built from it is built twice."""
+    """A file's arrays, each unpacked only once.
+
+    An array that is named twice counts twice against the size limit, because whatever is built from
+    it is built twice.
+    """
 
     def __init__(self, stored: Mapping[str, Array]) -> None:
         self._stored, self._unpacked, self._bytes = stored, dict[str, Array](), 0
@@ -188,7 +191,7 @@ def _decode(value: Any, arrays: _Arrays, kinds: Kinds) -> Any:
 
 
 def _typed(value: Any, hint: Any, name: str) -> Any:
-    """`value` as the type that its field declares: other programs write 8 as 8.0."""
+    """Convert `value` to the type that its field declares. Other programs may write 8 as 8.0."""
     if get_origin(hint) is tuple:
         parts = get_args(hint)
         parts = parts[:1] * len(value) if ... in parts else parts

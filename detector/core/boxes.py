@@ -6,18 +6,14 @@ from numpy.typing import ArrayLike
 from detector.core.arrays import Array, Boxes
 from detector.core.errors import DetectError
 
-ORIENTATIONS = np.array(
-    [
-        turn @ mirror
-        for mirror in (np.eye(2), np.diag([-1, 1]))
-        for turn in (np.eye(2), [[0, -1], [1, 0]], -np.eye(2), [[0, 1], [-1, 0]])
-    ]
-)
+_TURNS = np.eye(2), np.array([[0, -1], [1, 0]]), -np.eye(2), np.array([[0, 1], [-1, 0]])
+_MIRRORS = np.eye(2), np.diag([-1, 1])
+ORIENTATIONS = np.array([turn @ mirror for mirror in _MIRRORS for turn in _TURNS])
 """The four quarter turns, and then their mirror images, as 2x2 matrices."""
 
 
 def as_boxes(boxes: ArrayLike) -> Boxes:
-    """Any sequence of boxes, also an empty one, as an (n, 4) array."""
+    """Convert any sequence of boxes, even an empty one, to an (n, 4) array."""
     try:
         array = np.array(boxes, np.float64)
     except (TypeError, ValueError) as error:
@@ -28,17 +24,17 @@ def as_boxes(boxes: ArrayLike) -> Boxes:
 
 
 def sizes(boxes: Boxes) -> Array:
-    """(n, 2) widths and heights."""
+    """Return the (n, 2) widths and heights."""
     return boxes[:, 2:] - boxes[:, :2]
 
 
 def centres(boxes: Boxes) -> Array:
-    """(n, 2) x and y."""
+    """Return the (n, 2) x and y of the centres."""
     return (boxes[:, 2:] + boxes[:, :2]) / 2
 
 
 def around(centre: Array, size: Array) -> Boxes:
-    """The boxes with these (n, 2) centres and sizes."""
+    """Return the boxes that have these (n, 2) centres and sizes."""
     return np.concatenate([centre - size / 2, centre + size / 2], axis=-1)
 
 
@@ -51,19 +47,19 @@ def clip(boxes: Boxes, width: float, height: float) -> Boxes:
 
 
 def intersections(a: Boxes, b: Boxes) -> Array:
-    """(len(a), len(b)) shared areas."""
+    """Return the (len(a), len(b)) areas of intersection."""
     sides = np.minimum(a[:, None, 2:], b[:, 2:]) - np.maximum(a[:, None, :2], b[:, :2])
     return np.asarray(np.maximum(sides[:, :, 0], 0) * np.maximum(sides[:, :, 1], 0))
 
 
 def iou(a: Boxes, b: Boxes) -> Array:
-    """(len(a), len(b)) intersection over union; 0 between empty boxes."""
+    """Return the (len(a), len(b)) intersection over union. It is 0 between empty boxes."""
     shared = intersections(a, b)
     return _ratio(shared, areas(a)[:, None] + areas(b) - shared)
 
 
 def covered(a: Boxes, b: Boxes) -> Array:
-    """(len(a), len(b)): the share of each box of `a` that lies inside each box of `b`."""
+    """Return the (len(a), len(b)) fraction of each box of `a` that is inside each box of `b`."""
     return _ratio(intersections(a, b), areas(a)[:, None])
 
 
@@ -72,32 +68,35 @@ def _ratio(part: Array, whole: Array) -> Array:
 
 
 def scaled(boxes: Boxes, factor: float) -> Boxes:
-    """Each box grown about its centre."""
+    """Scale each box about its centre."""
     return around(centres(boxes), sizes(boxes) * factor)
 
 
 def mirrored(boxes: Boxes, width: float) -> Boxes:
-    """The boxes in the mirror image of a picture this wide."""
+    """Return the boxes as they lie in the mirror image of a picture of this width."""
     return np.asarray(boxes[:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (width, 0, width, 0))
 
 
 def moves(boxes: Boxes, targets: Boxes) -> Array:
-    """(n, 4): the shift in each box's sides, and the logarithm of the stretch, to its target."""
+    """Return the (n, 4) regression offsets from each box to its target.
+
+    They are the centre's shift in units of the box's sides, then the log of each side's ratio.
+    """
     sides = sizes(boxes)
     return np.hstack([(centres(targets) - centres(boxes)) / sides, np.log(sizes(targets) / sides)])
 
 
 def moved(boxes: Boxes, by: Array) -> Boxes:
-    """The inverse of `moves`."""
+    """Apply regression offsets to boxes. This is the inverse of `moves`."""
     return around(centres(boxes) + by[:, :2] * sizes(boxes), sizes(boxes) * np.exp(by[:, 2:]))
 
 
 def quarter_turned(boxes: Boxes, width: float) -> Boxes:
-    """The boxes in `np.rot90` of a picture this wide."""
+    """Return the boxes as they lie in `np.rot90` of a picture of this width."""
     return mirrored(boxes, width)[:, [1, 0, 3, 2]]
 
 
 def turned(corrections: Array, matrices: Array) -> Array:
-    """Map `moves` that were seen in turned crops back to the image, by the crops' matrices."""
+    """Map offsets (see `moves`) from rotated crops back to the image, by the crops' matrices."""
     shifts, stretches = corrections[:, :2, None], corrections[:, 2:, None]
     return np.hstack([matrices @ shifts, np.abs(matrices) @ stretches])[:, :, 0]

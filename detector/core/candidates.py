@@ -11,11 +11,11 @@ from detector.core.arrays import Array, Boxes
 
 @dataclass(eq=False, slots=True)  # not frozen: a scan makes many, and that is slower
 class Candidates:
-    """Parallel arrays. A stage returns some of the rows, with new scores, boxes or labels."""
+    """Candidate boxes as parallel arrays. Each stage keeps some rows, and may change them."""
 
     boxes: Boxes
     scores: Array
-    """Raw scores between a template's stages, and log odds after those."""
+    """Raw scores between a template's stages, and log odds after the last of them."""
     labels: Array
     indices: Array
     """(n, 4) integers: the x and y of the window's first cell, its level, and its template."""
@@ -67,6 +67,7 @@ class Candidates:
     def changed(
         self, boxes: Boxes | None = None, scores: Array | None = None, labels: Array | None = None
     ) -> "Candidates":
+        """Return a copy in which the given columns are replaced."""
         return Candidates(
             self.boxes if boxes is None else boxes,
             self.scores if scores is None else scores,

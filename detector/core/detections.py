@@ -24,7 +24,7 @@ ABSENT: dict[str, Any] = {
     "bridged": False,
     "frame_labels": "",
 }
-"""What each optional column holds for a row that has no such value."""
+"""The value that each optional column holds in a row that has none."""
 _TYPES = {"scores": float, "labels": str} | {name: type(value) for name, value in ABSENT.items()}
 SINGULAR = {
     "scores": "score",
@@ -36,11 +36,11 @@ SINGULAR = {
     "bridged": "bridged",
     "frame_labels": "frame_label",
 }
-"""What one row calls each column but `boxes`."""
+"""The name that each column, other than `boxes`, has in a single row."""
 
 
 def as_label(written: object) -> str:
-    """A class's name, the same however its accents were composed."""
+    """Normalise a class name, so that it does not matter how its accents were composed."""
     return unicodedata.normalize("NFC", "" if written is None else str(written)).strip() or UNNAMED
 
 
@@ -77,17 +77,17 @@ class Detections:
     scores: Array
     labels: Array
     class_ids: Array | None = None
-    """Each label's place among the model's."""
+    """The index of each label in the model's labels."""
     detected_as: Array | None = None
     """The detector's labels, where a classifier has given `labels`."""
     class_scores: Array | None = None
-    """That classifier's scores."""
+    """The scores of the classifier that has given `labels`."""
     ids: Array | None = None
-    """Of tracks."""
+    """The track ids."""
     bridged: Array | None = None
     """True for a box that only fills a track's gap."""
     frame_labels: Array | None = None
-    """What an object was called in this frame, where that is not its track's label."""
+    """An object's label in this frame, where that differs from its track's label."""
 
     def __init__(
         self,
@@ -120,17 +120,16 @@ class Detections:
         return len(self.scores)
 
     def __getitem__(self, index: Any) -> "Detections":
-        """The rows that an integer, slice, mask or index array selects."""
+        """Return the rows that an integer, slice, mask or index array selects."""
         rows = np.arange(len(self))[index].reshape(-1)
         return _blank()._fill({name: each[rows] for name, each in vars(self).items()}, {})
 
     def __iter__(self) -> Iterator[Detection]:
-        return (
-            Detection(box, **row) for box, row in zip(self.boxes.tolist(), self.rows(), strict=True)
-        )
+        rows = zip(self.boxes.tolist(), self.rows(), strict=True)
+        return (Detection(box, **row) for box, row in rows)
 
     def rows(self) -> list[dict[str, Any]]:
-        """Each row's values but its box and those that are `ABSENT`."""
+        """Return each row as a dict, without its box and without its `ABSENT` values."""
         rows = [dict[str, Any]() for _ in range(len(self))]
         for name, key in SINGULAR.items():
             if (column := getattr(self, name)) is not None:
@@ -140,20 +139,20 @@ class Detections:
         return rows
 
     def columns(self) -> dict[str, Array]:
-        """For `pandas.DataFrame`: x1, y1, x2, y2, score, label, and the others that are filled."""
+        """Return x1, y1, x2, y2, score, label and the filled columns, for `pandas.DataFrame`."""
         edges = dict(zip(("x1", "y1", "x2", "y2"), self.boxes.T, strict=True))
         return edges | {key: vars(self)[n] for n, key in SINGULAR.items() if n in vars(self)}
 
     def numbered(self, labels: Sequence[str]) -> "Detections":
-        """With `class_ids` that count along `labels`."""
-        places = {label: place for place, label in enumerate(labels)}
-        return self.with_columns(class_ids=[places.get(x, NO_ID) for x in self.labels.tolist()])
+        """Return a copy whose `class_ids` are indices into `labels`."""
+        indices = {label: index for index, label in enumerate(labels)}
+        return self.with_columns(class_ids=[indices.get(x, NO_ID) for x in self.labels.tolist()])
 
     def __add__(self, other: "Detections") -> "Detections":
         return Detections.concatenate([self, other])
 
     def with_columns(self, **columns: Any) -> "Detections":
-        """A copy in which these columns are added or replaced."""
+        """Return a copy in which these columns are added or replaced."""
         return _blank()._fill(vars(self), columns)
 
     def best_first(self) -> "Detections":
@@ -161,21 +160,16 @@ class Detections:
 
     @staticmethod
     def concatenate(parts: Iterable["Detections"]) -> "Detections":
-        """A column that only some parts have is filled up with its `ABSENT` value."""
+        """Join detections. A part that lacks a column gets that column's `ABSENT` value."""
         listed = list(parts)
         if len(listed) == 1:
             return listed[0]
-        return Detections(
-            **{
-                name: np.concatenate(
-                    [
-                        vars(p)[name] if name in vars(p) else np.full(len(p), ABSENT[name])
-                        for p in listed
-                    ]
-                )
-                for name in {name for part in listed for name in vars(part)}
-            }
-        )
+
+        def column(part: Detections, name: str) -> Any:
+            return vars(part)[name] if name in vars(part) else np.full(len(part), ABSENT[name])
+
+        names = {name for part in listed for name in vars(part)}
+        return Detections(**{n: np.concatenate([column(p, n) for p in listed]) for n in names})
 
 
 def _blank() -> Detections:

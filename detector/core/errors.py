@@ -12,7 +12,7 @@ class DetectError(Exception):
 
 
 class UsageError(DetectError):
-    """Options that do not go together."""
+    """The command line has options that do not go together."""
 
 
 class ItemError(DetectError):
@@ -25,7 +25,7 @@ class MissingLibraryError(DetectError, ImportError):
 
 @contextmanager
 def explaining_imports() -> Iterator[None]:
-    """If the block cannot import OpenCV for want of a system library, say how to get that."""
+    """Explain what to install if the block cannot import OpenCV for lack of a system library."""
     try:
         yield
     except ImportError as error:
@@ -38,35 +38,36 @@ def explaining_imports() -> Iterator[None]:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest of `known`, or lists them all."""
+    """Return a sentence that suggests the closest of `known`, or else lists them all."""
     names = sorted(known)
     close = difflib.get_close_matches(word, names, n=1)
     return f"Did you mean '{close[0]}'?" if close else f"Choose from: {', '.join(names)}."
 
 
 def listing(messages: Sequence[str], most: int = 10) -> str:
-    """The first few messages, one a line. Their count comes first, so that a cause comes last."""
+    """Join the first few messages, one per line. The count goes first, so a cause comes last."""
     count = [f"{len(messages)} in all. The first {most}:"] if len(messages) > most else []
     return "\n".join([*count, *messages[:most]])
 
 
 def counted(count: int, noun: str) -> str:
-    """ "1 image", "2 images"."""
+    """Return a count with its noun, such as "1 image" or "2 images"."""
     return f"{count} {noun}{'' if count == 1 else 'es' if noun.endswith(('s', 'x')) else 's'}"
 
 
 def require_chance(value: object, name: str) -> None:
+    """Check that `value` is a probability."""
     if not (isinstance(value, Real) and 0 <= float(value) <= 1):
         raise DetectError(f"The {name} is a chance from 0 to 1, not {value!r}.")
 
 
 def require_height(value: object, name: str, most: float = math.inf) -> None:
-    """None passes."""
+    """Check that `value` is None or a height in pixels."""
     if value is not None and not (isinstance(value, Real) and 0 < float(value) <= most):
         raise DetectError(f"{name} is one number, a height in pixels above 0, not {value!r}.")
 
 
 def require_count(value: object, name: str, least: int = 1) -> None:
-    """None passes."""
+    """Check that `value` is None or a whole number of at least `least`."""
     if value is not None and not (isinstance(value, Integral) and int(value) >= least):
         raise DetectError(f"{name} is a whole number from {least}, not {value!r}.")

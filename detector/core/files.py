@@ -1,4 +1,4 @@
-"""Writing a file whole or not at all, and naming it."""
+"""Helpers that write files atomically, lock them and name them."""
 
 import errno
 import hashlib
@@ -16,6 +16,7 @@ NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def as_path(given: object, what: str) -> Path:
+    """Convert a user's argument to a path. `what` names the argument in the error."""
     if not isinstance(given, str | os.PathLike) or "\0" in str(given):
         raise DetectError(f"{what} must be a path, not {repr(given)[:60]}.")
     return Path(given)
@@ -23,7 +24,10 @@ def as_path(given: object, what: str) -> Path:
 
 @contextmanager
 def writing(name: object) -> Iterator[None]:
-    """The block's failures name this file. A full disk ends a batch; a bad name does not."""
+    """Report an `OSError` in the block as a failure to write `name`.
+
+    A full disk ends a batch. Any other failure, such as a bad name, fails only this item.
+    """
     try:
         yield
     except BrokenPipeError:
@@ -34,7 +38,7 @@ def writing(name: object) -> Iterator[None]:
 
 
 class Scratch:
-    """A hidden file beside `target`, with its suffix, that becomes `target` only if kept."""
+    """A hidden temporary file beside `target`, with its suffix. `keep` renames it to `target`."""
 
     def __init__(self, target: Path) -> None:
         self.target = Path(os.path.realpath(target))  # a link stays a link
@@ -43,7 +47,7 @@ class Scratch:
             self.target.parent.mkdir(parents=True, exist_ok=True)
 
     def keep(self, instead: Path | None = None) -> None:
-        """As `target`, or under another name in its folder."""
+        """Rename the file to `target`, or to `instead`, which is in the same folder."""
         with writing(instead or self.target):
             with suppress(OSError):  # a private file stays private
                 shutil.copymode(self.target, self.path)
@@ -55,7 +59,7 @@ class Scratch:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A scratch path that becomes `path` if the block ends well."""
+    """Yield a scratch path, and rename it to `path` if the block succeeds."""
     scratch = Scratch(path)
     try:
         with writing(path):
@@ -66,14 +70,14 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_whole(path: Path, content: bytes | str) -> None:
+    """Write a file atomically."""
     with replacing(path) as scratch:
-        scratch.write_bytes(
-            content.encode(errors="replace") if isinstance(content, str) else content
-        )
+        data = content.encode(errors="replace") if isinstance(content, str) else content
+        scratch.write_bytes(data)
 
 
 def append_lines(path: Path, lines: bytes) -> None:
-    """Add all of these lines to a file or, on a full disk, none. They start on a new line."""
+    """Append all of these lines or, on a full disk, none. They start on a new line."""
     with writing(path), path.open("a+b", buffering=0) as file:
         end = file.seek(0, os.SEEK_END)
         file.seek(max(end - 1, 0))
@@ -88,8 +92,11 @@ def append_lines(path: Path, lines: bytes) -> None:
 
 @contextmanager
 def sole_writer(path: Path) -> Iterator[None]:
-    """Refuse if another run is writing `path`. The lock is on a hidden file beside it, because on
-    Windows a lock would stop other programs from reading the file itself."""
+    """Lock `path` for the block, or fail if another run is writing it.
+
+    The lock is on a hidden file beside it, because on Windows a lock would stop other programs from
+    reading the file itself.
+    """
     import portalocker
 
     real = Path(os.path.realpath(path))
@@ -109,20 +116,20 @@ def sole_writer(path: Path) -> Iterator[None]:
         try:
             yield
         finally:
-            if os.name == "nt":  # it deletes no open file
+            if os.name == "nt":  # Windows cannot delete an open file
                 file.close()
             with suppress(OSError):
                 lock.unlink()
 
 
 def digest_of(path: Path) -> str:
-    """The SHA-256 of a file's contents, in hexadecimal."""
+    """Return the SHA-256 of a file's contents, in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def free_name(path: Path) -> Path:
-    """`path` if nothing is there, else name-2, name-3 ... found by doubling and halving."""
+    """Return `path` if it is unused, or else a free name-2, name-3 ..., found by binary search."""
 
     def numbered(number: int) -> Path:
         return path.with_stem(f"{path.stem}-{number}") if number > 1 else path
@@ -137,13 +144,13 @@ def free_name(path: Path) -> Path:
 
 
 def shared_depth(paths: Iterable[Path]) -> int:
-    """How many of their first parts these absolute paths have in common."""
+    """Count the leading parts that these absolute paths have in common."""
     columns = zip(*(path.parts for path in paths), strict=False)
     return sum(1 for _ in takewhile(lambda names: len(set(names)) == 1, columns))
 
 
 def seen_from(folder: Path, path: str | Path) -> str:
-    """The way from `folder` to `path`. Between Windows drives there is only the absolute one."""
+    """Return `path` relative to `folder`, or absolute if it is on another Windows drive."""
     try:
         return Path(os.path.relpath(path, folder)).as_posix()
     except ValueError:

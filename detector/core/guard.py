@@ -1,7 +1,8 @@
-"""The one rule for a file that the user names: we replace only what we wrote, and nobody changed.
+"""Protection for output files: detect replaces only a file that it wrote and nobody has edited.
 
-A model, a report or a file of records says what it is. An export or a table must have a receipt in
-its folder. What came from a live source cannot be made again, so it is only ever added to.
+A model, a report or a file of records is recognised by its contents. An export or a table must have
+a receipt in its folder. Output from a live source cannot be made again, so it is only ever appended
+to.
 """
 
 import json
@@ -28,16 +29,17 @@ Check = Callable[[Path], object]
 
 
 class Receipts:
-    """Those of one folder: JSON lines, of which the last for a name holds. They are read once."""
+    """The receipts of one folder: JSON lines, read once. The last line for a name is valid."""
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / FILE
 
     def of(self, name: str) -> Receipt:
-        """Empty for a file that we did not write here."""
+        """Return a file's receipt, which is empty if detect did not write the file here."""
         return self._by_name.get(name, {})
 
     def leave(self, name: str, **notes: object) -> None:
+        """Append a receipt for the file called `name`."""
         with suppress(DetectError):  # a file with no receipt is never replaced, which is safe
             append_lines(self._path, json.dumps({"name": name} | notes).encode() + b"\n")
 
@@ -63,7 +65,7 @@ def leave_receipt(path: Path, **notes: object) -> None:
 
 
 def starts_with(pattern: bytes) -> Check:
-    """A check of a file's first bytes."""
+    """Return a check that a file's first bytes match the pattern."""
 
     def check(path: Path) -> object:
         with path.open("rb") as file:
@@ -73,7 +75,7 @@ def starts_with(pattern: bytes) -> Check:
 
 
 def has_line(pattern: bytes) -> Check:
-    """A check of whether the pattern occurs anywhere in a file."""
+    """Return a check that the pattern occurs in some line of a file."""
 
     def check(path: Path) -> object:
         with path.open("rb") as file:
@@ -87,24 +89,25 @@ class Kind:
     """A kind of file that we write."""
 
     name: str
-    """As in "x is not ..."."""
+    """The kind's name in messages, with its article, such as "a model"."""
     recognises: Check | None = None
-    """Whether the contents show a file to be ours. Without this, only a receipt does."""
+    """A check that the contents are detect's output. Without one, only a receipt shows that."""
     is_live: Check | None = None
-    """Whether the contents show it to be from a live source."""
+    """A check that the contents come from a live source."""
 
 
 def has_contents(path: Path) -> bool:
+    """Tell whether `path` exists and is anything other than an empty file."""
     return path.exists() and not (path.is_file() and not path.stat().st_size)
 
 
 def is_read_only(path: Path) -> bool:
-    """Its mode counts too, because an administrator may write anything."""
+    """Tell whether a file is read-only. Its mode counts too, since root may write anything."""
     return not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK))
 
 
 def require_changeable(path: Path, name: str, recognises: Check) -> None:
-    """Fail unless `path` is free, or is a file that `recognises` passes and that may be written."""
+    """Fail unless `path` is free, or is a writable file that passes `recognises`."""
     require_writable(path)
     with writing(path):
         if has_contents(path) and not (path.is_file() and recognises(path)):
@@ -117,8 +120,11 @@ def require_changeable(path: Path, name: str, recognises: Check) -> None:
 
 
 def require_replaceable(path: Path, kind: Kind, adding: bool = False) -> None:
-    """Fail before any work if `path` cannot be written, or holds something that must be kept.
-    With `adding`, the new file will begin with what is there, which may then be a live source's."""
+    """Fail, before any work, if `path` cannot be written or holds something that must be kept.
+
+    With `adding`, the new file will begin with the old contents, so those may be from a live
+    source.
+    """
     if not (os.path.isfile(path) and has_contents(path)):
         return require_changeable(path, kind.name, lambda _: False)
     receipt = receipt_of(path)
@@ -135,28 +141,25 @@ def require_replaceable(path: Path, kind: Kind, adding: bool = False) -> None:
             f"{path} has been edited since detect wrote it, so it is not replaced. "
             "Choose another name, or delete it."
         )
-    require_changeable(
-        path, kind.name, lambda p: unedited or (kind.recognises and kind.recognises(p))
-    )
+    recognises = kind.recognises
+    require_changeable(path, kind.name, lambda p: unedited or (recognises and recognises(p)))
 
 
 def partial_of(path: Path) -> Path:
-    """Where an unfinished result goes, if `path` has an earlier one."""
+    """Return the path for an unfinished result, used when `path` holds an earlier result."""
     return path.with_name(f"{path.name}.partial")
 
 
 def say_kept(path: Path) -> None:
-    log.warning(
-        "This run is incomplete, so the earlier %s is kept. The new part is in %s.",
-        path,
-        partial_of(path),
-    )
+    """Warn that an incomplete run has left the earlier result in place."""
+    message = "This run is incomplete, so the earlier %s is kept. The new part is in %s."
+    log.warning(message, path, partial_of(path))
 
 
 def keep_result(
     scratch: Scratch, path: Path, kind: Kind, finished: bool, live: bool = False
 ) -> None:
-    """At `path`, with a receipt. But part of a result never replaces a whole one."""
+    """Move a result to `path` and leave a receipt. A partial result never replaces a whole one."""
     target = partial_of(path) if has_contents(path) and not finished else path
     require_replaceable(target, kind, adding=live)
     scratch.keep(target)
@@ -168,6 +171,7 @@ def keep_result(
 
 
 def remove_if_ours(path: Path, kind: Kind) -> None:
+    """Delete `path` if detect would be allowed to replace it."""
     with suppress(DetectError):
         require_replaceable(path, kind)
         path.unlink(missing_ok=True)
@@ -175,7 +179,7 @@ def remove_if_ours(path: Path, kind: Kind) -> None:
 
 @dataclass(frozen=True)
 class FileSet:
-    """Files in one folder that make up a result. The first is always among them."""
+    """The files in one folder that make up a result. The first one is always written."""
 
     kinds: Mapping[str, Kind]
 
@@ -187,8 +191,11 @@ class FileSet:
 
     @contextmanager
     def replacing(self, folder: Path) -> Iterator[Callable[[str], Path]]:
-        """Gives a scratch path for each name. If the block ends well they replace the earlier
-        result, whose other files go."""
+        """Yield a function that gives the scratch path for a file's name.
+
+        If the block succeeds, the new files replace the earlier result, and that result's other
+        files are deleted.
+        """
         self.require_replaceable(folder)
         with ExitStack() as stack:
             new = {n: stack.enter_context(closing(Scratch(folder / n))) for n in self.kinds}

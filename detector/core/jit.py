@@ -1,4 +1,4 @@
-"""How every kernel is compiled: serial, and cached on disk."""
+"""Decorators that compile kernels with numba. Every kernel is serial, and is cached on disk."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -7,7 +7,7 @@ import numba
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# All of fastmath but the promise of no NaN and no infinity: kernels compare against -inf.
+# These are all the fastmath flags except "no NaN" and "no infinity": kernels compare with -inf.
 _OPTIONS = {
     "error_model": "numpy",
     "fastmath": {"nsz", "arcp", "contract", "afn", "reassoc"},
@@ -21,12 +21,12 @@ def kernel(function: F) -> F:
 
 
 def small_kernel(function: F) -> F:
-    """A kernel that keeps the GIL, because handing it to another thread takes longer than it."""
+    """Compile a kernel that keeps the GIL, because handing it over takes longer than the work."""
     return _compiled(function, nogil=False)
 
 
 def exact_kernel(function: F) -> F:
-    """A kernel that rounds as NumPy does, for values that are compared with a protocol's limit."""
+    """Compile a kernel that rounds as NumPy does, for values compared with a protocol's limit."""
     return _compiled(function, nogil=True, fastmath=False)
 
 
@@ -38,5 +38,5 @@ def _compiled(function: F, **changes: bool) -> F:
 
 
 def inlined(function: F) -> F:
-    """A part of other kernels that is too short-lived to pay for a call."""
+    """Compile a helper that is inlined into kernels, because it is too short to pay for a call."""
     return cast(F, numba.njit(inline="always", **_OPTIONS)(function))

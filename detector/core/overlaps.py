@@ -10,7 +10,7 @@ from detector.core.jit import exact_kernel, small_kernel
 
 @exact_kernel
 def overlap(boxes: Boxes, i: int, others: Boxes, j: int, share: bool) -> float:
-    """As `iou`, or with `share` as `covered`."""
+    """Return the IoU of two boxes, or with `share` the fraction of the first inside the second."""
     width = min(boxes[i, 2], others[j, 2]) - max(boxes[i, 0], others[j, 0])
     height = min(boxes[i, 3], others[j, 3]) - max(boxes[i, 1], others[j, 1])
     if width <= 0 or height <= 0:
@@ -23,23 +23,21 @@ def overlap(boxes: Boxes, i: int, others: Boxes, j: int, share: bool) -> float:
 def nearest(
     boxes: Boxes, others: Boxes, share: bool = False, ranges: Array | None = None
 ) -> tuple[Array, Array]:
-    """For each box, its greatest `overlap` and the first of `others` that has it; 0 and -1 if it
-    touches none. `ranges` (2, n) limit each box to the others from one row to before another."""
+    """Return each box's greatest `overlap` with `others`, and the first row that has it.
+
+    A box that overlaps none gets 0 and -1. `ranges` (2, n) gives each box the start and the stop of
+    the rows of `others` to compare it with.
+    """
     values, rows = np.zeros(len(boxes)), np.full(len(boxes), -1)
     if len(boxes) and len(others):
         ranges = np.array([[0], [len(others)]]).repeat(len(boxes), 1) if ranges is None else ranges
-        _nearest(
-            np.array(boxes, float, order="C"),
-            np.array(others, float, order="C"),
-            share,
-            ranges,
-            values,
-            rows,
-        )
+        boxes, others = np.array(boxes, float, order="C"), np.array(others, float, order="C")
+        _nearest(boxes, others, share, ranges, values, rows)
     return values, rows
 
 
 def greatest(boxes: Boxes, others: Boxes, share: bool = False) -> Array:
+    """Return each box's greatest `overlap` with any of `others`."""
     return nearest(boxes, others, share)[0]
 
 
@@ -55,8 +53,10 @@ def _nearest(
 
 
 def touching(boxes: Boxes, others: Boxes) -> tuple[Array, Array]:
-    """The rows in `boxes` and in `others` of each two that overlap or touch. The time grows with
-    the boxes and these pairs, not with all pairs."""
+    """Return the rows in `boxes` and in `others` of every pair that overlaps or touches.
+
+    The time grows with the number of boxes and of these pairs, not with the number of all pairs.
+    """
     if not (len(boxes) and len(others)):
         return np.zeros(0, np.intp), np.zeros(0, np.intp)
     pairs = _touching(np.concatenate([boxes, others], dtype=float), len(boxes))
@@ -64,7 +64,7 @@ def touching(boxes: Boxes, others: Boxes) -> tuple[Array, Array]:
 
 
 def shared_areas(boxes: Boxes, others: Boxes) -> tuple[Array, Array, Array]:
-    """The pairs of `touching`, and the area that each pair shares."""
+    """Return the pairs of `touching`, and the area of each pair's intersection."""
     rows, cols = touching(boxes, others)
     a, b = boxes[rows], others[cols]
     sides = np.minimum(a[:, 2:], b[:, 2:]) - np.maximum(a[:, :2], b[:, :2])
@@ -73,8 +73,11 @@ def shared_areas(boxes: Boxes, others: Boxes) -> tuple[Array, Array, Array]:
 
 @small_kernel
 def grid_squares(boxes: Boxes) -> tuple[Array, int, int, int]:
-    """A grid of squares about a box wide: the first and last column and row that each box touches,
-    the grid's rows and columns, and the touches in all."""
+    """Lay a grid over the boxes, with squares about one box wide.
+
+    Return the first and last column and row that each box touches, the grid's numbers of rows and
+    columns, and the total count of squares touched.
+    """
     x1, y1, x2, y2, side = math.inf, math.inf, -math.inf, -math.inf, 0.0
     for i in range(len(boxes)):
         x1, y1 = min(x1, boxes[i, 0]), min(y1, boxes[i, 1])
@@ -92,8 +95,10 @@ def grid_squares(boxes: Boxes) -> tuple[Array, int, int, int]:
 
 @small_kernel
 def _touching(boxes: Boxes, count: int) -> Array:
-    """(2, pairs), between the first `count` boxes and the rest. Each square of the grid has a
-    linked list of those of the rest that touch it."""
+    """Return the (2, n) touching pairs between the first `count` boxes and the remaining ones.
+
+    Each square of the grid has a linked list of the remaining boxes that touch it.
+    """
     spans, rows, cols, touches = grid_squares(boxes)
     heads, links, used = np.empty((rows, cols), np.intp), np.empty((touches, 2), np.intp), 0
     heads.fill(-1)
@@ -103,7 +108,7 @@ def _touching(boxes: Boxes, count: int) -> Array:
                 links[used, 0], links[used, 1], heads[row, col] = j, heads[row, col], used
                 used += 1
     pairs, found = np.empty((2, 0), np.intp), 0
-    for _ in range(2):  # the first time only counts them
+    for _ in range(2):  # the first pass only counts the pairs
         pairs, found = np.empty((2, found), np.intp), 0
         for i in range(count):
             for row in range(spans[i, 1], spans[i, 3] + 1):
@@ -111,7 +116,7 @@ def _touching(boxes: Boxes, count: int) -> Array:
                     link = heads[row, col]
                     while link >= 0:
                         j, link = links[link, 0], links[link, 1]
-                        # Of the squares that two boxes share, the top left one speaks for them.
+                        # A pair is counted only in the top left square that both boxes touch.
                         first = row == max(spans[i, 1], spans[j, 1])
                         first &= col == max(spans[i, 0], spans[j, 0])
                         across = boxes[i, 0] <= boxes[j, 2] and boxes[j, 0] <= boxes[i, 2]

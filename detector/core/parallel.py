@@ -1,4 +1,4 @@
-"""The one way that work is spread: an `Executor`, fed a bounded number of tasks at a time."""
+"""Parallel work. All of it runs on an `Executor` that is fed a bounded number of tasks."""
 
 import os
 from collections import deque
@@ -26,7 +26,7 @@ class Workers:
     executor: Executor
     count: int
     closing: Event = field(default_factory=Event)
-    """Set when no more results are wanted, as after Ctrl-C. A long task should watch it."""
+    """It is set when no more results are wanted, as after Ctrl-C. A long task should watch it."""
 
     def map(
         self,
@@ -35,9 +35,12 @@ class Workers:
         ahead: int = 0,
         light: Callable[[T], bool] = lambda _: False,
     ) -> Iterator[R]:
-        """Results in order. Unlike `Executor.map`, it takes items only as results are taken:
-        at most `ahead` are under way (by default, a few for each worker). An item that is too
-        `light` to be worth handing over is done in this thread."""
+        """Yield `work(item)` for each item, in order.
+
+        Unlike `Executor.map`, it takes items only as results are taken: at most `ahead` are under
+        way (by default, a few per worker). An item that is too `light` to be worth handing over is
+        done in this thread.
+        """
         pending: deque[Future[R]] = deque()
         try:
             for item in items:
@@ -69,7 +72,7 @@ def _at_once(work: Callable[[T], R], item: T) -> Future[R]:
 
 
 def thread_count(threads: int | None) -> int:
-    """As many as were asked for; for None, one for each core that this process may use."""
+    """Return `threads`, or for None or 0 the number of cores that this process may use."""
     require_count(threads, "threads", least=0)
     if threads:
         return int(threads)
@@ -78,7 +81,7 @@ def thread_count(threads: int | None) -> int:
 
 @contextmanager
 def open_workers(threads: int | None = None, scheduler: str | None = None) -> Iterator[Workers]:
-    """Threads here (by default one a core), or the Dask cluster at the address `scheduler`."""
+    """Start local threads (by default one per core), or use the Dask cluster at `scheduler`."""
     if scheduler is not None:
         with open_cluster(scheduler) as (remote, count):
             yield Workers(remote, count)
@@ -94,27 +97,24 @@ def open_workers(threads: int | None = None, scheduler: str | None = None) -> It
 
 @contextmanager
 def open_cluster(address: str) -> Iterator[tuple[Executor, int]]:
-    """The executor, and the number of threads that its workers have."""
+    """Connect to a Dask cluster, and yield its executor and its workers' total of threads."""
     try:
         import distributed
     except ImportError as error:
-        raise DetectError(
-            "--scheduler needs Dask: run `pip install 'dask[distributed]'`."
-        ) from error
+        message = "--scheduler needs Dask: run `pip install 'dask[distributed]'`."
+        raise DetectError(message) from error
 
     try:
         client = distributed.Client(address, timeout=WAIT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise DetectError(
-            f"No Dask scheduler answers at {address}. Start `dask scheduler`."
-        ) from error
+        message = f"No Dask scheduler answers at {address}. Start `dask scheduler`."
+        raise DetectError(message) from error
     with client:
         try:
             client.wait_for_workers(1, timeout=WAIT_SECONDS)
         except TimeoutError as error:
-            raise DetectError(
-                f"The cluster has no workers. Start `dask worker {address}`."
-            ) from error
+            message = f"The cluster has no workers. Start `dask worker {address}`."
+            raise DetectError(message) from error
         try:
             yield client.get_executor(pure=False), sum(client.nthreads().values())
         except (distributed.KilledWorker, distributed.client.FutureCancelledError) as error:

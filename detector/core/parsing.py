@@ -26,6 +26,7 @@ _DECLARED = re.compile(rb"""<\?xml[^>]*encoding=["'](?!utf|windows-1252)""", re.
 
 
 def at(path: Path | str, line: int) -> str:
+    """Return a file and a line number as messages show them."""
     return f"{path}, line {line}"
 
 
@@ -40,8 +41,8 @@ def read_text(path: Path) -> str:
 
 
 def _encoding(content: bytes, path: Path, whole: bool = True) -> str:
-    """UTF-8, UTF-16 or Windows-1252."""
-    try:  # first: a guess takes some short UTF-8 for the last
+    """Detect whether `content` is UTF-8, UTF-16 or Windows-1252."""
+    try:  # UTF-8 goes first, because the guesser takes some short UTF-8 for Windows-1252
         text, encoding = codecs.utf_8_decode(content, "strict", whole)[0], "utf-8-sig"
     except UnicodeDecodeError:
         from charset_normalizer import from_bytes
@@ -58,23 +59,23 @@ def _decoded(content: bytes, path: Path) -> str:
 
 
 def lines(path: Path) -> Iterator[tuple[str, str]]:
-    """Each line that is not blank, stripped, after its place for messages."""
+    """Yield the location (for messages) and the stripped text of each line that is not blank."""
     return lines_of(read_text(path), path)
 
 
 def lines_of(text: str, path: Path) -> Iterator[tuple[str, str]]:
-    return _placed(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), path)
+    return _located(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), path)
 
 
 def streamed_lines(path: Path) -> Iterator[tuple[str, str]]:
-    """As `lines`, for a file of any length. Its start tells its encoding."""
+    """Do as `lines` does, for a file of any length. The encoding is detected from its start."""
     with path.open("rb") as file:
         encoding = _encoding(file.read(_HEAD_BYTES), path, whole=False)
     with path.open(encoding=encoding, errors="replace") as text:
-        yield from _placed(text, path)
+        yield from _located(text, path)
 
 
-def _placed(texts: Iterable[str], path: Path) -> Iterator[tuple[str, str]]:
+def _located(texts: Iterable[str], path: Path) -> Iterator[tuple[str, str]]:
     name = str(path)
     for count, line in enumerate(texts, 1):
         if line := line.strip():
@@ -86,6 +87,7 @@ def is_number(word: str) -> bool:
 
 
 def number(value: Any, where: str, most: float = MAX_COORDINATE) -> float:
+    """Parse a number whose magnitude is at most `most`. `where` locates it in the error."""
     try:
         result = float(value)
     except (TypeError, ValueError, OverflowError):
@@ -96,6 +98,7 @@ def number(value: Any, where: str, most: float = MAX_COORDINATE) -> float:
 
 
 def flag(value: Any, where: str) -> bool:
+    """Parse a yes or no, which may be written as a word or as a number."""
     word = str(value).strip().lower()
     if word in ("", "none", "false", "no", "n", "unspecified"):
         return False
@@ -105,7 +108,7 @@ def flag(value: Any, where: str) -> bool:
 def parse_json(
     text: bytes | str, path: Path, where: str = "", hook: Callable[[Any], Any] | None = None
 ) -> Any:
-    """`where` is the place of `text` in a JSON Lines file. `hook` replaces each object."""
+    """Parse JSON. `where` locates `text` in a JSON Lines file. `hook` replaces each object."""
     try:
         return json.loads(text, object_hook=hook)
     except json.JSONDecodeError as error:
@@ -117,7 +120,7 @@ def parse_json(
 
 
 def as_id(value: Any) -> Id:
-    """7, 7.0 and "7" are one id."""
+    """Normalise an id, so that 7, 7.0 and "7" are equal."""
     if type(value) is int:
         return value
     text = str(value).strip().removesuffix(".0")
@@ -125,13 +128,14 @@ def as_id(value: Any) -> Id:
 
 
 def member(item: Any, key: str, where: str) -> Any:
+    """Return `item[key]`, which must be present and not null."""
     if not isinstance(item, dict) or item.get(key) is None:
         raise DetectError(f'{where}: "{key}" is missing.')
     return item[key]
 
 
 def numbered(document: Any, key: str, where: str) -> list[tuple[str, Any]]:
-    """The items of a list in `document`, each after its place for messages."""
+    """Return the location (for messages) and the value of each item of a list in `document`."""
     items = member(document, key, where)
     if not isinstance(items, list):
         raise DetectError(f'{where}: "{key}" must be a list.')
@@ -146,17 +150,16 @@ def four_numbers(item: Any, key: str, where: str) -> list[float]:
 
 
 def corners(item: Any, where: str) -> tuple[float, float, float, float]:
-    """Of COCO's `bbox`."""
+    """Return a COCO `bbox` as x1, y1, x2, y2."""
     x, y, width, height = four_numbers(item, "bbox", where)
     return x, y, x + width, y + height
 
 
 def points(values: Any, where: str) -> list[tuple[float, float]]:
-    """From a list of pairs, or of x and y in turn."""
+    """Parse points from a list of pairs, or from a flat list of x and y in turn."""
     listed = values if isinstance(values, list) else []
-    flat = [
-        number(v, where) for each in listed for v in (each if isinstance(each, list) else [each])
-    ]
+    groups = (each if isinstance(each, list) else [each] for each in listed)
+    flat = [number(value, where) for group in groups for value in group]
     if not flat or len(flat) % 2:
         raise DetectError(f"{where}: expected points, each an x and a y.")
     return list(zip(flat[::2], flat[1::2], strict=True))
@@ -180,15 +183,15 @@ class Element:
         return "".join(self.pieces).strip()
 
     def text(self, tag: str) -> str:
-        """Of the first such child; empty if there is none."""
+        """Return the text of the first child with this tag, or "" if there is none."""
         return next((child.content for child in self.children if child.tag == tag), "")
 
     def numbers(self, *keys: str) -> list[float]:
-        """Of these attributes."""
+        """Parse these attributes as numbers."""
         return [number(self.attributes.get(key, ""), f"{self.where}, {key}") for key in keys]
 
     def size(self) -> tuple[float, float] | None:
-        """The width and height that its attributes or children state."""
+        """Return the width and height that the element's attributes or children state."""
         width, height = (self.attributes.get(key) or self.text(key) for key in ("width", "height"))
         return (number(width, self.where), number(height, self.where)) if width and height else None
 
@@ -217,6 +220,7 @@ class _TreeBuilder(handler.ContentHandler):
 
 
 def parse_xml(path: Path) -> Element:
+    """Read an XML file, refusing entities, and return its root element."""
     builder, content = _TreeBuilder(path), read_bytes(path)
     if not _DECLARED.match(content):  # an editor changes the encoding, and not its declaration
         content = re.sub(r"<\?xml\s[^>]*>", "", _decoded(content, path), count=1).encode()

@@ -14,8 +14,10 @@ log = logging.getLogger("detector")
 
 
 def progress(items: Iterable[T], title: str, total: int | None = None) -> Iterable[T]:
-    """`items`, with a bar on standard error when that is a terminal. Elsewhere, a step that is long
-    and has an end logs a line now and then."""
+    """Wrap `items` in a progress bar on standard error, if that is a terminal.
+
+    Otherwise a long step whose length is known logs a line now and then.
+    """
     if not log.isEnabledFor(logging.INFO):
         return items  # even a hidden bar starts a thread, and fixes multiprocessing's start method
     if sys.stderr and sys.stderr.isatty():

@@ -17,16 +17,16 @@ class Sample:
     boxes: Boxes = field(default_factory=lambda: np.zeros((0, 4)))
     labels: Array = field(default_factory=lambda: np.zeros(0, np.str_))
     ignore: Array = field(default_factory=lambda: np.zeros(0, bool))
-    """Difficult, crowd or ignored: neither a positive nor a place to mine."""
+    """True for a difficult, crowd or ignored box. It is no positive, and is not mined either."""
     crowd: Array = field(default_factory=lambda: np.zeros(0, bool))
-    """Those ignored boxes that are regions, and may hold any number of objects."""
+    """True for an ignored box that is a region, which may hold any number of objects."""
     exhaustive: bool = True
     """False where the set is known to leave objects unlabelled, as under INRIA's `pos/`."""
     crop: bool = False
-    """A ready-cut example: a positive around its one box, or a negative of about that size."""
+    """True for a ready-cut example: a positive around its one box, or a negative about as big."""
 
     def select(self, rows: Any) -> "Sample":
-        """The same image with only the boxes that a mask or index array selects."""
+        """Return the same image with only the boxes that a mask or index array selects."""
         return replace(
             self,
             boxes=self.boxes[rows],

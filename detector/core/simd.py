@@ -31,13 +31,15 @@ LINE = 64  # bytes; a load that straddles two cache lines costs two
 
 @kernel
 def aligned(count: int) -> Array:
-    """`count` uninitialised floats that start a cache line."""
+    """Allocate `count` uninitialised floats that start on a cache line."""
     raw = np.empty(count + LINE // 4, np.float32)
     start = -np.intp(raw.ctypes.data) % LINE // 4
     return raw[start : start + count]
 
 
 class Vector(types.Type):  # type: ignore[misc]
+    """The numba type of a vector with `lanes` elements."""
+
     def __init__(self, element: Any, lanes: int) -> None:
         self.element, self.lanes = element, lanes
         self.real = isinstance(element, types.Float)
@@ -64,7 +66,7 @@ def _address(context: Any, builder: Any, signature: Any, args: Any, vector: Vect
 
 
 def _spread(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -> Any:
-    """`value` as `vector`: itself if it is one, else the number in every lane."""
+    """Return `value` itself if it is a vector, or else a `vector` with it in every lane."""
     if isinstance(kind, Vector):
         return value
     blank = ir.Constant(context.get_value_type(vector), None)
@@ -112,7 +114,7 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 
 @_intrinsic
 def floats(_: Any, number: Any) -> Any:
-    """`number` in each of 16 lanes."""
+    """Broadcast `number` to 16 float lanes."""
     vector = Vector(types.float32, LANES)
     return vector(number), lambda c, b, s, args: _spread(c, b, args[0], number, vector)
 
@@ -130,20 +132,20 @@ def _repeater(element: Any) -> Any:
     return _intrinsic(repeat)
 
 
-repeat_shorts = _repeater(types.int16)  # the two in an int32, over 32 lanes
-repeat_bytes = _repeater(types.uint8)  # the four in an int32, over 32 lanes
+repeat_shorts = _repeater(types.int16)  # repeats an int32's two shorts over 32 lanes
+repeat_bytes = _repeater(types.uint8)  # repeats an int32's four bytes over 32 lanes
 
 
 @_intrinsic
 def local_shorts(_: Any) -> Any:
-    """A pointer to `LOCAL` shorts on the kernel's stack, which LLVM can keep in registers."""
+    """Return a pointer to `LOCAL` shorts on the stack, which LLVM can keep in registers."""
     short = ir.IntType(16)
     return types.CPointer(types.int16)(), lambda c, b, s, a: cgutils.alloca_once(b, short, LOCAL)
 
 
 @_intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Starts to bring the cache line of a byte array's `index` nearer."""
+    """Prefetch the cache line that holds a byte array's `index`."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
@@ -177,7 +179,7 @@ to_ints = _converter(types.int32)  # from shorts
 
 @_intrinsic
 def where_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
-    """Lane by lane, `then if a < b else otherwise`. All but `a` may be numbers."""
+    """Compute `then if a < b else otherwise` in each lane. All but `a` may be numbers."""
     result = then if isinstance(then, Vector) else a
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -190,14 +192,14 @@ def where_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 
 @_intrinsic
 def excess(_: Any, a: Any, b: Any) -> Any:
-    """`max(a - b, 0)` of bytes."""
+    """Compute `max(a - b, 0)` in each lane of two byte vectors."""
     name = f"llvm.usub.sat.v{a.lanes}i8"
     return a(a, a), lambda c, builder, s, args: _call(builder, name, args[0].type, *args)
 
 
 @_intrinsic
 def count_less(_: Any, a: Any, b: Any) -> Any:
-    """The number of lanes in which `a < b`."""
+    """Count the lanes in which `a < b`."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         mask = _less(builder, a, args[0], _spread(context, builder, args[1], b, a))
@@ -208,7 +210,7 @@ def count_less(_: Any, a: Any, b: Any) -> Any:
 
 @_intrinsic
 def total(_: Any, vector: Any) -> Any:
-    """The sum of the lanes of a float vector."""
+    """Sum the lanes of a float vector."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         name, real = f"llvm.vector.reduce.fadd.v{vector.lanes}f32", ir.FloatType()
@@ -219,7 +221,7 @@ def total(_: Any, vector: Any) -> Any:
 
 @_intrinsic
 def totals(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
-    """The `total` of each of four float vectors, in four lanes."""
+    """Return a vector of four lanes that holds the `total` of each of four float vectors."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         def folded(x: Any) -> Any:
@@ -246,7 +248,7 @@ def sqrt(_: Any, vector: Any) -> Any:
 def transpose_bytes(
     _: Any, source: Any, starts: Any, shift: Any, target: Any, at: Any, stride: Any
 ) -> Any:
-    """`target[at + k * stride + n] = source[starts[n] + shift + k]`, for k < 16 and n < 32."""
+    """Set `target[at + k * stride + n] = source[starts[n] + shift + k]` for k < 16, n < 32."""
     run, row = Vector(types.uint8, LANES), Vector(types.uint8, WIDE)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
@@ -286,8 +288,11 @@ ret <64 x i8> %c }"""
 
 
 def _paired_multiply(triple: str, cpu: str, features: str) -> tuple[str, int]:
-    """x86's instruction for `products`, which LLVM does not find itself, and its bytes. A CPU's
-    name implies features, so LLVM is asked in which registers it would add bytes."""
+    """Return the x86 instruction for `products`, and its width in bytes.
+
+    LLVM does not find that instruction itself. A CPU's name implies features, so LLVM is asked in
+    which registers it would add bytes.
+    """
     machine = binding.Target.from_triple(triple).create_target_machine(cpu, features)
     code = machine.emit_assembly(binding.parse_assembly(_ADDS_BYTES))
     return next((_PAIRED[k] for k in _PAIRED if re.search(f"vpaddb.*{k}", code)), ("", WIDE))
@@ -305,6 +310,7 @@ def _pair_sums(builder: Any, values: Any) -> Any:
 
 @_intrinsic
 def no_products(_: Any) -> Any:
+    """Return zeros of the type that `products` returns, to start a sum."""
     return _PRODUCTS(), lambda context, b, s, a: ir.Constant(
         context.get_value_type(_PRODUCTS), None
     )
@@ -312,7 +318,7 @@ def no_products(_: Any) -> Any:
 
 @_intrinsic
 def products(_: Any, cells: Any, index: Any, weights: Any) -> Any:
-    """`RUN` cells of 32 unsigned bytes, each times the 32 signed `weights`, added in pairs."""
+    """Multiply `RUN` cells of 32 unsigned bytes by the 32 signed `weights`, and add in pairs."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         name, size = _paired_multiply(*context.codegen().magic_tuple())
@@ -339,7 +345,7 @@ def products(_: Any, cells: Any, index: Any, weights: Any) -> Any:
 
 @_intrinsic
 def run_totals(_: Any, vector: Any) -> Any:
-    """Of `products`: the sum for each of the `RUN` cells."""
+    """Sum a result of `products` for each of its `RUN` cells."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         sums = builder.sext(args[0], ir.VectorType(ir.IntType(32), vector.lanes))

@@ -1,4 +1,4 @@
-"""The one rule for splits: which names mean one, and which of them serve a purpose."""
+"""Dataset splits: which file and folder names denote one, and which splits to train or test on."""
 
 import re
 from collections import defaultdict
@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 
 TRAIN, VAL, TEST = ORDER = ("train", "val", "test")
-"""From the least to the most held out."""
+"""The splits, from the least to the most held out."""
 
 _WORDS = {
     **dict.fromkeys(("train", "training", "trainval"), TRAIN),
@@ -21,13 +21,14 @@ _JOINED = re.compile(rf"(voc)?({'|'.join(_WORDS)})(set|data|images)?")
 
 
 def words_of(name: str) -> list[str]:
+    """Split a name into lower-case words. A compound such as `trainset` becomes `train`."""
     words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
     return [joined[2] if (joined := _JOINED.fullmatch(word)) else word for word in words]
 
 
 @lru_cache(4096)
 def _parsed(name: str) -> tuple[str | None, tuple[str, ...]]:
-    """The one split that a name mentions, and its other words that say anything."""
+    """Return the one split that a name mentions, and its other meaningful words."""
     words = words_of(name)
     mentioned = {_WORDS[word] for word in words if word in _WORDS}
     rest = tuple(word for word in words if word not in _WORDS and not _FILLER.fullmatch(word))
@@ -37,14 +38,20 @@ def _parsed(name: str) -> tuple[str | None, tuple[str, ...]]:
 
 
 def split_named(name: str) -> str | None:
-    """The split of a name that says nothing else, as `instances_val2017`, not `train_station`."""
+    """Return the split of a name that says nothing else.
+
+    `instances_val2017` is such a name, and `train_station` is not.
+    """
     split, rest = _parsed(name)
     return None if rest else split
 
 
 def splits_among(siblings: Collection[str]) -> dict[str, str]:
-    """The names in one folder that are splits: by themselves; as `cats_train` is beside
-    `cats_test`; or as `test_hard` is beside either."""
+    """Map the names in one folder that denote splits to those splits.
+
+    A name counts by itself (`train`), beside a counterpart (`cats_train` and `cats_test`), or
+    beside a name of either sort (`test_hard`).
+    """
     alike: dict[tuple[str, ...], set[str | None]] = defaultdict(set)
     for split, rest in map(_parsed, siblings):
         alike[rest] |= {split} - {None}
@@ -68,8 +75,10 @@ class Tree:
         self._splits = {parent: splits_among(names) for parent, names in children.items()}
 
     def split_of(self, parts: Sequence[str]) -> str | None:
-        """The innermost folder that has several splits decides. Without one, `test/train/` is a
-        test folder of trains."""
+        """Return a path's split. The innermost folder that holds several splits decides.
+
+        Without such a folder the most held-out name wins: `test/train/` is a test folder of trains.
+        """
         levels = [(self._splits.get(tuple(parts[:n]), {}), name) for n, name in enumerate(parts)]
         for splits, name in reversed(levels):
             if name in splits and len(set(splits.values())) > 1:
@@ -78,8 +87,11 @@ class Tree:
 
 
 def chosen(present: Collection[str | None], purpose: str | None) -> set[str | None]:
-    """Which splits serve `purpose`: `TRAIN`, `TEST`, or None for all. Images in no split are for
-    training. A set that is all of one split serves any purpose, but test images never train."""
+    """Return the splits to use for `purpose`, which is `TRAIN`, `TEST`, or None for all.
+
+    Images in no split are for training. A set that has only one split serves any purpose, except
+    that test images are never trained on.
+    """
     if purpose == TRAIN:
         return {s for s in present if s in (TRAIN, None)} or {s for s in present if s == VAL}
     if purpose == TEST:

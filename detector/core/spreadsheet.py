@@ -13,11 +13,12 @@ _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
 def to_cell(value: object) -> object:
-    """Text that would run as a formula gets a leading apostrophe."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
 def from_cell(text: str) -> str:
+    """Remove the apostrophe that `to_cell` has added."""
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 

@@ -1,4 +1,4 @@
-"""Image files with several frames or pages, and their copies."""
+"""Reading and writing image files that have several frames or pages."""
 
 import io
 from collections.abc import Iterator
@@ -20,6 +20,8 @@ _UNSTATED_SECONDS = 0.1  # how long browsers show a frame of no duration
 
 
 class Animation(Clip):
+    """An animated image or a file of several pages, read as a clip."""
+
     def __init__(self, path: Path) -> None:
         with ExitStack() as stack:
             self._image = stack.enter_context(open_image(path))
@@ -27,9 +29,8 @@ class Animation(Clip):
             self._stack = stack.pop_all()
         self.name, self.length = str(path), len(self._pages)
         self.timed = self._image.format not in ("TIFF", "HEIF")
-        self.copy_suffix = {"GIF": ".gif", "PNG": ".png"}.get(
-            self._image.format or "", ".webp" if self.timed else ".tif"
-        )
+        fallback = ".webp" if self.timed else ".tif"
+        self.copy_suffix = {"GIF": ".gif", "PNG": ".png"}.get(self._image.format or "", fallback)
         self.rate = Fraction(1 / self._seconds()).limit_denominator(1000)
 
     def frames(self) -> Iterator[Frame]:
@@ -41,8 +42,8 @@ class Animation(Clip):
             yield Page(index, round(time, 6), picture, self._seconds())
             time += self._seconds()
 
-    def writer(self, path: Path, start: float, mute: bool) -> "_Copy":
-        return _Copy(path, self._image.info.get("loop"))
+    def writer(self, path: Path, start: float, mute: bool) -> "_AnimationWriter":
+        return _AnimationWriter(path, self._image.info.get("loop"))
 
     def close(self) -> None:
         self._stack.close()
@@ -51,19 +52,19 @@ class Animation(Clip):
         return (self._image.info.get("duration") or 0) / 1000 or _UNSTATED_SECONDS
 
 
-class _Copy:
-    """Pillow writes all frames in one call, so they wait on disk."""
+class _AnimationWriter:
+    """The writer of an animation. Pillow takes all frames in one call, so they wait on disk."""
 
     def __init__(self, path: Path, loop: int | None) -> None:
         self._path, self._loop = path, loop
         self._spool = TemporaryFile(dir=path.parent)  # noqa: SIM115
         self._ends, self._milliseconds = [0], list[int]()
-        self._clear = False
+        self._transparent = False
 
     def write(self, frame: Frame, drawn: Pixels) -> None:
         assert isinstance(frame, Page)
         picture = frame.picture
-        self._clear |= picture.rgba is not None
+        self._transparent |= picture.rgba is not None
         self._spool.write(encode_image(picture.redrawn(drawn), ".png", profile=picture.profile))
         self._ends.append(self._spool.tell())
         self._milliseconds.append(round(1000 * frame.seconds))
@@ -94,7 +95,7 @@ class _Copy:
         images, times = self._images(), self._milliseconds
         first, gif = next(images), self._path.suffix == ".gif"
         options: dict[str, Any] = {} if self._loop is None else {"loop": self._loop}
-        options |= {"disposal": 2} if self._clear and gif else {}
+        options |= {"disposal": 2} if self._transparent and gif else {}
         first.save(
             self._path,
             save_all=True,

@@ -1,4 +1,4 @@
-"""Opening any source of moving pictures, and coming back to one of its frames."""
+"""Opening any kind of clip, and reading one of its frames again later."""
 
 import os
 import threading
@@ -12,14 +12,13 @@ import numpy as np
 from detector.core.arrays import Pixels
 from detector.core.errors import ItemError
 from detector.media.animation import Animation
-from detector.media.camera import Camera
 from detector.media.frames import Clip, Frame
 from detector.media.sources import Target
-from detector.media.video import Video
+from detector.media.video import Camera, Video
 
 
 def open_clip(target: Target, animation: bool, threads: int = 0) -> Clip:
-    """`threads` are a video decoder's. With 0 it chooses."""
+    """Open a camera, an animation or a video. With 0 `threads`, a video's decoder chooses."""
     if isinstance(target, int):
         return Camera(target)
     return Animation(Path(target)) if animation else Video(target, threads)
@@ -37,8 +36,10 @@ class _Cursor:
 
 
 class Replay:
-    """A file's frames by index, for any thread or process. Each opens the file when it asks for a
-    frame, and again to go back."""
+    """Access to a file's frames by index, from any thread or process.
+
+    Each thread opens the file when it first asks for a frame, and opens it again to go back.
+    """
 
     def __init__(self, target: Target, animation: bool) -> None:
         self._opening, self._threads = (target, animation), threading.local()
@@ -65,12 +66,12 @@ def _unpickled(target: Target, animation: bool) -> Replay:
 
 @lru_cache(1)
 def _latest(target: Target, animation: bool, changed: int) -> Replay:
-    """It is kept, so that a process that gets a clip's records in turn decodes the clip once."""
+    """Cache one `Replay`, so that a process that gets a clip's records in turn decodes it once."""
     return Replay(target, animation)
 
 
 class FrameReader:
-    """Gives a frame's pixels, from the frame itself for as long as something else holds that."""
+    """A callable that returns a frame's pixels. It decodes again only if the frame was freed."""
 
     def __init__(self, replay: Replay, index: int, frame: Frame | None = None) -> None:
         self._replay, self._index = replay, index
@@ -85,7 +86,7 @@ class FrameReader:
 
 
 class HeldFrame:
-    """Gives the pixels of a frame that cannot be read again, such as a camera's."""
+    """A callable that returns the pixels of a frame that cannot be reread, such as a camera's."""
 
     def __init__(self, frame: Frame) -> None:
         self._frame = frame

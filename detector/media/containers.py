@@ -1,4 +1,4 @@
-"""Opening a video's container, and mending its timestamps."""
+"""Opening a video's container, and repairing its timestamps."""
 
 import errno
 from pathlib import Path
@@ -12,15 +12,18 @@ from detector.media.https import PLAYLIST, TRUST_ADVICE, Fetcher, certificates, 
 TIMEOUT_SECONDS = 10  # of silence, after which a stream counts as dead
 SEGMENT_SECONDS = 60  # the longest wait for the next segment of an HLS stream
 _NO_TIMESTAMPS, _MAY_RESTART = 0x80, 0x200  # FFmpeg's AVFMT_NOTIMESTAMPS and AVFMT_TS_DISCONT
-_RESTART_SECONDS = 1.0  # back; where a format allows restarts, any step back is one
-_JUMP_SECONDS = 10.0  # ahead, in such a format
+_RESTART_SECONDS = 1.0  # a longer step back is a restart; any is, if the format allows restarts
+_JUMP_SECONDS = 10.0  # in such a format, a longer step ahead is a restart too
 
 # Before 19, PyAV refuses tags that are not UTF-8 unless it is told not to.
 _TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__ < "19" else {}
 
 
 def open_container(source: Path | str) -> InputContainer:
-    """Raises FFmpeg's errors, `ValueError`, or a `ConnectionError` that has a better reason."""
+    """Open a video file or URL.
+
+    It raises FFmpeg's errors, `ValueError`, or a `ConnectionError` that gives a better reason.
+    """
     if isinstance(source, Path):
         # The whitelist stops a playlist that is named like a video from fetching anything.
         return _open(f"file:{source}", {"protocol_whitelist": "file"})
@@ -40,9 +43,8 @@ def open_container(source: Path | str) -> InputContainer:
 
 
 def _open(url: str, options: dict[str, str], timeout: Any = None, **more: Any) -> InputContainer:
-    return cast(
-        InputContainer, av.open(url, "r", options=options, timeout=timeout, **more, **_TAGS)
-    )
+    container = av.open(url, "r", options=options, timeout=timeout, **more, **_TAGS)
+    return cast(InputContainer, container)
 
 
 def _options(scheme: str) -> dict[str, str]:
@@ -53,7 +55,10 @@ def _options(scheme: str) -> dict[str, str]:
 
 
 def _timeouts(scheme: str) -> tuple[float, float]:
-    """To open, and for a packet. Between HLS segments no connection is silent: none is open."""
+    """Return the timeouts for opening and for reading a packet.
+
+    HTTP gets longer for a packet, because no connection is open between HLS segments.
+    """
     return TIMEOUT_SECONDS, SEGMENT_SECONDS if scheme.startswith("http") else TIMEOUT_SECONDS
 
 
@@ -66,7 +71,10 @@ def _open_playlist(url: str) -> InputContainer:
 
 
 def _after_failure(url: str, scheme: str, error: av.FFmpegError) -> InputContainer:
-    """To FFmpeg, whatever goes wrong with a certificate is an "Input/output error"."""
+    """Open the URL as a playlist if it is one, or else raise an error that gives the real cause.
+
+    FFmpeg reports every problem with a certificate as an "Input/output error".
+    """
     if not scheme.startswith("http"):
         cause = f"the connection failed, perhaps over its certificate. {TRUST_ADVICE}"
         raise ConnectionError(error.errno, cause) from None
@@ -77,28 +85,31 @@ def _after_failure(url: str, scheme: str, error: av.FFmpegError) -> InputContain
 
 
 def fetch_failure(container: InputContainer) -> str:
-    """Why a segment that we fetched for FFmpeg was missing, if one was."""
+    """Return why a segment that we fetched for FFmpeg was missing, or "" if none was."""
     return str(getattr(getattr(container, "io_open", None), "failure", ""))
 
 
 def is_segmented(container: InputContainer) -> bool:
-    """HLS or DASH: its frames come a segment at a time."""
+    """Tell whether a stream is HLS or DASH, whose frames come one segment at a time."""
     return container.format.name.split(",")[0] in ("hls", "dash")
 
 
 def may_restart(container: InputContainer) -> bool:
-    """Whether the format's clock may start again, as where two transport streams were joined."""
+    """Tell whether the format's clock may restart, as where two transport streams were joined."""
     return bool(container.format.flags & _MAY_RESTART)
 
 
 def has_no_clock(container: InputContainer) -> bool:
-    """A bare codec's stream, or a camera's JPEGs: FFmpeg makes their timestamps up."""
+    """Tell whether FFmpeg invents the timestamps, as for a raw stream or a camera's JPEGs."""
     bare = container.format.flags & _NO_TIMESTAMPS
     return bool(bare) or any(word in container.format.name for word in ("mpjpeg", "_pipe"))
 
 
 class Splicer:
-    """Moves one stream's packets so that each part follows the last, as a player shows them."""
+    """A callable that shifts a stream's timestamps so that each part follows the one before.
+
+    A player shows the parts in the same way.
+    """
 
     def __init__(self, container: InputContainer, live: bool = False) -> None:
         restarts = may_restart(container)

@@ -1,10 +1,10 @@
-"""Arrays of any depth, with or without alpha, as the bytes that a viewer shows."""
+"""Converting arrays of any bit depth, with or without alpha, to the bytes that a viewer shows."""
 
 import numpy as np
 
 from detector.core.arrays import Array, Pixels
 
-BACKDROP = 255  # under transparent pixels
+BACKDROP = 255  # the grey level that shows through transparent pixels
 _DEPTHS = (8, 10, 12, 14, 16)
 _OUTLIERS = 0.1  # percent at each end: hot and dead pixels do not set the range
 _LEAST_SPAN = 0.125  # of the depth: a narrower range, as a thermal camera's, is stretched
@@ -15,7 +15,7 @@ _NOISE_RANGE = 12  # times the usual step between neighbours: noise alone spans 
 
 
 def to_bytes(array: Array) -> Pixels:
-    """Deep samples seldom fill their type: a 12-bit camera writes 16-bit files."""
+    """Scale samples to 8 bits by the range in use: a 12-bit camera writes 16-bit files."""
     if array.dtype == np.uint8 or not array.size:
         return array.astype(np.uint8, copy=False)
     from skimage.exposure import rescale_intensity
@@ -30,8 +30,10 @@ def to_bytes(array: Array) -> Pixels:
 
 
 def _range_of(array: Array) -> tuple[float, float, float]:
-    """The values that show as black and as white, and the greatest that is shown. A speck that is
-    off the scale is shown no brighter than the picture around it."""
+    """Return the values that show as black and as white, and the value at which to clip.
+
+    A speck that is off the scale is shown no brighter than the picture around it.
+    """
     if array.dtype == bool:
         return 0, 1, 1
     sample = array[:: len(array) // _SAMPLED_SIDE + 1, :: array.shape[1] // _SAMPLED_SIDE + 1]
@@ -58,8 +60,10 @@ def _spread(values: Array) -> tuple[float, float]:
 
 
 def _without_specks(sample: Array, low: float, high: float) -> tuple[float, float]:
-    """The range of the picture around any bright or dark specks, such as dust or a reflection.
-    Patches on a background of mere noise are no specks: they are the picture."""
+    """Return the range of the picture around bright or dark specks, such as dust or a glint.
+
+    Patches on a background of mere noise do not count as specks, because they are the picture.
+    """
     import cv2
 
     middle = (low + high) / 2
@@ -79,7 +83,7 @@ def _without_specks(sample: Array, low: float, high: float) -> tuple[float, floa
 
 
 def opacity(alpha: Array) -> Pixels:
-    """An alpha channel of any depth as bytes."""
+    """Convert an alpha channel of any depth to bytes."""
     if alpha.dtype == np.uint8:
         return alpha
     full = next((full for full in (1, 255) if alpha.max(initial=0) <= full), 65535)
@@ -87,7 +91,7 @@ def opacity(alpha: Array) -> Pixels:
 
 
 def flattened(rgba: Pixels) -> Pixels:
-    """RGBA over the backdrop."""
+    """Composite RGBA pixels over the backdrop."""
     import cv2
 
     rgb, alpha = cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB), np.ascontiguousarray(rgba[:, :, 3])

@@ -1,4 +1,4 @@
-"""H.264 MP4 with the source's timing, colours and sound, and none of its metadata."""
+"""Writing H.264 MP4 with the source's timing, colours and sound, but none of its metadata."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -16,6 +16,8 @@ from detector.media.containers import Splicer, open_container
 from detector.media.frames import Frame
 from detector.media.https import reason_of
 
+Sound = Iterator[av.AudioFrame]
+
 _TICK = Fraction(1, 90000)
 _SOUND_RATE = 48000
 _BT709, _UNSTATED, _BT601, _BT2020 = 1, 2, 6, 9
@@ -23,8 +25,10 @@ _BT709, _UNSTATED, _BT601, _BT2020 = 1, 2, 6, 9
 
 @dataclass(frozen=True)
 class Colours:
-    """What a player needs to know of the numbers, in the codes of H.273. With the source's own,
-    it shows the copy as it does the source, HDR included."""
+    """A video's colour description, in the codes of H.273.
+
+    Given the source's own, a player shows the copy as it shows the source, HDR included.
+    """
 
     matrix: int = _BT601
     primaries: int = _UNSTATED
@@ -38,15 +42,10 @@ class Colours:
 
 
 class Encoder:
-    """The copy from `start` seconds on, at the size of its first frame."""
+    """The writer of a video's copy from `start` seconds on, at the size of its first frame."""
 
     def __init__(
-        self,
-        path: Path,
-        rate: Fraction,
-        start: float,
-        colours: Colours,
-        sound: Iterator[av.AudioFrame],
+        self, path: Path, rate: Fraction, start: float, colours: Colours, sound: Sound
     ) -> None:
         self._start, self._colours = start, colours
         self._frame_ticks, self._last_tick = round(1 / rate / _TICK), -1
@@ -97,7 +96,7 @@ class Encoder:
         codec.color_range = ColorRange.MPEG
 
     def _mux(self, frame: av.VideoFrame | None, tick: int) -> None:
-        """The frame, and the sound up to `tick`."""
+        """Encode and write a frame, and the sound up to `tick`. None flushes the encoder."""
         with _as_os_error():
             for packet in self._video.encode(frame):
                 packet.duration = self._frame_ticks  # only the last one's is used
@@ -115,8 +114,8 @@ def _as_os_error() -> Iterator[None]:
         raise OSError(error.errno, reason_of(error)) from error
 
 
-def sound_of(source: Path | str, origin: float) -> Iterator[av.AudioFrame]:
-    """The main sound track from `origin` on, in stereo. Its own layout may change on the way."""
+def sound_of(source: Path | str, origin: float) -> Sound:
+    """Yield the main sound track from `origin` on, in stereo. Its own layout may change midway."""
     position = 0
     for _, part in groupby(_sound(source), lambda f: (f.format.name, f.layout.name, f.rate)):
         resampler = av.AudioResampler("fltp", "stereo", _SOUND_RATE)
@@ -124,16 +123,14 @@ def sound_of(source: Path | str, origin: float) -> Iterator[av.AudioFrame]:
             for frame in chain.from_iterable(map(resampler.resample, chain(part, [None]))):
                 stated = position if frame.time is None else (frame.time - origin) * _SOUND_RATE
                 if stated > -1:
-                    frame.pts, frame.time_base = (
-                        max(round(stated), position),
-                        Fraction(1, _SOUND_RATE),
-                    )
+                    frame.pts = max(round(stated), position)
+                    frame.time_base = Fraction(1, _SOUND_RATE)
                     position = frame.pts + frame.samples
                     yield frame
 
 
-def _sound(source: Path | str) -> Iterator[av.AudioFrame]:
-    """As far as it can be read. The reader of the pictures reports a damaged file."""
+def _sound(source: Path | str) -> Sound:
+    """Yield as much sound as can be read. The video's reader is what reports a damaged file."""
     with suppress(av.FFmpegError, ConnectionError, IndexError), open_container(source) as container:
         splice = Splicer(container)
         for stream in [each for each in container.streams.audio if each.codec_context][:1]:

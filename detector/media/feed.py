@@ -1,4 +1,4 @@
-"""Keeping up with a source that does not wait, and opening it again when it drops."""
+"""Live sources: dropping frames to keep up with one, and reconnecting when it fails."""
 
 import math
 import threading
@@ -13,20 +13,22 @@ from detector.core.progress import log
 from detector.media.frames import Clip, Frame, Outage
 
 RETRY_PAUSE = 0.5  # seconds
-SEGMENT_SLACK = 3.0  # seconds. A segmented stream is far later than that already
+SEGMENT_SLACK = 3.0  # seconds that a frame may wait; a segmented stream lags far more anyway
 CATCH_UP = 0.1  # after a burst, frames fall due this much faster than they were filmed
-CLOCK_CATCH_UP = 0.01  # and their clock times, which measure stays, this much
+CLOCK_CATCH_UP = 0.01  # the same for their clock times, which measure dwell times
 LONGEST_STEP = 10.0  # seconds between frames; more is a jump in the timestamps
-_STOP_SECONDS = 1.0  # a reader that a silent source holds up is left behind after this
+_STOP_SECONDS = 1.0  # a reader thread that a silent source blocks is abandoned after this
 _MARKS_KEPT = 20_000  # frames: more than a live playlist holds
 
 Feed = Generator[Frame | Outage]
 
 
 def lasting(clip: Clip, reopen: Callable[[], Clip], patience: float) -> Feed:
-    """The frames of a live `clip`, which it closes, and of those that follow it, numbered and
-    timed as one. It gives up after `patience` seconds without a frame. It ends when a broadcast
-    states that it has."""
+    """Yield the frames of a live `clip` and of its reconnections, numbered and timed as one.
+
+    It closes each clip. It gives up after `patience` seconds without a frame, and it ends when a
+    broadcast states that it has ended.
+    """
     indices, connection, reason, seen = count(), 0, "", _Seen()
     shown, came, clock = 0.0, time.monotonic(), -math.inf  # of the last frame
     opened: Clip | None = clip
@@ -62,7 +64,7 @@ def lasting(clip: Clip, reopen: Callable[[], Clip], patience: float) -> Feed:
 
 
 class _Seen:
-    """The latest frames of a segmented stream, which is opened some segments back."""
+    """A filter for the frames that a segmented stream repeats, as it reopens some segments back."""
 
     def __init__(self) -> None:
         self._marks = OrderedDict[tuple[int, int], None]()
@@ -83,14 +85,17 @@ class _Seen:
 
 
 class Schedule:
-    """When each frame of a live source falls due: as it comes, or in a burst, as a player would
-    show it. Scanning has fallen behind if the frame before it is still waiting then."""
+    """The times at which a live source's frames fall due.
+
+    A frame is due when it arrives or, in a burst, when a player would show it. Scanning has fallen
+    behind if the previous frame is still waiting then.
+    """
 
     def __init__(self, slack: float) -> None:
         self._slack, self._delay, self._last = slack, math.nan, math.nan
 
     def due(self, frame_time: float, now: float, waited: float) -> float:
-        """`waited` is how long the source took to give this frame, once it was asked."""
+        """Return when a frame is due. `waited` is how long the source took to give it."""
         step, delay, self._last = frame_time - self._last, now - frame_time, frame_time
         if not step < LONGEST_STEP:
             self._delay = delay
@@ -101,8 +106,11 @@ class Schedule:
 
 
 def keeping_up(items: Feed, name: str, slack: float) -> Feed:
-    """Reads `items` in a thread. A frame is dropped if it has not been asked for `slack` seconds
-    after the next one falls due. The end says how many were."""
+    """Read `items` in a thread, and drop the frames that the consumer is too slow for.
+
+    A frame is dropped if it has not been asked for `slack` seconds after the next one falls due. A
+    warning at the end says how many were dropped.
+    """
     changed, stopping, schedule = threading.Condition(), threading.Event(), Schedule(slack)
     waiting: list[Frame | Outage] = []
     ending: list[Exception | None] = []
@@ -112,7 +120,7 @@ def keeping_up(items: Feed, name: str, slack: float) -> Feed:
             if isinstance(item, Frame):
                 pause = schedule.due(item.time, now := time.monotonic(), waited) - now
                 changed.wait_for(lambda: not waiting or stopping.is_set(), pause)
-            # A frame is not given up for the news that none follows it.
+            # An outage never displaces a frame that is waiting.
             if not (waiting and isinstance(item, Outage)):
                 waiting[:] = [item]
             changed.notify_all()
@@ -153,9 +161,5 @@ def keeping_up(items: Feed, name: str, slack: float) -> Feed:
             changed.notify_all()
         reader.join(_STOP_SECONDS)
         if taken < total:
-            log.warning(
-                "%s: scanning fell behind, so %d of %d frames were dropped.",
-                name,
-                total - taken,
-                total,
-            )
+            message = "%s: scanning fell behind, so %d of %d frames were dropped."
+            log.warning(message, name, total - taken, total)

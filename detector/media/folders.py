@@ -15,7 +15,7 @@ _LITTER = ("thumbs.db", "desktop.ini", "__macosx", "@eadir", ".ds_store")
 
 
 def is_litter(name: str) -> bool:
-    """What operating systems and NAS boxes leave in folders."""
+    """Tell whether a name is one that operating systems and NAS boxes leave in folders."""
     return name.startswith("._") or name.lower() in _LITTER
 
 
@@ -32,12 +32,12 @@ def is_video(path: Path) -> bool:
 
 
 def is_picture(path: Path) -> bool:
-    """An image or video, whether or not we can read it."""
+    """Tell whether the suffix is an image's or a video's, even of a format that we cannot read."""
     return is_image(path) or is_video(path) or path.suffix.lower() in FOREIGN_SUFFIXES
 
 
 def images_in(folder: Path) -> list[Path]:
-    """Those directly in it, by name."""
+    """List the images that are directly in a folder, sorted by name."""
     return sorted(path for path in folder.iterdir() if is_image(path) and not is_hidden(path.name))
 
 
@@ -46,8 +46,11 @@ def walk(
     on_hidden: Callable[[Path], object] = lambda _: None,
     _above: frozenset[str] = frozenset(),
 ) -> Iterator[Path]:
-    """Everything under `folder`, by name, a folder at a time, but for the folders that could be
-    listed. So a broken link or a locked folder is yielded: `fault_of` says what is wrong."""
+    """Yield every file under `folder`, sorted by name, one folder at a time.
+
+    A broken link or a folder that cannot be listed is yielded too, and `fault_of` says what is
+    wrong with it. Hidden entries go to `on_hidden` instead.
+    """
     _above |= {os.path.realpath(folder)}  # a link back to a parent would never end
     try:
         with os.scandir(folder) as entries:
@@ -72,13 +75,12 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 
 def fault_of(path: Path) -> str | None:
-    """Why something that `walk` gave is not a plain file."""
+    """Return why a path from `walk` is not a plain file, or None if it is one."""
     if os.path.isfile(path):
         return None
     try:
         path.stat()
     except OSError as error:
         return f"{path} is unreadable: {error.strerror}."
-    return (
-        f"{path} is unreadable: {'it cannot be listed' if path.is_dir() else 'not a plain file'}."
-    )
+    reason = "it cannot be listed" if path.is_dir() else "not a plain file"
+    return f"{path} is unreadable: {reason}."

@@ -1,4 +1,4 @@
-"""What every source of moving pictures gives: frames in order, with their times."""
+"""The interface of every clip: frames in order, with their times."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -13,20 +13,22 @@ from detector.media.images import Picture
 
 @dataclass(eq=False)
 class Frame(ABC):
+    """One frame of a clip."""
+
     index: int
     time: float
-    """In seconds. It rises from each frame to the next."""
+    """The time in seconds. It rises from each frame to the next."""
     clock: float | None = field(default=None, kw_only=True)
-    """When a live source's frame came, as from `time.time`."""
+    """The `time.time()` at which a live source's frame arrived."""
     connection: int = field(default=0, kw_only=True)
-    """How often that source had dropped by then."""
+    """The number of times that the live source had dropped before this frame."""
     mark: tuple[int, int] | None = field(default=None, kw_only=True)
-    """In a segmented stream: its own timestamp and checksum, which tell it if it comes again."""
+    """The timestamp and checksum by which a segmented stream's repeated frame is recognised."""
 
     @property
     @abstractmethod
     def pixels(self) -> Pixels:
-        """RGB, as a viewer shows it."""
+        """The RGB pixels, as a viewer shows them."""
 
     @property
     def picture(self) -> Picture:
@@ -37,6 +39,7 @@ class Frame(ABC):
         return self.pixels.shape[1], self.pixels.shape[0]
 
     def brightness(self) -> Pixels:
+        """Return a cheap grey version of the frame."""
         return self.pixels[:, :, 1]
 
 
@@ -58,14 +61,14 @@ class Page(Frame):
 
 @dataclass(frozen=True)
 class Outage:
-    """In place of a frame: the live source is still down."""
+    """A stand-in for a frame, which says that the live source is still down."""
 
     time: float
     clock: float
 
 
 class Writer(Protocol):
-    """Makes a clip's copy."""
+    """An object that writes a clip's copy, frame by frame."""
 
     def write(self, frame: Frame, drawn: Pixels) -> None: ...
 
@@ -78,26 +81,26 @@ class Clip(ABC):
     name: str
     rate: Fraction
     length: int | None = None
-    """In frames, if it is stated."""
+    """The number of frames, if the source states it."""
     seconds: float | None = None
-    """Its stated length."""
+    """The duration, if the source states it."""
     has_sound = False
-    """Whether its copy can have any."""
+    """Whether a copy of the clip can have sound."""
     live = False
-    """It does not wait, and has no end."""
+    """True for a source that does not wait for its reader, and has no end."""
     segmented = False
-    """Its frames come in bursts, and the last bursts come again when it is opened again."""
+    """True if frames come in bursts, of which the last are repeated after a reconnection."""
     timed = True
     """False for pages, which have nothing to do with each other."""
     copy_suffix = ".mp4"
 
     @abstractmethod
     def frames(self) -> Iterator[Frame]:
-        """Every frame that can be read; then an `ItemError` if some could not."""
+        """Yield every frame that can be read, and then raise `ItemError` if some could not."""
 
     @abstractmethod
     def writer(self, path: Path, start: float, mute: bool) -> Writer:
-        """For the copy from `start` seconds on."""
+        """Return a writer for the clip's copy from `start` seconds on."""
 
     @abstractmethod
     def close(self) -> None: ...

@@ -22,14 +22,17 @@ _MOST_BYTES = 1 << 30  # of a segment
 
 
 def certificates() -> str | None:
-    """The file of trusted certificates: `SSL_CERT_FILE`, or else the system's."""
+    """Return the file of trusted certificates: `SSL_CERT_FILE`, or else the system's."""
     files = ssl.get_default_verify_paths().cafile, _DEBIAN_CERTIFICATES
     return next((file for file in files if file and os.path.isfile(file)), None)
 
 
 class Fetcher:
-    """PyAV's `io_open` for one stream. FFmpeg cannot be told why a fetch failed, so it gets an
-    empty file, and the cause is kept in `failure`."""
+    """PyAV's `io_open` callback for one stream.
+
+    FFmpeg cannot be told why a fetch failed, so it gets an empty file, and the cause is kept in
+    `failure`.
+    """
 
     def __init__(self, timeout: float) -> None:
         self.failure, self.untrusted, self._timeout = "", False, timeout
@@ -45,7 +48,7 @@ class Fetcher:
         return io.BytesIO(self.fetch(url, f"bytes={start}-{end - 1}" if end else ""))
 
     def fetch(self, url: str, part: str = "", most: int = _MOST_BYTES) -> bytes:
-        """The addresses in a playlist are made absolute, because it may have been redirected."""
+        """Download a URL. A playlist's addresses are made absolute, in case of a redirect."""
         if not url.lower().startswith(("http://", "https://")):
             self.failure = "it is encrypted, or has segments that are not on the web"
             return b""
@@ -63,7 +66,7 @@ class Fetcher:
         return bytes(content)
 
     def _without_password(self, url: str) -> str:
-        """It is kept for the server's challenge."""
+        """Strip the user and password from a URL, and keep them for the server's challenge."""
         parts = urlsplit(url)
         host = parts.netloc.rpartition("@")[2]
         if parts.username:
@@ -81,6 +84,6 @@ class Fetcher:
 
 
 def reason_of(error: object) -> str:
-    """The system's or FFmpeg's own words, without the URL that a message carries."""
+    """Return the system's or FFmpeg's reason for an error, without the URL in its message."""
     said = "Timed out" if isinstance(error, TimeoutError) else getattr(error, "strerror", None)
     return str(said or "not a valid address")

@@ -25,7 +25,7 @@ FOREIGN_SUFFIXES = frozenset(
     ".jxr .nef .nrw .orf .pcx .pef .psb .psd .qoi .r3d .raf .raw .rw2 .rwl .sr2 .srf .srw .svg "
     ".tga .x3f .xcf".split()
 )
-"""Pictures that we cannot read. A camera's raw file would open as its thumbnail."""
+"""Picture formats that we cannot read. A camera's raw file would open as its thumbnail."""
 
 # The classes are used directly. `Image.open` goes by the process's own limit and openers.
 _READERS = {
@@ -46,7 +46,7 @@ _NOISE = bytes(range(1, 255, 3))
 
 
 class NotAnImageError(ItemError):
-    """The file may still be a video."""
+    """The file is in no image format that we read. It may still be a video."""
 
 
 def require_within_limit(width: float, height: float, what: str) -> None:
@@ -60,7 +60,7 @@ def require_within_limit(width: float, height: float, what: str) -> None:
 
 @contextmanager
 def blaming(name: object) -> Iterator[None]:
-    """Whatever fails in the block is the picture's fault: damaged data fails in any way at all."""
+    """Report any failure in the block as an unreadable picture: bad data can raise anything."""
     try:
         yield
     except DetectError:
@@ -71,7 +71,7 @@ def blaming(name: object) -> Iterator[None]:
 
 
 def reader_for(file: IO[bytes]) -> str | None:
-    """By the first bytes."""
+    """Return the dotted name of the class that reads a file, judging by its first bytes."""
     head = file.read(32)
     file.seek(0)
     return next((name for sign, name in _READERS.items() if re.match(sign, head, re.DOTALL)), None)
@@ -79,7 +79,7 @@ def reader_for(file: IO[bytes]) -> str | None:
 
 @contextmanager
 def open_image(path: Path) -> Iterator[Image.Image]:
-    """The file with its header read. Whatever fails in the block is blamed on the file."""
+    """Open an image and read its header. Any failure in the block is blamed on the file."""
     with blaming(path):
         if path.suffix.lower() in FOREIGN_SUFFIXES and path.exists():
             raise ItemError(
@@ -90,7 +90,7 @@ def open_image(path: Path) -> Iterator[Image.Image]:
 
 
 def image_in(file: IO[bytes], name: object) -> Image.Image:
-    """A file that can seek, with its header read."""
+    """Open the image in a seekable file, and read its header."""
     if not (reader := reader_for(file)):
         reason = "not an image that we can read" if file.read(1) else "the file is empty"
         raise NotAnImageError(f"{name} is unreadable: {reason}.")
@@ -118,9 +118,10 @@ def _opened(reader: str, file: IO[bytes]) -> Image.Image:
 
 
 def _large_jpeg(kind: Any, file: IO[bytes]) -> Image.Image:
-    """Open a JPEG that is over the process's limit, as a 200-megapixel phone's is. Ours applies.
+    """Open a JPEG that is over Pillow's limit, as a 200-megapixel phone's is. Our limit applies.
 
-    Pillow 13 refuses it at the end of the frame header. So it is shown one that states 1x1.
+    Pillow 13 refuses it at the end of the frame header, so Pillow is shown a header that states
+    1x1.
     """
     end, _ = file.tell(), file.seek(0)
     view = (copy := io.BytesIO(file.read())).getbuffer()
@@ -130,10 +131,8 @@ def _large_jpeg(kind: Any, file: IO[bytes]) -> Image.Image:
     image = kind(copy)
     struct.pack_into(">HH", view, at, height, width)
     view.release()
-    image._size, image.tile = (
-        (width, height),
-        [image.tile[0]._replace(extents=(0, 0, width, height))],
-    )
+    image._size = width, height
+    image.tile = [image.tile[0]._replace(extents=(0, 0, width, height))]
     return cast(Image.Image, image)
 
 
@@ -167,7 +166,7 @@ class _DeepTiff(ImageFile.ImageFile):
 
 
 def pages_of(image: Image.Image) -> list[int]:
-    """The frames or pages that a viewer shows: not a TIFF's thumbnails, nor an APNG's cover."""
+    """List the frames or pages that a viewer shows, without TIFF thumbnails or an APNG's cover."""
     numbers, shown = range(getattr(image, "n_frames", 1)), image.tell()
     if len(numbers) == 1 or image.format != "TIFF":
         return list(numbers[bool(getattr(image, "default_image", False)) and len(numbers) > 1 :])
@@ -194,7 +193,7 @@ def _has_deep_colour(image: Any) -> bool:
 
 
 def deep_colour(image: Image.Image) -> Array | None:
-    """The samples of a colour file of over 8 bits, of which Pillow would keep only the top 8."""
+    """Decode colour of over 8 bits, which Pillow would cut to 8. Return None for other images."""
     if not _has_deep_colour(image):
         return None
     import cv2
@@ -211,7 +210,7 @@ def deep_colour(image: Image.Image) -> Array | None:
 
 
 def loaded(image: Image.Image) -> Image.Image:
-    """With its pixels decoded. A JPEG may lack its end marker, but none of its picture."""
+    """Decode an image's pixels. A JPEG may lack its end marker, but none of its picture."""
     file = getattr(image, "fp", None)
     try:
         image.load()
@@ -226,7 +225,10 @@ def loaded(image: Image.Image) -> Image.Image:
 
 
 def _with_end_marker(content: bytes) -> Image.Image | None:
-    """A decoder fills in what is missing. If nothing is, noise before the marker goes unused."""
+    """Decode a JPEG that lacks its end marker. Return None if picture data is missing too.
+
+    A decoder fills in what is missing. If nothing is, noise before the marker changes no pixel.
+    """
     from PIL.JpegImagePlugin import JpegImageFile
 
     noise = _NOISE + b"".join(bytes([0xFF, restart]) + _NOISE for restart in range(0xD0, 0xD8))

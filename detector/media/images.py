@@ -1,4 +1,4 @@
-"""Still images in and out, as a viewer shows them."""
+"""Reading still images as a viewer shows them, and writing them."""
 
 import io
 import os
@@ -28,21 +28,21 @@ ImageLike = (
 )
 
 _BAND_PIXELS = 8_000_000
-_MOST_OVERSHOOT = 1.1  # of an array of floats
+_MAX_FLOAT = 1.1  # an array of floats may overshoot 1 a little
 
 
 @dataclass(frozen=True, eq=False)
 class Picture:
-    """What is scanned, with what a copy needs to look like the original."""
+    """The pixels to scan, and what else a copy needs to look like the original."""
 
     pixels: Pixels
     rgba: Pixels | None = None
-    """Only if some of it is transparent."""
+    """The pixels with alpha, if any of them is transparent."""
     profile: bytes | None = None
-    """ICC, for `pixels`."""
+    """The ICC profile of `pixels`."""
 
     def redrawn(self, drawn: Pixels) -> Pixels:
-        """`drawn`, transparent again wherever it still shows `pixels`."""
+        """Return `drawn` with the original transparency wherever nothing was drawn."""
         if self.rgba is None:
             return drawn
         rgba, changed = self.rgba.copy(), (drawn != self.pixels).any(axis=2)
@@ -52,19 +52,20 @@ class Picture:
 
 
 def image_size(path: Path) -> tuple[int, int]:
-    """Upright width and height, from the header alone."""
+    """Read the upright width and height from the header alone."""
     with open_image(path) as image:
         return image.size[::-1] if _is_turned(image) and image.format != "TIFF" else image.size
 
 
 def is_stored_turned(path: Path) -> bool:
+    """Tell whether an image is stored a quarter turn from the way it is shown."""
     with open_image(path) as image:
         return _is_turned(image) or image.info.get("original_orientation") in (5, 6, 7, 8)
 
 
 def _orientation(image: Image.Image) -> int | None:
     with suppress(Exception):  # a viewer shows a photo whose EXIF is damaged
-        return Image.Image.getexif(image).get(ExifTags.Base.Orientation)  # PNG's own would decode
+        return Image.Image.getexif(image).get(ExifTags.Base.Orientation)  # PNG's override decodes
     return None
 
 
@@ -73,20 +74,20 @@ def _is_turned(image: Image.Image) -> bool:
 
 
 def read_image(path: Path, upsampling: float = 1.0) -> Pixels:
-    """The upright RGB pixels of a file that will be enlarged by `upsampling`."""
+    """Read upright RGB pixels. The size limit allows for a later enlargement by `upsampling`."""
     with open_image(path) as image:
         return decode(image, path, upsampling).pixels
 
 
 def read_preview(path: Path, side: int) -> Pixels:
-    """As `read_image`, but a JPEG may be decoded smaller, down to `side` pixels."""
+    """Read as `read_image` does, but let a JPEG be decoded smaller, down to `side` pixels."""
     with open_image(path) as image:
         image.draft("RGB", (side, side))
         return decode(image, path).pixels
 
 
 def decode(image: Image.Image, name: object, upsampling: float = 1.0) -> Picture:
-    """The current page of an open image, which is left as it is."""
+    """Decode the current page of an open image, without changing the image."""
     require_within_limit(*image.size, str(name))
     width, height = image.width * upsampling, image.height * upsampling
     require_within_limit(width, height, f"{name}, upsampled for this --min-size,")
@@ -106,13 +107,12 @@ def _rgb_profile(image: Image.Image) -> bytes | None:
 def _upright(array: Array, orientation: int | None) -> Array:
     if orientation is None or orientation not in range(2, 9):
         return array
-    return reoriented(
-        array, orientation >= 5, orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8)
-    )
+    flip_x, flip_y = orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8)
+    return reoriented(array, orientation >= 5, flip_x, flip_y)
 
 
 def reoriented(array: Array, transpose: bool, flip_x: bool, flip_y: bool) -> Array:
-    """Transposed, then flipped: each of the eight ways that a camera can be held."""
+    """Transpose and then flip an array. This covers all eight EXIF orientations."""
     import cv2
 
     if array.dtype != np.uint8:
@@ -123,7 +123,7 @@ def reoriented(array: Array, transpose: bool, flip_x: bool, flip_y: bool) -> Arr
 
 
 def _in_rgb(image: Image.Image) -> Image.Image:
-    """RGB, RGBA, or grey of over 8 bits."""
+    """Convert an image to RGB or RGBA, unless it is grey of over 8 bits."""
     if image.mode.startswith(("I", "F")):
         return image
     if image.has_transparency_data:
@@ -145,30 +145,29 @@ def _samples(image: Image.Image) -> Array:
         return np.asarray(image)
     pixels = np.empty((image.height, image.width, 3), np.uint8)
     for top in range(0, image.height, rows):  # in one go, Pillow makes two more whole copies
-        pixels[top : top + rows] = np.asarray(
-            image.crop((0, top, image.width, min(top + rows, image.height)))
-        )
+        band = image.crop((0, top, image.width, min(top + rows, image.height)))
+        pixels[top : top + rows] = np.asarray(band)
     return pixels
 
 
 def _picture(array: Array, profile: bytes | None = None) -> Picture:
-    """From grey or RGB of any depth, either with alpha."""
+    """Make a picture from a grey or RGB array of any depth, with or without alpha."""
     array = array[:, :, None] if array.ndim == 2 else array
     colours = 3 if array.shape[2] >= 3 else 1
     rgb = depth.to_bytes(array[:, :, :colours])
     rgb = rgb if colours == 3 else rgb.repeat(3, axis=2)
-    if (
-        array.shape[2] > colours
-        and (alpha := depth.opacity(array[:, :, -1])).min(initial=255) < 255
-    ):
+    has_alpha = array.shape[2] > colours
+    if has_alpha and (alpha := depth.opacity(array[:, :, -1])).min(initial=255) < 255:
         rgba = np.dstack([rgb, alpha])
         return Picture(depth.flattened(rgba), rgba, profile)
     return Picture(np.ascontiguousarray(rgb), None, profile)
 
 
 def to_pixels(image: ImageLike, upsampling: float = 1.0, bgr: bool = False) -> Pixels:
-    """A path, a file's bytes, a binary file, a PIL image or an array (grey, RGB or RGBA) as
-    contiguous RGB bytes. `bgr` says that an array has OpenCV's order."""
+    """Convert a path, bytes, a binary file, a PIL image or an array to contiguous RGB bytes.
+
+    An array may be grey, RGB or RGBA. `bgr` says that it has OpenCV's order of colours.
+    """
     if isinstance(image, np.ndarray):
         pixels = _picture(_checked(np.asarray(image))).pixels
         return swapped(pixels) if bgr else pixels
@@ -181,7 +180,7 @@ def to_pixels(image: ImageLike, upsampling: float = 1.0, bgr: bool = False) -> P
 
 
 def _content(file: object) -> bytes | bytearray | memoryview:
-    """All of a file, wherever an earlier reader has left it."""
+    """Read all of a file, wherever an earlier reader has left its position."""
     if isinstance(file, io.TextIOBase):
         raise DetectError("The image's file is open as text. Open it with 'rb'.")
     if hasattr(file, "read"):
@@ -196,7 +195,7 @@ def _content(file: object) -> bytes | bytearray | memoryview:
 
 
 def swapped(pixels: Pixels) -> Pixels:
-    """RGB as BGR, or the reverse."""
+    """Convert RGB to BGR, or the reverse."""
     import cv2
 
     return np.asarray(cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), np.uint8) if pixels.size else pixels
@@ -208,11 +207,10 @@ def _checked(array: Array) -> Array:
             f"An image array must be (height, width) or (height, width, 3 or 4), not {array.shape}."
         )
     require_within_limit(array.shape[1], array.shape[0], "The image")
-    if array.dtype.kind == "f" and not np.isfinite(array).all():
+    floats = array.dtype.kind == "f"
+    if floats and not np.isfinite(array).all():
         raise DetectError("The image holds NaN or infinity.")
-    if array.dtype.kind not in "buif" or (
-        array.dtype.kind == "f" and np.abs(array).max(initial=0) > _MOST_OVERSHOOT
-    ):
+    if array.dtype.kind not in "buif" or (floats and np.abs(array).max(initial=0) > _MAX_FLOAT):
         raise DetectError(
             f"Cannot read a {array.dtype} array as an image: give uint8, or floats from 0 to 1."
         )
@@ -223,7 +221,7 @@ def _checked(array: Array) -> Array:
 def encode_image(
     pixels: Array, suffix: str, quality: int = 92, profile: bytes | None = None
 ) -> bytes:
-    """A JPEG or PNG file's bytes, with no metadata but the colour profile."""
+    """Encode pixels as JPEG or PNG, with no metadata other than the colour profile."""
     file, kind = io.BytesIO(), "JPEG" if suffix.lower() in (".jpg", ".jpeg") else "PNG"
     Image.fromarray(pixels).save(file, kind, quality=quality, compress_level=3, icc_profile=profile)
     return file.getvalue()

@@ -1,4 +1,4 @@
-"""The words after `detect run`, as a stream of things to scan. What is left out is counted."""
+"""Expanding the arguments of `detect run` into sources to scan. Skipped files are counted."""
 
 import os
 import re
@@ -26,11 +26,13 @@ _PARAMETER = re.compile(r"/[^/]*[=;].*", re.DOTALL)
 
 @dataclass(frozen=True)
 class Source:
+    """One file, URL or camera to scan."""
+
     target: Target
     name: Path
-    """Relative: what its outputs are called."""
+    """The relative path after which the source's outputs are named."""
     fault: str | None = None
-    """Why it cannot be read, if that is known already."""
+    """Why the source cannot be read, if that is known already."""
 
     @property
     def still(self) -> bool:
@@ -42,26 +44,27 @@ class Source:
         return shown(self.target)
 
 
-def parse_source(word: str) -> Target:
-    if os.path.lexists(word):
-        return Path(word)
-    if word.isdecimal() and len(word) < 4:
-        return int(word)
-    return word if "://" in word or _MISTYPED_URL.search(word) else Path(word)
+def parse_source(argument: str) -> Target:
+    """Interpret a command-line argument as a path, a camera's index or a URL."""
+    if os.path.lexists(argument):
+        return Path(argument)
+    if argument.isdecimal() and len(argument) < 4:
+        return int(argument)
+    return argument if "://" in argument or _MISTYPED_URL.search(argument) else Path(argument)
 
 
 def shown(target: Target) -> str:
-    """For records and messages."""
+    """Return a target as records and messages show it, without a URL's secrets."""
     return without_secrets(target) if isinstance(target, str) else str(target)
 
 
 class Sources:
-    """Folders are walked as they are needed, leaving out the `outputs` folders in them."""
+    """The sources of one run. Folders are walked lazily, and copies in `outputs` are skipped."""
 
-    def __init__(self, words: Sequence[str], outputs: Sequence[Path | None] = ()) -> None:
-        if not all(words):
+    def __init__(self, arguments: Sequence[str], outputs: Sequence[Path | None] = ()) -> None:
+        if not all(arguments):
             raise DetectError("A source is empty. Name a file, a folder, a camera or a URL.")
-        self.targets = list(dict.fromkeys(map(parse_source, words)))
+        self.targets = list(dict.fromkeys(map(parse_source, arguments)))
         self.may_be_live = not all(isinstance(target, Path) for target in self.targets)
         self._outputs = [Path(os.path.realpath(folder)) for folder in outputs if folder]
         self._others, self._copies, self._hidden = Counter[str](), 0, 0
@@ -73,14 +76,14 @@ class Sources:
             yield source
         if empty:
             where = ", ".join(map(shown, self.targets))
-            raise DetectError(
-                " ".join([f"There are no images or videos in {where}.", *self._notes()])
-            )
+            message = f"There are no images or videos in {where}."
+            raise DetectError(" ".join([message, *self._notes()]))
 
     def files(self) -> list[Path]:
         return [source.target for source in self if isinstance(source.target, Path)]
 
     def say_left_out(self) -> None:
+        """Warn about the files that the last iteration skipped."""
         for note in self._notes():
             log.warning("%s", note)
 
@@ -101,9 +104,8 @@ class Sources:
         shared = shared_depth(path.parent for path in whole.values())
         for target in targets:
             if not isinstance(target, Path):
-                yield Source(
-                    target, Path(f"camera-{target}" if isinstance(target, int) else "stream")
-                )
+                name = Path(f"camera-{target}" if isinstance(target, int) else "stream")
+                yield Source(target, name)
                 continue
             name = Path(*whole[target].parts[max(shared, 1) if clash else -1 :])
             if os.path.isdir(target):
@@ -140,8 +142,11 @@ def _looks_like_an_image(path: Path) -> bool:
 
 
 def without_secrets(url: str) -> str:
-    """Less its user, password, query and fragment, and from the first part of its path that has
-    parameters. People type `@`, `/`, `?` and `#` in passwords, and `@` in queries, unescaped."""
+    """Strip a URL's user, password, query and fragment, and its path from any parameter on.
+
+    The path is cut at the first part that has parameters. People type `@`, `/`, `?` and `#` in
+    passwords, and `@` in queries, without escaping them.
+    """
     scheme, slashes, rest = url.partition("://") if "://" in url else ("", "", url)
     front = re.split(r"[?#]", rest)[0]
     authority, slash, path = front.partition("/")

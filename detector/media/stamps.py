@@ -1,8 +1,4 @@
-"""The stamp in each picture that we write, by which a later run knows it.
-
-It says whether people were hidden, and how many folders above the copy one finds its original
-too. A hidden copy also has a digest of its original, and its rank on the contact sheet.
-"""
+"""The stamp in each picture that detect writes, by which a later run recognises it."""
 
 import os
 import re
@@ -21,14 +17,20 @@ FAR = 9999
 
 @dataclass(frozen=True)
 class Stamp:
+    """What a copy records about itself. Only a hidden copy has a `key` and a `rank`."""
+
     hidden: bool = False
+    """Whether the people in the picture were hidden."""
     up: int = FAR
+    """The number of levels from the copy's folder up to one that also holds the original."""
     key: str = ""
-    """The same in each hidden copy of one original."""
+    """A digest of the original, which is the same in each of its hidden copies."""
     rank: float | None = None
+    """The copy's rank on the contact sheet."""
 
     @staticmethod
     def of(path: Path) -> "Stamp | None":
+        """Read a file's stamp. Return None if it has none, or is unreadable."""
         try:
             with path.open("rb", buffering=0) as file:
                 head = file.read(_WITHIN)
@@ -43,7 +45,7 @@ class Stamp:
         return Stamp(found[1] == b"hidden", int(found[2]), (found[3] or b"").decode(), rank)
 
     def put_in(self, file: bytes) -> bytes:
-        """A JPEG or PNG with the stamp as a private part, which editors drop."""
+        """Add the stamp to a JPEG or PNG as a private segment, which editors drop."""
         text = self._text()
         if file.startswith(b"\xff\xd8"):
             at = 4 + int.from_bytes(file[4:6])  # after JFIF's segment, which must be the first
@@ -53,7 +55,7 @@ class Stamp:
         return file[:_PNG_HEADER] + chunk + file[_PNG_HEADER:]
 
     def append_to(self, path: Path) -> None:
-        """An MP4 `free` box. Readers of GIF, PNG and TIFF never look past their own data."""
+        """Append the stamp as an MP4 `free` box. GIF, PNG and TIFF readers ignore such a tail."""
         with path.open("ab") as file:
             file.write(struct.pack(">I", len(self._text()) + 8) + b"free" + self._text())
 

@@ -1,4 +1,4 @@
-"""Frames from video files and stream URLs."""
+"""Frames from video files, stream URLs and cameras."""
 
 import errno
 import math
@@ -9,10 +9,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 from typing import Any, cast
 
 import av
+import cv2
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
@@ -44,7 +46,7 @@ class Display:
 
     @property
     def converter(self) -> VideoReformatter:
-        """Each thread has its own, because one cannot convert two frames at once."""
+        """This thread's converter. One converter cannot work on two frames at once."""
         if not hasattr(self._threads, "converter"):
             self._threads.converter = VideoReformatter()
         return cast(VideoReformatter, self._threads.converter)
@@ -58,13 +60,14 @@ class Display:
         return Display(pixel_aspect, turn)
 
     def stretched(self, raw: av.VideoFrame) -> tuple[int, int]:
+        """Return a frame's width and height in square pixels, before any rotation."""
         aspect = float(self.pixel_aspect)
         return round(raw.width * max(aspect, 1)), round(raw.height / min(aspect, 1))
 
 
 @dataclass(eq=False)
 class VideoFrame(Frame):
-    """One that nobody looks at is never converted to RGB."""
+    """A decoded frame. It is converted to RGB only when its pixels are asked for."""
 
     raw: av.VideoFrame
     display: Display
@@ -77,16 +80,16 @@ class VideoFrame(Frame):
     @cached_property
     def pixels(self) -> Pixels:
         raw, display = self.raw, self.display
-        clear = raw.format.name == "pal8" or any(part.is_alpha for part in raw.format.components)
+        has_alpha = raw.format.name == "pal8" or any(c.is_alpha for c in raw.format.components)
         with blaming(f"Frame {self.index}"):
             rgb = display.converter.reformat(
-                raw, *display.stretched(raw), "rgba" if clear else "rgb24", threads=1
+                raw, *display.stretched(raw), "rgba" if has_alpha else "rgb24", threads=1
             ).to_ndarray()
         rgb = np.ascontiguousarray(rgb, np.uint8)
-        return reoriented(flattened(rgb) if clear else rgb, *display.turn)
+        return reoriented(flattened(rgb) if has_alpha else rgb, *display.turn)
 
     def brightness(self) -> Pixels:
-        """Straight from the decoder where it has one."""
+        """Return the decoder's own luma plane, where it has one."""
         if self.raw.format.name not in _GREY_FIRST or self.display.pixel_aspect != 1:
             return super().brightness()
         plane = self.raw.planes[0]
@@ -95,7 +98,7 @@ class VideoFrame(Frame):
 
 
 class Video(Clip):
-    """A file, or the URL of a stream."""
+    """A video file, or a stream at a URL."""
 
     def __init__(self, source: Path | str, threads: int = 0) -> None:
         self._source = source
@@ -119,7 +122,7 @@ class Video(Clip):
         self.live = isinstance(source, str) and self._is_live(source)
         self.segmented = containers.is_segmented(container)
         self._marks: dict[int, tuple[int, int]] = {}
-        """Of a segmented stream's packets that are being decoded, by their timestamps."""
+        """The `Frame.mark` of each packet of a segmented stream in the decoder, by timestamp."""
         self.seconds = container.duration / av.time_base if container.duration else None
         self.has_sound = bool(container.streams.audio) and not self.live
         self._origin = (container.start_time or 0) / av.time_base
@@ -133,7 +136,7 @@ class Video(Clip):
         for raw in self._decoded():
             if not index:
                 display, self._colours = Display.of(raw, self._aspect), Colours.of(raw)
-            # AVI states no order of showing; the decoder's order of output is that order.
+            # AVI has no presentation timestamps, so the decoder's output order is used.
             ticks = raw.dts if by_decoding else raw.pts
             if by_arrival or ticks is not None:
                 stated = time.monotonic() if by_arrival else float(ticks * self._stream.time_base)
@@ -146,9 +149,8 @@ class Video(Clip):
             yield VideoFrame(index, round(float(shown), 6), raw, display, mark=mark)
             index += 1
         if self.live:
-            raise ItemError(
-                f"{self.name} stopped after {index} frames: {self._fault or 'the stream ended'}."
-            )
+            reason = self._fault or "the stream ended"
+            raise ItemError(f"{self.name} stopped after {index} frames: {reason}.")
         if self._fault or not index or self._ends_early():
             raise ItemError(
                 f"{self.name} is cut off or damaged: only {index} frames could be read"
@@ -194,7 +196,7 @@ class Video(Clip):
             if error.errno != errno.EIO or (self._container.size or 0) > 0:
                 self._fault = reason_of(error)
             yield from self._held_by_decoder()
-        except IndexError:  # PyAV's, as it flushes a stream that began after the file's start
+        except IndexError:  # PyAV raises it when flushing a stream that began mid-file
             yield from self._held_by_decoder()
         self._fault = containers.fetch_failure(self._container) or self._fault
         self._fault = self._fault or "its last frame is incomplete" * broken
@@ -211,9 +213,8 @@ class Video(Clip):
     def _is_live(self, url: str) -> bool:
         if self._container.duration and not self._is("mpjpeg"):
             return False
-        served = url.lower().startswith(("http", "ftp", "file")) and not self._is(
-            "mpjpeg", "hls", "dash"
-        )
+        streamed = self._is("mpjpeg", "hls", "dash")
+        served = url.lower().startswith(("http", "ftp", "file")) and not streamed
         return not (served and ((self._container.size or 0) > 0 or self._is(*_FILE_FORMATS)))
 
     def _ends_early(self) -> bool:
@@ -226,3 +227,33 @@ class Video(Clip):
         if self.length and self._is("avi"):  # its duration is scaled to what is left of the file
             stated = float(self.length * self._stream.time_base)
         return self._end + 1 / self.rate + (0 if self.length else _ENDS_EARLY_BY) < stated
+
+
+class Camera(Clip):
+    """A camera that OpenCV opens by its index."""
+
+    live = True
+
+    def __init__(self, index: int) -> None:
+        self.name = f"camera {index}"
+        self._capture = cv2.VideoCapture(index)
+        if not self._capture.isOpened():
+            raise ItemError(f"Cannot open {self.name}: it is missing, busy or not allowed.")
+        self.rate = Fraction(max(round(self._capture.get(cv2.CAP_PROP_FPS)), 0) or 30)
+
+    def frames(self) -> Iterator[Frame]:
+        display, started = Display(), None
+        for index in count():
+            read, bgr = self._capture.read()
+            if not read:
+                raise ItemError(f"{self.name} stopped after {index} frames.")
+            now = time.monotonic()
+            started = started or now
+            raw = av.VideoFrame.from_ndarray(bgr.astype("uint8", copy=False), format="bgr24")
+            yield VideoFrame(index, round(now - started, 6), raw, display)
+
+    def writer(self, path: Path, start: float, mute: bool) -> Encoder:
+        return Encoder(path, self.rate, start, Colours(), iter(()))
+
+    def close(self) -> None:
+        self._capture.release()

@@ -13,7 +13,7 @@ from detector.core.errors import DetectError
 from detector.media.images import swapped
 
 _ESCAPE = 27
-_POLL_SECONDS = 0.1  # a closed window ends no wait for a key
+_POLL_SECONDS = 0.1  # closing the window does not interrupt a wait for a key
 _PROBE_SECONDS = 20
 
 
@@ -34,7 +34,7 @@ class Viewer:
         self.closed, self._shape = False, (0, 0)
 
     def show(self, pixels: Pixels, seconds: float) -> None:
-        """For that long, or until a key is pressed or the window is closed."""
+        """Show a picture for that long, or until a key is pressed or the window is closed."""
         height, width = pixels.shape[:2]
         if (height, width) != self._shape:
             self._shape, fit = (height, width), min(1, 1280 / width, 800 / height)
@@ -63,7 +63,7 @@ class Viewer:
 
 
 def _require_screen() -> None:
-    """Qt aborts the process if it cannot open a window, so another process tries first."""
+    """Check in a subprocess that a window can open, since Qt aborts the process if it cannot."""
     if not (screen := os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
         raise DetectError("--show needs a screen, and DISPLAY is not set. Use --out instead.")
     probe = [sys.executable, "-P", "-c", "import cv2; cv2.namedWindow('probe')"]

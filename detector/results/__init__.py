@@ -1,1 +1,1 @@
-"""What a run leaves behind: records, the journal and exports."""
+"""The outputs of a run: records, the journal, exports and pictures."""

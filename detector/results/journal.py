@@ -1,4 +1,4 @@
-"""The `--json` file: whole lines only, one run at a time, and where an interrupted run got to."""
+"""The `--json` file. It takes whole lines from one run at a time, and lets a run be resumed."""
 
 import hashlib
 import json
@@ -10,41 +10,29 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import IO
 
+from detector.core import guard
 from detector.core.errors import DetectError, ItemError
 from detector.core.files import append_lines, digest_of, sole_writer, writing
-from detector.core.guard import (
-    Kind,
-    has_contents,
-    has_line,
-    leave_receipt,
-    partial_of,
-    receipt_of,
-    remove_if_ours,
-    require_changeable,
-    require_replaceable,
-    say_kept,
-    starts_with,
-)
 from detector.core.parsing import at
 from detector.results.records import Record
 
 Setting = tuple[str, str]
-"""As it is shown, and as it is compared."""
+"""A setting's value as it is shown to the user, and as it is compared between runs."""
 
 _START = b'{"source": "'
 _FIRST_LINE = rb'\{"source": "(?:[^"\\]|\\.)*+(?:", "(?:frame|label|nearest)": |[^\n]{0,12}\Z)'
-_is_records, _has_clock = starts_with(_FIRST_LINE), has_line(rb', "clock": "')
-RECORDS_FILE = Kind("a file of records", _is_records, _has_clock)
+_is_records, _has_clock = guard.starts_with(_FIRST_LINE), guard.has_line(rb', "clock": "')
+RECORDS_FILE = guard.Kind("a file of records", _is_records, _has_clock)
 
 
 def is_stream(target: str) -> bool:
-    """Standard output, a pipe or a device: there is nothing in it to lose."""
+    """Tell whether `target` is standard output, a pipe or a device, which has nothing to lose."""
     device = os.path.exists(target) and not (os.path.isfile(target) or os.path.isdir(target))
     return target in ("-", "/dev/stdout", "/dev/stderr") or device
 
 
 class Journal:
-    """Writes to a file, to standard output for "-", or nowhere for None.
+    """A writer of records to a file, to standard output for "-", or nowhere for None.
 
     Records replace an earlier run's only when the run is finished; until then they are in
     `FILE.partial`. A live source's records are added to the file instead. `settings` are what the
@@ -59,13 +47,13 @@ class Journal:
         may_be_live: bool = False,
     ) -> None:
         self.live = False
-        """The source has no end, so each record is a finished result."""
+        """True if the source has no end, so that each record is a finished result."""
         self.vouched = True
-        """Whether the earlier records are known to be of the same settings."""
+        """Whether the earlier records are known to come from the same settings."""
         self._target, self._resume, self._settings = target, resume, dict(settings or {})
         self._path = Path(target) if target and not is_stream(target) else None
         self._writing: Path | None = None
-        """The file that lines go to, from the first on."""
+        """The file that lines go to. It is chosen when the first line is written."""
         self._pipe: IO[bytes] | None = None
         self._changed = False
         self._first, self._adding, self._last_frames = "", False, dict[Path, int | None]()
@@ -76,11 +64,12 @@ class Journal:
             self._stack = stack.pop_all()
 
     def earlier(self) -> Iterator[Record]:
-        """With `resume`, the records already there. Read them all before writing."""
+        """With `resume`, yield the records that are already there. Read all before writing."""
         if not (self._resume and self._path):
             return
-        path = partial_of(self._path) if partial_of(self._path).exists() else self._path
-        if not has_contents(path):
+        partial = guard.partial_of(self._path)
+        path = partial if partial.exists() else self._path
+        if not guard.has_contents(path):
             return
         with path.open("rb") as file:
             for count, line in enumerate(file, 1):
@@ -96,7 +85,7 @@ class Journal:
         self._writing = path
 
     def finished(self, path: object) -> bool:
-        """Only the last source, if it is a video, can have been left halfway."""
+        """Tell whether the earlier run finished a source. Only its last video can be half done."""
         if not (self._last_frames and isinstance(path, Path)):
             return False
         if (key := path.absolute()) not in self._last_frames:
@@ -104,6 +93,7 @@ class Journal:
         return self._last_frames[key] is None or key != next(reversed(self._last_frames))
 
     def last_frame(self, source: object) -> int:
+        """Return the last frame of a source that the earlier run recorded, or -1."""
         frame = self._last_frames.get(source.absolute()) if isinstance(source, Path) else None
         return -1 if frame is None else frame
 
@@ -133,22 +123,22 @@ class Journal:
                 if (self._changed or finished) and not (self.live or self._adding):
                     self._leave_receipt(written, digest=digest_of(written))
             if written != path:
-                say_kept(path)
+                guard.say_kept(path)
 
     def _require_usable(self, path: Path, may_be_live: bool) -> None:
-        require_changeable(path, RECORDS_FILE.name, _is_records)
-        live = (may_be_live or self._resume) and has_contents(path) and bool(_has_clock(path))
+        guard.require_changeable(path, RECORDS_FILE.name, _is_records)
+        live = (may_be_live or self._resume) and guard.has_contents(path) and bool(_has_clock(path))
         self._adding = live and may_be_live
         if self._resume and not live:
-            require_changeable(partial_of(path), RECORDS_FILE.name, _is_records)
+            guard.require_changeable(guard.partial_of(path), RECORDS_FILE.name, _is_records)
         elif not self._adding:
-            require_replaceable(path, RECORDS_FILE)
-            require_replaceable(partial_of(path), RECORDS_FILE)
+            guard.require_replaceable(path, RECORDS_FILE)
+            guard.require_replaceable(guard.partial_of(path), RECORDS_FILE)
 
     def _append(self, target: Path, line: bytes) -> None:
         if self._path:
             self._writing = self._writing or self._begin(target, line)
-            if not self._changed:  # which withdraws the digest of what was there
+            if not self._changed:  # a new receipt withdraws the digest of the old contents
                 self._leave_receipt(self._writing)
             self._changed = True
             return append_lines(self._writing, line)
@@ -158,25 +148,25 @@ class Journal:
             self._pipe.flush()
 
     def _begin(self, path: Path, first_line: bytes) -> Path:
-        """The file for this run's lines, made ready for them."""
+        """Choose the file for this run's lines, and prepare it."""
         self._adding |= self.live
         with writing(path):
             if not self._adding:
-                remove_if_ours(partial_of(path), RECORDS_FILE)
+                guard.remove_if_ours(guard.partial_of(path), RECORDS_FILE)
                 self._first = _digest(first_line)
-            if self._adding and has_contents(path):
+            if self._adding and guard.has_contents(path):
                 _drop_torn_line(path)
-            elif has_contents(path):
-                partial_of(path).touch(path.stat().st_mode & 0o777)
-                path = partial_of(path)
+            elif guard.has_contents(path):
+                guard.partial_of(path).touch(path.stat().st_mode & 0o777)
+                path = guard.partial_of(path)
         return path
 
     def _leave_receipt(self, path: Path, **more: str) -> None:
         notes = {"first": self._first, "settings": self._settings} if self._first else {}
-        leave_receipt(path, kind=RECORDS_FILE.name, **notes, **more)
+        guard.leave_receipt(path, kind=RECORDS_FILE.name, **notes, **more)
 
     def _require_same_settings(self, path: Path, first_line: bytes) -> None:
-        receipt, self._first = receipt_of(path), _digest(first_line)
+        receipt, self._first = guard.receipt_of(path), _digest(first_line)
         self.vouched = receipt.get("first") == self._first
         before = receipt["settings"] if self.vouched else self._settings
         changes = [
@@ -192,7 +182,7 @@ class Journal:
 
 
 def _is_torn(line: bytes) -> bool:
-    """Whether it is the start of a record, cut short when its run was killed."""
+    """Tell whether a line is the start of a record, cut short when its run was killed."""
     if line.endswith(b"\n") or not _START.startswith(line[: len(_START)]):
         return False
     try:

@@ -1,4 +1,4 @@
-"""Records as label files, for a labelling tool or another scorer."""
+"""Writing records as label files, for a labelling tool or another scorer."""
 
 import csv
 import json
@@ -20,9 +20,10 @@ from detector.results.records import Record
 
 Add = Callable[[Record], None]
 Describe = Callable[[Record, Path], str]
-"""From a record and its image's name to the text of its own label file."""
+"""A function from a record and its image's name to the text of that image's label file."""
 
 _LABELME_VERSION = "5.5.0"
+_LABELME_SHAPE = dict[str, Any](group_id=None, description="", shape_type="rectangle", flags={})
 _CSV_HEADER = ["image", "x1", "y1", "x2", "y2", "label", "score", "frame", "time", "id"]
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
@@ -33,12 +34,13 @@ class Names:
 
     labels: Sequence[str]
     numbers_for: Callable[[Path, list[str]], tuple[dict[str, int], str | None]]
-    """A YOLO folder's numbers for these labels, and its `classes.txt` if that must change."""
+    """A function that gives a YOLO folder's class numbers, and any new text for `classes.txt`."""
     categories: Mapping[Id, str] = field(default_factory=dict)
     image_ids: Mapping[str, Id] | None = None
-    """By a record's source."""
+    """The COCO id of each image, keyed by a record's source."""
 
     def category_ids(self) -> dict[str, Id]:
+        """Return each label's COCO id: its existing one, or else the next that is unused."""
         known = {name: key for key, name in self.categories.items()}
         unused = (number for number in count(1) if number not in self.categories)
         return {label: known[label] if label in known else next(unused) for label in self.labels}
@@ -85,17 +87,11 @@ def voc(_folder: Path, _names: Names) -> Describe:
 
 def labelme(folder: Path, _names: Names) -> Describe:
     def describe(record: Record, name: Path) -> str:
-        plain: dict[str, Any] = {
-            "group_id": None,
-            "description": "",
-            "shape_type": "rectangle",
-            "flags": {},
-        }
         document: dict[str, Any] = {
             "version": _LABELME_VERSION,
             "flags": {},
             "shapes": [
-                {"label": label, "points": [box[:2], box[2:]], **plain}
+                {"label": label, "points": [box[:2], box[2:]], **_LABELME_SHAPE}
                 for box, _, label, _ in record.rows()
             ],
             "imagePath": seen_from((folder / name).parent, record.source),
@@ -126,11 +122,10 @@ def csv_rows(file: IO[str], path: Path, _: Names) -> Iterator[Add]:
 @contextmanager
 def mot_rows(file: IO[str], *_: object) -> Iterator[Add]:
     def add(record: Record) -> None:
+        frame = (record.frame or 0) + 1
         for (x1, y1, x2, y2), score, _label, more in record.rows():
-            place = f"{x1 + 1:.2f},{y1 + 1:.2f},{x2 - x1:.2f},{y2 - y1:.2f}"
-            file.write(
-                f"{(record.frame or 0) + 1},{more.get('id', -1)},{place},{score:.6f},-1,-1,-1\n"
-            )
+            box = f"{x1 + 1:.2f},{y1 + 1:.2f},{x2 - x1:.2f},{y2 - y1:.2f}"
+            file.write(f"{frame},{more.get('id', -1)},{box},{score:.6f},-1,-1,-1\n")
 
     yield add
 
@@ -153,17 +148,13 @@ class _JsonList:
 def _coco_boxes(record: Record, image_id: Id, ids: Mapping[str, Id]) -> Iterator[dict[str, Any]]:
     for (x1, y1, x2, y2), score, label, _ in record.rows():
         box = [x1, y1, round(x2 - x1, 2), round(y2 - y1, 2)]
-        yield {
-            "image_id": image_id,
-            "category_id": ids[label],
-            "bbox": box,
-            "score": score,
-            "label": label,
-        }
+        keys = {"image_id": image_id, "category_id": ids[label]}
+        yield {**keys, "bbox": box, "score": score, "label": label}
 
 
 @contextmanager
 def coco_results(file: IO[str], _: Path, names: Names) -> Iterator[Add]:
+    """Write COCO's results format, which is a flat list of scored boxes."""
     results, numbers, ids = _JsonList(file), count(1), names.category_ids()
 
     def add(record: Record) -> None:
@@ -179,6 +170,7 @@ def coco_results(file: IO[str], _: Path, names: Names) -> Iterator[Add]:
 
 @contextmanager
 def coco_set(file: IO[str], path: Path, names: Names) -> Iterator[Add]:
+    """Write a COCO dataset. The annotations wait on disk until all images are listed."""
     ids = names.category_ids()
     categories = json.dumps([{"id": key, "name": label} for label, key in ids.items()])
     file.write(f'{{"info": {{}}, "categories": {categories},\n"images": ')
@@ -187,13 +179,8 @@ def coco_set(file: IO[str], path: Path, names: Names) -> Iterator[Add]:
 
         def add(record: Record) -> None:
             size = {"width": record.width, "height": record.height}
-            images.add(
-                {
-                    "id": images.length + 1,
-                    "file_name": seen_from(path.parent, record.source),
-                    **size,
-                }
-            )
+            name = seen_from(path.parent, record.source)
+            images.add({"id": images.length + 1, "file_name": name, **size})
             for item in _coco_boxes(record, images.length, ids):
                 area = round(item["bbox"][2] * item["bbox"][3], 2)
                 boxes.add({"id": boxes.length + 1, **item, "area": area, "iscrowd": 0})

@@ -1,7 +1,7 @@
-"""The one rule that pairs a name with an image: for labels, detections, proposals and exports.
+"""Pairing image names with image files, for labels, detections, proposals and exports.
 
 A path that leads to a file means that file. Any other name means the image whose path ends most
-like it, unless their folders contradict each other or a closer name has that image.
+like it, unless their folders contradict each other or a closer name has claimed that image.
 """
 
 import filecmp
@@ -26,7 +26,7 @@ LABEL_FOLDER = re.compile(r"annot|label|folds|split|xml|json|imagesets|^(anns?|g
 
 OTHER_FOLDER = "Names that are taken for an image in another folder than they state"
 
-_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio's
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio adds it to uploaded files
 _PHOTO_FOLDER = re.compile(r"(jpeg|png)?(images?|imgs?|photos?)")
 _PLAIN_FOLDER = re.compile(rf"{_PHOTO_FOLDER.pattern}|labels?|annotations?")
 _MASK_FOLDER = re.compile(r".*(mask|seg|panoptic|depth).*")
@@ -36,15 +36,15 @@ _EXACT = (1 << 30,)
 
 @dataclass(frozen=True, slots=True)
 class Name:
-    """An image, as some file calls it."""
+    """A reference to an image, as some file writes it."""
 
     text: str
     origin: Path
-    """Where it was written: a list, or the folder of a file that is about one image."""
+    """Where the name was written: a list, or the folder of a file that is about one image."""
     base: Path
-    """What a relative path starts from."""
+    """The folder from which a relative path starts."""
     stem: bool = False
-    """It is a label file's own name less the suffix, so it is no path to follow."""
+    """True if the text is a label file's own name without its suffix, and so is not a path."""
 
     @property
     def path(self) -> Path:
@@ -53,15 +53,17 @@ class Name:
 
 @dataclass(frozen=True, slots=True)
 class Match:
+    """The image that a name was paired with, if any."""
+
     image: Path | None = None
     doubt: str = ""
-    """With no image: why one that is so named was not taken. With one: why it may be wrong."""
+    """Why an image of that name was rejected or, if there is an image, why it may be wrong."""
     ambiguous: bool = False
     closeness: tuple[int, ...] = ()
 
 
 def parts_of(name: str | Path) -> Parts:
-    """A path from any system as comparable parts."""
+    """Split a path from any operating system into normalised, comparable parts."""
     text = unicodedata.normalize("NFC", str(name)).strip().casefold()
     return tuple(part for part in re.split(r"[\\/]+", text) if part not in ("", ".", "..")) or ("",)
 
@@ -72,7 +74,7 @@ def _without_suffix(name: str) -> str:
 
 
 def _as_uploaded(name: str) -> str:
-    """As Label Studio stores it, by the rule of Django's `get_valid_filename`."""
+    """Return a name as Label Studio stores it, by the rule of Django's `get_valid_filename`."""
     return re.sub(r"[^-\w.]", "", name.replace(" ", "_"))
 
 
@@ -86,25 +88,26 @@ def _words(parts: Parts) -> frozenset[str]:
     return frozenset(word for word in words if not _PHOTO_FOLDER.fullmatch(word))
 
 
-class Kinship(NamedTuple):
-    """How close a place of labels is to a folder of images."""
+class Proximity(NamedTuple):
+    """A measure of how close an origin of labels is to a folder of images."""
 
     depth: int
-    """To which their paths run together."""
-    at_home: bool
-    """From there, the labels lie in a place for labels, and not in another set."""
+    """The number of leading parts that the two paths share."""
+    same_dataset: bool
+    """True if, below those parts, the labels are in a label folder and not in another dataset."""
     words: int
+    """The number of words that the rest of the two paths share."""
     numbers: int
-    """Both shared after that."""
+    """The count of numbers that the rest of the two paths share."""
 
 
-def _kinship(origin: Parts, folder: Parts) -> Kinship:
+def _proximity(origin: Parts, folder: Parts) -> Proximity:
     depth = _shared_start(origin, folder)
     rest = origin[depth:]
     shared = _words(rest) & _words(folder[depth:])
     numbers = sum(word.isdecimal() for word in shared)
-    at_home = len(rest) < 2 or bool(LABEL_FOLDER.search(rest[0]))
-    return Kinship(depth, at_home, len(shared) - numbers, numbers)
+    same_dataset = len(rest) < 2 or bool(LABEL_FOLDER.search(rest[0]))
+    return Proximity(depth, same_dataset, len(shared) - numbers, numbers)
 
 
 def _split_of(folders: Parts, unless: Parts) -> str | None:
@@ -112,7 +115,7 @@ def _split_of(folders: Parts, unless: Parts) -> str | None:
 
 
 class Images:
-    """Those that names may mean."""
+    """An index of the images that names may refer to."""
 
     def __init__(self, paths: Iterable[Path], origins: Iterable[Path] = ()) -> None:
         self._real_folder = cache(os.path.realpath)
@@ -134,39 +137,44 @@ class Images:
         self.answer_to(origins)
 
     def answer_to(self, origins: Iterable[Path]) -> None:
-        """`origins` are all places that have names for some of the images. A folder of images then
-        answers only to the origins whose paths are most like its own."""
+        """Set all the origins that name some of the images.
+
+        A folder of images then pairs only with the origins whose paths are most like its own.
+        """
         self._origins = {self._folder_parts(origin) for origin in origins}
-        self._rank, self._closest_kin = cache(self._folder_rank), cache(self._kin_of_closest)
+        self._rank = cache(self._folder_rank)
+        self._best_proximity = cache(self._find_best_proximity)
 
     def identity(self, path: Path) -> str:
-        """The same for every way to one entry of one folder."""
+        """Return a key that is the same for every path to one entry of one folder."""
         folder, name = os.path.split(path)
         return os.path.join(self._real_folder(folder), name)  # noqa: PTH118
 
     def has_stem(self, stem: str) -> bool:
+        """Tell whether a label file with this stem could belong to one of the images."""
         return any(key in self._by_key for key in _keys(parts_of(stem)[-1], stem=True))
 
     def named(self, stem: str) -> int:
-        """How many of the images have this name, less its suffix."""
+        """Count the images that have this name, apart from their suffix."""
         return len(self._by_key.get(("stem", parts_of(stem)[-1]), ()))
 
     def checked(self, match: Match, name: Name) -> Match:
-        """The match, with a doubt if its image is in another folder than the name states."""
+        """Return the match, with a warning if its image is not in the folder that `name` states."""
         if not match.image:
             return match
         if not _contradict(_stated(name)[:-1], self._folder_parts(match.image.parent), name.stem):
             return match
-        return replace(
-            match, doubt=f"{name.path if name.stem else name.text[:200]} for {match.image}"
-        )
+        written = name.path if name.stem else name.text[:200]
+        return replace(match, doubt=f"{written} for {match.image}")
 
     def pair(self, names: Sequence[Name], others: bool = False) -> list[Match]:
-        """For names that are rivals, as those of one list are. With `others`, a path may lead to
-        a file that is not among these images."""
+        """Match names that compete for the images, as those of one list do.
+
+        With `others`, a path may lead to a file that is not among these images.
+        """
         stated = {_stated(name)[:-1] for name in names}
-        spoken = frozenset(folder[n:] for folder in stated for n in range(len(folder)))
-        matches = [self._match(name, spoken, others) for name in names]
+        claimed = frozenset(folder[n:] for folder in stated for n in range(len(folder)))
+        matches = [self._match(name, claimed, others) for name in names]
         best: dict[Path, tuple[tuple[int, ...], Name]] = {}
         for name, match in zip(names, matches, strict=True):
             if match.image and match.closeness >= best.get(match.image, ((),))[0]:
@@ -176,7 +184,7 @@ class Images:
             for name, match in zip(names, matches, strict=True)
         ]
 
-    def _match(self, name: Name, spoken: frozenset[Parts], others: bool) -> Match:
+    def _match(self, name: Name, claimed: frozenset[Parts], others: bool) -> Match:
         path = name.path
         if "\0" in name.text:
             return Match()
@@ -185,19 +193,19 @@ class Images:
         elsewhere = not name.stem and os.path.isfile(path)
         if elsewhere and others:
             return Match(path, closeness=_EXACT)
-        match = self._by_ending(name, spoken)
+        match = self._by_ending(name, claimed)
         if elsewhere and match.image and not _same_content(path, match.image):
             return Match(doubt=f"{path} is another picture than {match.image}")
         return match
 
-    def _by_ending(self, name: Name, spoken: frozenset[Parts]) -> Match:
+    def _by_ending(self, name: Name, claimed: frozenset[Parts]) -> Match:
         *folders, last = _stated(name)
-        ranked, doubt = [], ""
+        ranked, reason = [], ""
         for tier, key in enumerate(_keys(last, name.stem)):
             for folder, image in self._by_key.get(key, ()):
-                rank = self._rank(name.origin, tuple(folders), folder, spoken)
+                rank = self._rank(name.origin, tuple(folders), folder, claimed)
                 if isinstance(rank, str):
-                    doubt = doubt or f"{image} is not taken for it, as {rank}"
+                    reason = reason or f"{image} is not taken for it, as {rank}"
                 else:
                     same_case = image.name in name.text or image.stem in name.text
                     ranked.append(((*rank[:-1], -tier, rank[-1], same_case), image))
@@ -206,23 +214,23 @@ class Images:
         if len(found) > 1:
             return Match(doubt=f"it could mean {found[0]} or {found[1]}", ambiguous=True)
         if not found:
-            return Match(doubt=doubt)
+            return Match(doubt=reason)
         return self.checked(Match(found[0], closeness=closeness), name)
 
     def _folder_rank(
-        self, origin: Path, stated: Parts, real: Parts, spoken: frozenset[Parts]
+        self, origin: Path, stated: Parts, real: Parts, claimed: frozenset[Parts]
     ) -> tuple[int, ...] | str:
-        """How well a real folder fits a stated one, or why it does not."""
+        """Return how well a real folder fits a stated one, or the reason why it does not."""
         shared = _shared_start(reversed(stated), reversed(real))
         source = self._folder_parts(origin)
-        kin = _kinship(source, real)
+        near = _proximity(source, real)
         if shared < min(len(stated), len(real)):
             if stated[-shared - 1 :] in self._endings:
                 return f"there is a folder {stated[-shared - 1]} too"
-            if real[-shared - 1 :] in spoken:
+            if real[-shared - 1 :] in claimed:
                 return "its folder has names of its own"
-        telling = 2 if shared else 3  # a stated folder outweighs the words in a list's name
-        if self._origins and kin[:telling] < self._closest_kin(real)[:telling]:
+        compared = 2 if shared else 3  # a stated folder outweighs the words in a list's name
+        if self._origins and near[:compared] < self._best_proximity(real)[:compared]:
             return "its folder has labels of its own"
         # Folders that both lie in, such as a project called "test", say nothing of splits.
         listed = source if self._origins else ()
@@ -231,16 +239,18 @@ class Images:
         if split and other and split != other:
             return f"it is in the {other} split"
         looks = [bool(kind.fullmatch(real[-1])) for kind in (_PHOTO_FOLDER, _MASK_FOLDER)]
-        return shared, kin.depth, kin.words, kin.numbers, looks[0] - looks[1]
+        return shared, near.depth, near.words, near.numbers, looks[0] - looks[1]
 
-    def _kin_of_closest(self, folder: Parts) -> Kinship:
-        return max(_kinship(origin, folder) for origin in self._origins)
+    def _find_best_proximity(self, folder: Parts) -> Proximity:
+        return max(_proximity(origin, folder) for origin in self._origins)
 
 
 def _contradict(stated: Parts, real: Parts, own_folder: bool) -> bool:
-    """Whether a name's folder and its image's have other names, not just other places. Folders such
-    as `images` say nothing. A label file's `own_folder` is seldom named as the images' is, so it
-    counts only if the two differ by a number, as `day1` and `day2` do."""
+    """Tell whether a name's folder and its image's are named differently, not merely moved.
+
+    Generic folders such as `images` are ignored. A label file's `own_folder` is seldom named like
+    the images' folder, so it counts only if the two differ by a number, as `day1` and `day2` do.
+    """
     if "upload" in stated[-2:]:
         return False
     ours, theirs = (
@@ -259,7 +269,10 @@ def _stated(name: Name) -> Parts:
 
 
 def _keys(last: str, stem: bool) -> Iterator[tuple[str, str]]:
-    """From the likeliest. The suffix may differ or be left out, and 42 may be 000042.jpg."""
+    """Yield the index keys to try for a file name, the likeliest first.
+
+    The suffix may differ or be left out, and 42 may mean 000042.jpg.
+    """
     spellings = [last, plain := parts_of(unquote(last))[-1], _UPLOAD_PREFIX.sub("", plain)]
     for spelling in dict.fromkeys(spellings):
         for kind in ("stem", "name") if stem else ("name", "stem"):
@@ -272,13 +285,13 @@ def _keys(last: str, stem: bool) -> Iterator[tuple[str, str]]:
 
 
 def _against(best: tuple[tuple[int, ...], Name], name: Name, match: Match) -> Match:
-    """`match`, unless another name has its image."""
+    """Return `match`, unless another name has an equal or better claim to its image."""
     closeness, rival = best
     if _stated(rival) == _stated(name) or match.closeness == _EXACT:
         return match
     if closeness == match.closeness:
-        doubt = f"it and {rival.text} could both mean {match.image}"
-        return Match(doubt=doubt, ambiguous=True)
+        reason = f"it and {rival.text} could both mean {match.image}"
+        return Match(doubt=reason, ambiguous=True)
     return Match(doubt=f"{match.image} goes with {rival.path.name if rival.stem else rival.text}")
 
 

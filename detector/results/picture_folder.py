@@ -1,7 +1,8 @@
-"""The one way out for pictures. It decides where each may go, and what it may replace.
+"""Saving output pictures: where each may go, and what it may replace.
 
-Hidden and sharp pictures never share a folder. A sharp picture replaces nothing. A hidden copy
-replaces our earlier copies of the same original, because those may show what it mends.
+A hidden picture is a copy in which `--blur` has covered people; any other is sharp. The two never
+share a folder. A sharp picture replaces nothing. A hidden copy replaces our earlier copies of the
+same original, because those may show someone whom the new copy covers.
 """
 
 import hashlib
@@ -42,16 +43,16 @@ NEVER_MIXED = "Hidden and sharp pictures are never put in one folder: choose a n
 
 @dataclass(frozen=True)
 class Original:
-    """What a picture is made from."""
+    """The source from which a picture is made."""
 
     target: object
     """A file, or a camera or stream."""
     part: str = ""
-    """It tells apart several pictures of one file."""
+    """A name that tells apart several pictures made from one file."""
 
     @cached_property
     def key(self) -> str:
-        """It goes by the file's name and contents, so it holds wherever the folders move."""
+        """A digest of the file's name and contents, which stays valid if the folders move."""
         if not (isinstance(self.target, Path) and os.path.isfile(self.target)):
             return uuid.uuid4().hex[:16]  # no later run can make the same again
         known = os.fsencode(f"{digest_of(self.target)}/{self.target.name}/{self.part}")
@@ -59,7 +60,7 @@ class Original:
 
 
 class PictureFolder:
-    """Where one command's pictures go. To make one refuses a folder that they may not go in."""
+    """The folder for one command's pictures. The constructor refuses an unsuitable one."""
 
     def __init__(self, path: Path, hidden: bool = False) -> None:
         self.path, self.hidden = path, hidden
@@ -68,7 +69,7 @@ class PictureFolder:
         self._sheets: list[Path] = []
         self._by_key: defaultdict[str, list[Path]] = defaultdict(list)
         self._keys: set[str] = set()
-        self._by_place: dict[tuple[str, Path], Path] = {}
+        self._by_folder: dict[tuple[str, Path], Path] = {}
         self._require_no_hidden, self._begin = cache(require_no_hidden), cache(self._mark)
         require_writable(path / "picture")
         if hidden:
@@ -83,14 +84,14 @@ class PictureFolder:
         original: Original | None = None,
         rank: float | None = None,
     ) -> Path:
-        """Write a JPEG or PNG. Returns its path, which differs from `name` if that was taken."""
+        """Write a JPEG or PNG and return its path, which differs from `name` if that was taken."""
         with closing(self.scratch(name)) as scratch, writing(self.path / name):
             stamp = self._stamp(name, original, rank)
             scratch.path.write_bytes(stamp.put_in(content))
             return self._keep(scratch, name, stamp, finished=True)
 
     def scratch(self, name: Path) -> Scratch:
-        """A file in which to write a clip, for `keep_clip`."""
+        """Return a scratch file in which to write a clip, for `keep_clip`."""
         path = self.path / name
         if not self.hidden:
             self._require_no_hidden(path.parent)
@@ -104,13 +105,13 @@ class PictureFolder:
     def keep_clip(
         self, scratch: Scratch, name: Path, original: Original, rank: float | None, finished: bool
     ) -> Path:
-        """Part of a clip replaces nothing."""
+        """Stamp a clip, give it its name and return its path. A partial clip replaces nothing."""
         with writing(self.path / name):
             (stamp := self._stamp(name, original, rank)).append_to(scratch.path)
             return self._keep(scratch, name, stamp, finished)
 
     def save_sheet(self, content: bytes) -> Path:
-        """A contact sheet. It replaces an earlier run's, and no other picture."""
+        """Write a contact sheet. It replaces an earlier run's sheet, and no other picture."""
         if not self.hidden and Stamp.of(self.path / SHEET) == Stamp():
             with writing(self.path / SHEET):
                 (self.path / SHEET).unlink()
@@ -129,10 +130,10 @@ class PictureFolder:
                 self.untouched[path] = stamp
                 self._keys.add(stamp.key)
                 self._by_key[stamp.key].append(path)
-                self._by_place[stamp.key, path.parent] = path
+                self._by_folder[stamp.key, path.parent] = path
 
     def _mark(self) -> None:
-        """Before the first hidden picture. Earlier contact sheets may show what it mends."""
+        """Mark the folder as hidden, and delete earlier contact sheets, which may show people."""
         write_whole(self.path / MARKER, _MARKER_TEXT)
         above = filter(_is_top_of_hidden, Path(os.path.realpath(self.path)).parents)
         others = (path for folder in above for path in folder.glob(f"{SHEET.stem}*"))
@@ -152,7 +153,7 @@ class PictureFolder:
         wanted, replaces = self.path / name, bool(stamp.key) and finished
         if self.hidden:
             self._begin()
-        earlier = self._by_place.pop((stamp.key, wanted.parent), None) if replaces else None
+        earlier = self._by_folder.pop((stamp.key, wanted.parent), None) if replaces else None
         scratch.keep(path := earlier or free_name(wanted))
         if not earlier and path != wanted and wanted in self.untouched:
             cause = "is not a copy of the same picture" if finished else "is whole, and this is not"
@@ -167,7 +168,7 @@ class PictureFolder:
 
 
 def require_no_hidden(folder: Path) -> None:
-    """Refuse a place for sharp pictures that is in, or under, a folder of hidden copies."""
+    """Refuse a folder for sharp pictures if it is, or is under, a folder of hidden copies."""
     real = Path(os.path.realpath(folder))
     found = next((each for each in (real, *real.parents) if _is_top_of_hidden(each)), None)
     if found or _is_hidden_copy(_first_picture(real)):
@@ -175,14 +176,14 @@ def require_no_hidden(folder: Path) -> None:
 
 
 def _is_top_of_hidden(folder: Path) -> bool:
-    """A marker counts for as long as a hidden copy is left under it."""
+    """Tell whether `--blur` wrote here. A marker counts while a hidden copy is left under it."""
     marked = os.path.isfile(folder / MARKER)
     copies = filter(is_picture, walk(folder)) if marked else [folder / SHEET]
     return any(map(_is_hidden_copy, copies))
 
 
 def _first_picture(folder: Path) -> Path | None:
-    """Hidden copies that were moved have no marker. The first picture speaks for their folder."""
+    """Return one picture by which to judge a folder, since moved hidden copies have no marker."""
     with suppress(OSError), os.scandir(folder) as entries:
         paths = (Path(entry.path) for entry in entries if not is_hidden(entry.name))
         return next(filter(is_picture, paths), None)

@@ -1,4 +1,4 @@
-"""Our records: one JSON line for each image or frame."""
+"""Records, which are detect's own output format: one JSON line per image or frame."""
 
 import json
 from collections.abc import Iterator
@@ -12,24 +12,16 @@ import numpy as np
 
 from detector.core.detections import ABSENT, SINGULAR, Detections, as_label
 from detector.core.errors import DetectError
-from detector.core.parsing import (
-    flag,
-    four_numbers,
-    lines_of,
-    member,
-    number,
-    numbered,
-    parse_json,
-)
+from detector.core.parsing import flag, four_numbers, lines_of, member, number, numbered, parse_json
 
 UNKNOWN_SIDE = 100_000
-"""It stands for the width or height of a picture of unknown size, and is more than any has."""
+"""A stand-in for an unknown width or height. It is larger than that of any real picture."""
 _KEYS = {name: SINGULAR[name] for name in ABSENT if name != "class_ids"}
 """A detection's key for each optional column that is stored."""
 
 
 def require_frame(found: object, time: object, last: float) -> None:
-    """Check what a user's own loop gives to a tracker or a counter. `last` is the time before."""
+    """Check what a user's loop gives to a tracker or counter. `last` is the previous time."""
     if not (isinstance(found, Detections) and np.isfinite(found.boxes).all()):
         raise DetectError("update takes one frame's Detections, with finite boxes.")
     if not (isinstance(time, Real) and abs(float(time)) < 1e12):
@@ -39,13 +31,13 @@ def require_frame(found: object, time: object, last: float) -> None:
 
 
 def clock_text(clock: float) -> str:
-    """Local time in ISO 8601, with its offset."""
+    """Format a `time.time()` value as local time in ISO 8601, with its offset."""
     return datetime.fromtimestamp(clock).astimezone().isoformat(timespec="milliseconds")
 
 
 @dataclass(frozen=True)
 class Record:
-    """What was found in one image or frame."""
+    """The detections of one image or frame."""
 
     source: str
     width: int
@@ -54,20 +46,19 @@ class Record:
     frame: int | None = None
     time: float | None = None
     clock: float | None = None
-    """When a live source's frame came, as from `time.time`."""
+    """The `time.time()` at which a live source's frame arrived."""
     gap: bool = False
-    """The live source was down just before this frame."""
+    """True if the live source was down just before this frame."""
 
     def rows(self) -> Iterator[tuple[list[float], float, str, dict[str, Any]]]:
-        """Each detection's box, to a hundredth of a pixel, score, label, and other values."""
+        """Yield each detection's box (rounded to 0.01 pixel), score, label and other values."""
         for box, more in zip(self.found.boxes.round(2).tolist(), self.found.rows(), strict=True):
             more.pop("class_id", None)
             yield box, more.pop("score"), more.pop("label"), more
 
     def to_json(self) -> str:
-        found = [
-            {"box": b, "score": s, "label": label, **more} for b, s, label, more in self.rows()
-        ]
+        rows = self.rows()
+        found = [{"box": b, "score": s, "label": label, **more} for b, s, label, more in rows]
         where = {"source": self.source, "frame": self.frame, "time": self.time}
         where |= {} if self.clock is None else {"clock": clock_text(self.clock)}
         where |= {"gap": True} if self.gap else {}
@@ -77,10 +68,10 @@ class Record:
     def from_json(line: bytes | str, path: Path, where: str) -> "Record":
         item = parse_json(line, path, where)
         source, listed = str(member(item, "source", where)), numbered(item, "detections", where)
-        boxes = [four_numbers(one, "box", place) for place, one in listed]
+        boxes = [four_numbers(one, "box", location) for location, one in listed]
         labels = [as_label(one.get("label")) for _, one in listed]
         more = {
-            name: [_value(one.get(key), name, place) for place, one in listed]
+            name: [_value(one.get(key), name, location) for location, one in listed]
             for name, key in _KEYS.items()
             if any(key in one for _, one in listed)
         }
@@ -109,10 +100,12 @@ def _value(written: Any, column: str, where: str) -> Any:
 
 
 def backwards(where: str) -> DetectError:
+    """Return the error for a box whose corners are in the wrong order."""
     return DetectError(f"{where}: the box ends before it starts.")
 
 
 def checked(boxes: list[Any], listed: list[tuple[str, Any]], labels: list[str]) -> Detections:
+    """Check parsed boxes, read each one's score from `listed`, and return the detections."""
     for (x1, y1, x2, y2), (where, _) in zip(boxes, listed, strict=True):
         if x2 < x1 or y2 < y1:
             raise backwards(where)

@@ -8,13 +8,13 @@ import numpy as np
 from detector.core.arrays import Array, Grid, Pixels
 from detector.features import dalal_triggs, hog
 
-GLYPH = 16  # pixels a cell
+GLYPH = 16  # pixels per cell
 _FOR, _AGAINST = (0, 200, 90), (235, 40, 110)
 
 
 @cache
 def _strokes(first_angle: float) -> Array:
-    """(9, GLYPH, GLYPH): each bin as the edge that lies across its gradient."""
+    """Draw each bin as the edge that lies across its gradient: (9, GLYPH, GLYPH)."""
     y, x = np.mgrid[:GLYPH, :GLYPH] - (GLYPH - 1) / 2
     angles = (np.arange(9)[:, None, None] + first_angle) * np.pi / 9
     off_line = np.abs(x * np.cos(angles) + y * np.sin(angles))
@@ -22,7 +22,7 @@ def _strokes(first_angle: float) -> Array:
 
 
 def glyphs(grid: Grid) -> Array:
-    """A grey picture of either kind of HOG: one star a cell, brighter along its stronger edges."""
+    """Draw either kind of HOG in grey, as one star per cell, brighter along its stronger edges."""
     rows, cols, channels = grid.shape
     if channels == dalal_triggs.DalalTriggs.channels:
         strength, first_angle = grid.reshape(rows, cols, 4, 9).sum(axis=2), 0.5
@@ -30,9 +30,8 @@ def glyphs(grid: Grid) -> Array:
         strength, first_angle = grid[:, :, : hog.TEXTURE].reshape(rows, cols, 3, 9).sum(axis=2), 0.0
     strength = (strength / max(np.percentile(strength, 99.5), 1e-9)).clip(0, 1) ** 1.5
     stars = (strength[..., None, None] * _strokes(first_angle)).max(axis=2)
-    return np.asarray(
-        255 * stars.transpose(0, 2, 1, 3).reshape(rows * GLYPH, cols * GLYPH), np.uint8
-    )
+    picture = stars.transpose(0, 2, 1, 3).reshape(rows * GLYPH, cols * GLYPH)
+    return np.asarray(255 * picture, np.uint8)
 
 
 def _dimmed(photo: Pixels) -> Array:
@@ -40,20 +39,20 @@ def _dimmed(photo: Pixels) -> Array:
 
 
 def heat(shares: Array) -> Pixels:
-    """Values from 0 to 1, from black through red to yellow."""
+    """Colour values from 0 to 1, from black through red to yellow."""
     colours = cv2.applyColorMap((255 * shares.clip(0, 1)).astype(np.uint8), cv2.COLORMAP_INFERNO)
     return np.asarray(colours[:, :, ::-1], np.uint8)
 
 
 def with_heat(photo: Pixels, shares: Array) -> Pixels:
+    """Lay a heat map of values from 0 to 1 over a grey version of the photo."""
     return np.asarray(0.35 * _dimmed(photo) + 0.65 * heat(shares), np.uint8)
 
 
 def with_votes(photo: Pixels, votes: Array) -> Pixels:
-    """(rows, cols) values over a photo of the window: green for, and pink against."""
+    """Lay (rows, cols) values over a photo of the window: green if positive, pink if negative."""
     shares = votes / max(np.percentile(np.abs(votes), 98), 1e-9)
     shares = cv2.resize(shares, photo.shape[1::-1], interpolation=cv2.INTER_NEAREST)[:, :, None]
     cover = 0.75 * np.abs(shares).clip(0, 1)
-    return np.asarray(
-        (1 - cover) * _dimmed(photo) + cover * np.where(shares > 0, _FOR, _AGAINST), np.uint8
-    )
+    colours = np.where(shares > 0, _FOR, _AGAINST)
+    return np.asarray((1 - cover) * _dimmed(photo) + cover * colours, np.uint8)

@@ -15,7 +15,7 @@ CONTEXT = 1.4
 
 
 def with_context(pixels: Pixels, box: Array) -> tuple[Pixels, Array]:
-    """The pixels in and around a box, never none, and the box among them."""
+    """Return a crop around a box, which is never empty, and the box in the crop's coordinates."""
     size = np.array(pixels.shape[1::-1])
     around = scaled(box[None], CONTEXT)[0]
     left, top = corner = np.clip(around[:2] - 2, 0, size - 1).astype(int)
@@ -24,13 +24,13 @@ def with_context(pixels: Pixels, box: Array) -> tuple[Pixels, Array]:
 
 
 def outlined(pixels: Pixels, box: Array, side: int, colour: int = 0) -> Pixels:
-    """The box with some context, scaled to `side` and outlined."""
+    """Crop a box with some context, scale the crop to `side`, and outline the box."""
     crop, inner = with_context(pixels, box)
     return with_boxes(fitted(crop, side), inner[None] * side / max(crop.shape[:2]), [""], [colour])
 
 
 def contact_sheet(samples: Sequence[Sample]) -> Pixels:
-    """An even spread of the boxes, from the smallest to the largest. Unused ones are amber."""
+    """Draw an even spread of the boxes, smallest first. Ignored boxes are amber."""
     boxes = [
         (sizes(sample.boxes)[row, 1], n, row)
         for n, sample in enumerate(samples)
@@ -41,8 +41,7 @@ def contact_sheet(samples: Sequence[Sample]) -> Pixels:
     for i in np.unique(np.linspace(0, len(boxes) - 1, TILES).round().astype(int)):
         height, n, row = boxes[i]
         sample = samples[n]
-        tiles.append(
-            outlined(read_image(sample.path), sample.boxes[row], SIDE, int(sample.ignore[row]))
-        )
+        colour = int(sample.ignore[row])
+        tiles.append(outlined(read_image(sample.path), sample.boxes[row], SIDE, colour))
         captions.append(f"{sample.labels[row][:10]} {height:.0f} px")
     return sheet(tiles, captions, COLUMNS)

@@ -52,7 +52,7 @@ STYLES = {
 
 
 def with_covers(pixels: Pixels, boxes: Boxes, style: str = "box") -> Pixels:
-    """A copy in which each box, and a margin, is hidden."""
+    """Return a copy in which each box, and a margin around it, is hidden."""
     canvas = pixels.copy()
     for box in boxes:
         STYLES[style](canvas, box)

@@ -11,7 +11,7 @@ from detector.core.arrays import Array, Boxes, Pixels
 from detector.core.boxes import clip
 from detector.core.detections import Detections
 from detector.features.extractor import resize_to
-from detector.viz.fonts import runs_of, usual_font
+from detector.viz.fonts import one_line, runs_of, usual_font
 
 Colour = tuple[int, int, int]
 PALETTE: tuple[Colour, ...] = (
@@ -31,8 +31,8 @@ _font = cache(ImageFont.truetype)
 
 @lru_cache(256)
 def tag(text: str, size: int, colour: Colour) -> Pixels:
-    """Black text on a strip of colour."""
-    text = " ".join(text.encode(errors="replace").decode().split())[:_MOST_LETTERS]
+    """Render black text on a strip of colour."""
+    text = one_line(text)[:_MOST_LETTERS]
     runs = [(part, _font(file, size)) for part, file in runs_of(text, _can_shape())]
     lefts = np.cumsum([3, *(font.getlength(part) for part, font in runs)]).tolist()
     image = Image.new("RGB", (int(lefts[-1]) + 3, size * 5 // 4 + 1), colour)
@@ -48,6 +48,7 @@ def _can_shape() -> bool:
 
 
 def paste(canvas: Pixels, piece: Pixels, x: int, y: int) -> None:
+    """Copy `piece` onto `canvas` at x, y, cutting off whatever does not fit."""
     part = canvas[y : y + len(piece), x : x + piece.shape[1]]
     part[:] = piece[: part.shape[0], : part.shape[1]]
 
@@ -55,7 +56,7 @@ def paste(canvas: Pixels, piece: Pixels, x: int, y: int) -> None:
 def with_boxes(
     pixels: Pixels, boxes: Boxes, captions: Sequence[str], colours: Sequence[int]
 ) -> Pixels:
-    """A copy with each box outlined and captioned; the first lies on top."""
+    """Return a copy with each box outlined and captioned. The first box lies on top."""
     canvas, thickness = pixels.copy(), line_width(pixels)
     for box, caption, number in reversed(list(zip(boxes, captions, colours, strict=True))):
         x1, y1, x2, y2 = box.round().astype(int).tolist()
@@ -69,7 +70,7 @@ def with_boxes(
 
 
 def annotated(pixels: Pixels, found: Detections) -> Pixels:
-    """A copy with each detection's box, label, id and score, coloured by its id or its class."""
+    """Return a copy that shows each box, label, id and score, coloured by id or else by class."""
     captions, colours = [], []
     for each in found:
         track = "" if each.id is None else f" #{each.id}"
@@ -83,7 +84,7 @@ def line_width(pixels: Pixels) -> int:
 
 
 def region(pixels: Pixels, box: Array) -> Pixels:
-    """A view of the whole pixels that `box` touches."""
+    """Return a view of the whole pixels that `box` touches."""
     x1, y1, x2, y2 = clip(box[None], *pixels.shape[1::-1])[0]
     return pixels[int(y1) : int(np.ceil(y2)), int(x1) : int(np.ceil(x2))]
 
@@ -97,7 +98,7 @@ def resized(picture: Array, width: int, height: int) -> Pixels:
 
 
 def fitted(picture: Array, side: int) -> Pixels:
-    """Resized so that its longer side is `side`."""
+    """Resize a picture so that its longer side is `side`."""
     scale = side / max(picture.shape[:2])
     return resized(picture, round(picture.shape[1] * scale), round(picture.shape[0] * scale))
 
@@ -105,7 +106,7 @@ def fitted(picture: Array, side: int) -> Pixels:
 def sheet(
     pictures: Sequence[Array], captions: Sequence[str] = (), columns: int = 0, gap: int = 6
 ) -> Pixels:
-    """The pictures in rows on white, each under its caption. By default, one row."""
+    """Lay out pictures in rows on white, each under its caption. The default is one row."""
     columns = min(columns or len(pictures), len(pictures))
     strips = [tag(caption, 12, WHITE) for caption in captions]
     top = len(strips[0]) if strips else 0

@@ -1,7 +1,7 @@
 """Fonts for users' names in any script.
 
 Latin, Greek and Cyrillic are set in DejaVu Sans, which comes with Matplotlib. Other scripts take a
-font of the system. What none can show is spelt as code points, so that names still differ.
+font of the system. Text that no font has is spelt as code points, so that names still differ.
 """
 
 import re
@@ -13,26 +13,33 @@ from functools import cache, lru_cache
 from detector.core.progress import log
 
 _FOREIGN = re.compile(r"([^\0-\u058f](?:[^A-Za-z]*[^\0-\u058f])?)")
-"""A stretch in other scripts, with the spaces and digits inside it."""
+"""A stretch of text in other scripts, with the spaces and digits inside it."""
 _SHAPED = re.compile(r"[\u0590-\u109f\u1780-\u18af\ua800-\uabff\ufb1d-\ufdff\ufe70-\ufefc]")
-"""Letters that join, change places, or run from right to left."""
+"""Letters that join, are reordered, or run from right to left."""
 
 Run = tuple[str, str]
-"""Some text, and the file of a font that has all its letters."""
+"""A piece of text, and the file of a font that has all its letters."""
 
 
 @cache
 def usual_font() -> str:
-    """It is found without importing Matplotlib. Pillow's own font is ASCII only."""
+    """Find DejaVu Sans without importing Matplotlib. Pillow's own font has only ASCII."""
     from importlib.metadata import distribution
 
     fonts = distribution("matplotlib").locate_file("matplotlib/mpl-data/fonts/ttf")
     return f"{fonts}/DejaVuSans.ttf"
 
 
+def one_line(text: str) -> str:
+    """Collapse a text's white space, and replace the characters that UTF-8 cannot encode."""
+    return " ".join(text.encode(errors="replace").decode().split())
+
+
 def runs_of(text: str, can_shape: bool) -> list[Run]:
-    """The text in pieces that are set from left to right. `can_shape` says whether the library that
-    draws them can join letters and order them."""
+    """Split text into runs of one font each, to be set from left to right.
+
+    `can_shape` says whether the library that draws them can join and reorder letters.
+    """
     runs = list[Run]()
     for number, piece in enumerate(_FOREIGN.split(text)):
         runs += _foreign_runs(piece, can_shape) if number % 2 else [(piece, usual_font())]
@@ -75,16 +82,13 @@ def _fonts() -> Iterator[str]:
 
 @cache
 def _system_fonts() -> list[str]:
-    """The plain, upright ones first."""
+    """List the system's fonts, with the plain, upright ones first."""
     from matplotlib.font_manager import findSystemFonts
 
     def rank(font: str) -> tuple[bool, bool, str]:
         name = font.lower()
-        return (
-            bool(re.search("bold|italic|oblique|thin|light|black", name)),
-            "sans" not in name,
-            font,
-        )
+        styled = bool(re.search("bold|italic|oblique|thin|light|black", name))
+        return styled, "sans" not in name, font
 
     return sorted((f for f in findSystemFonts() if "lastresort" not in f.lower()), key=rank)
 

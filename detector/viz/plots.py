@@ -21,12 +21,13 @@ from detector.core.arrays import Array
 from detector.core.files import replacing
 from detector.core.spreadsheet import write_csv
 from detector.metrics.confusion import confusion_rows
-from detector.viz.fonts import runs_of, usual_font
+from detector.viz.fonts import one_line, runs_of, usual_font
 
+Corner = Literal["lower left", "lower right", "upper left"]
 Line = tuple[str, Array, Array]
-"""A name, x and y."""
+"""A curve's name, x values and y values."""
 
-_ONE_AT_A_TIME = threading.Lock()  # Matplotlib is not safe among threads
+_ONE_AT_A_TIME = threading.Lock()  # Matplotlib is not thread-safe
 _CAN_SHAPE = matplotlib.__version_info__ >= (3, 11)
 _MOST_LETTERS = 48
 _MOST_NAMED = 15  # lines in a legend
@@ -34,13 +35,13 @@ _MOST_NUMBERED = 25  # classes in a confusion matrix
 
 
 def _short(text: str) -> str:
-    text = " ".join(text.encode(errors="replace").decode().split())
+    text = one_line(text)
     text = text if len(text) <= _MOST_LETTERS else "…" + text[1 - _MOST_LETTERS :]
     return "".join(part for part, _ in runs_of(text, _CAN_SHAPE))
 
 
 def _families_for(text: str) -> list[str]:
-    """The names of the system's fonts that this text needs."""
+    """Return the names of the system's fonts that this text needs."""
     files = {file for _, file in runs_of(text, _CAN_SHAPE)} - {usual_font()}
     for file in files - {font.fname for font in fontManager.ttflist}:
         fontManager.addfont(file)  # it was installed after Matplotlib listed the fonts
@@ -49,7 +50,7 @@ def _families_for(text: str) -> list[str]:
 
 @contextmanager
 def _figure(file: Path | IO[bytes], size: tuple[float, float]) -> Iterator[Figure]:
-    """One on which users' text stays text, saved when the block ends."""
+    """Yield a figure on which users' text is never read as maths, and save it after the block."""
     with _ONE_AT_A_TIME:
         yield (figure := Figure(size, dpi=120, layout="constrained"))
         for text in figure.findobj(Text):
@@ -63,6 +64,7 @@ def _figure(file: Path | IO[bytes], size: tuple[float, float]) -> Iterator[Figur
 def plot(
     path: Path, title: str, x: str, y: str, size: tuple[float, float] = (6.4, 4.8)
 ) -> Iterator[Axes]:
+    """Yield the axes of a figure that is saved to `path` after the block."""
     with replacing(path) as scratch, _figure(scratch, size) as figure:
         yield figure.add_subplot(title=title, xlabel=x, ylabel=y)
 
@@ -70,7 +72,7 @@ def plot(
 def plot_over_time(
     title: str, times: Any, unit: str, panels: Mapping[str, Sequence[tuple[str, Array]]]
 ) -> bytes:
-    """A PNG with a panel for each quantity that has any named series."""
+    """Return a PNG with one panel for each quantity that has any series."""
     panels = {quantity: series for quantity, series in panels.items() if series}
     with _figure(file := io.BytesIO(), (8, 1.2 + 2.6 * len(panels))) as figure:
         column = figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
@@ -81,20 +83,14 @@ def plot_over_time(
         column[0].set_title(_short(title))
         column[-1].set_xlabel(unit)
         if isinstance(times[0], datetime):
-            column[-1].xaxis.set_major_formatter(
-                ConciseDateFormatter(axes.xaxis.get_major_locator())
-            )
+            formatter = ConciseDateFormatter(axes.xaxis.get_major_locator())
+            column[-1].xaxis.set_major_formatter(formatter)
     return file.getvalue()
 
 
-def _steps(
-    axes: Axes,
-    lines: Sequence[Line],
-    style: str,
-    corner: Literal["lower left", "lower right", "upper left"],
-) -> None:
+def _steps(axes: Axes, lines: Sequence[Line], style: str, corner: Corner) -> None:
     drawn = [axes.plot(x, y, drawstyle=style)[0] for _, x, y in lines]
-    names = [_short(name) for name, _, _ in lines]  # given apart, so that "_name" is not hidden
+    names = [_short(name) for name, _, _ in lines]  # as a line's label, "_name" would be hidden
     title = f"The first {_MOST_NAMED} of {len(lines)}" if len(lines) > _MOST_NAMED else None
     axes.legend(drawn[:_MOST_NAMED], names[:_MOST_NAMED], loc=corner, fontsize="small", title=title)
     axes.grid(alpha=0.3)
@@ -115,9 +111,8 @@ def plot_roc(path: Path, title: str, lines: Sequence[Line]) -> None:
 def plot_miss_rate(path: Path, title: str, lines: Sequence[Line]) -> None:
     with plot(path, title, "False positives an image", "Miss rate") as axes:
         axes.set(xscale="log", yscale="log", xlim=(1e-3, 10), ylim=(0.02, 1.05))
-        _steps(
-            axes, [(n, x.clip(1e-4), y.clip(1e-3)) for n, x, y in lines], "steps-post", "lower left"
-        )
+        positive = [(name, x.clip(1e-4), y.clip(1e-3)) for name, x, y in lines]
+        _steps(axes, positive, "steps-post", "lower left")
         across, up = [0.001, 0.01, 0.1, 1, 10], [0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 1]
         axes.set_xticks(across, [f"{tick:g}" for tick in across])
         axes.set_yticks(up, [f"{tick:.0%}" for tick in up])
@@ -125,12 +120,12 @@ def plot_miss_rate(path: Path, title: str, lines: Sequence[Line]) -> None:
 
 
 def write_confusion(
-    place: Callable[[str], Path], title: str, names: Sequence[str], counts: Array
+    path_of: Callable[[str], Path], title: str, names: Sequence[str], counts: Array
 ) -> None:
-    """`confusion.csv` and `confusion.png`."""
-    write_csv(place("confusion.csv"), confusion_rows(names, counts))
+    """Write `confusion.csv` and `confusion.png`, to the paths that `path_of` gives for them."""
+    write_csv(path_of("confusion.csv"), confusion_rows(names, counts))
     side = min(4 + 0.3 * len(names), 16)
-    with plot(place("confusion.png"), title, "Predicted", "True", (side + 1, side)) as axes:
+    with plot(path_of("confusion.png"), title, "Predicted", "True", (side + 1, side)) as axes:
         shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
         axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
         ticks, short = range(len(names)), [_short(name)[-24:] for name in names]
