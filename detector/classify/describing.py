@@ -1,4 +1,4 @@
-"""Images to blocks of features."""
+"""Turning images into blocks of features: one (images, features) matrix per descriptor."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -32,11 +32,12 @@ FEATURES: dict[str, type[Descriptor]] = {
     "words": vocabularies.SpatialWords,
     "local": vocabularies.LocalSet,
 }
-LONGEST_SIDE = 256
+LONGEST_SIDE = 256  # Images are shrunk to this many pixels, which trades detail for speed.
 _BATCH = 32
 
 
 def in_batches(items: Iterable[T], size: int = _BATCH) -> Iterator[list[T]]:
+    """Yield the items in lists of `size`. The last list may be shorter."""
     rest = iter(items)
     while batch := list(islice(rest, size)):
         yield batch
@@ -44,7 +45,7 @@ def in_batches(items: Iterable[T], size: int = _BATCH) -> Iterator[list[T]]:
 
 @dataclass(frozen=True, eq=False)
 class Describer:
-    """Resizes every image to one size, and applies each descriptor."""
+    """A describer resizes every image to one size, and applies each of its descriptors."""
 
     width: int
     height: int
@@ -55,6 +56,7 @@ class Describer:
 
     @staticmethod
     def for_sizes(sizes: Sequence[tuple[int, int]]) -> "Describer":
+        """Return a describer of the median of these sizes, with no descriptors yet."""
         typical = np.median(sizes, axis=0)
         width, height = (typical * min(1, LONGEST_SIDE / typical.max())).round().clip(4).astype(int)
         return Describer(int(width), int(height))
@@ -73,25 +75,24 @@ class Describer:
         return [encode_sets(rows) if rows[0].ndim == 2 else np.array(rows) for rows in blocks]
 
     def describe_all(
-        self, paths: Sequence[Path], workers: Workers, shake: bool = False
+        self, paths: Sequence[Path], workers: Workers, jitter: bool = False
     ) -> list[Array]:
-        """With `shake`, every other image is first moved a little."""
+        """Describe image files in parallel. With `jitter`, every other one is warped first."""
 
         def describe(batch: list[tuple[int, Path]]) -> list[Array]:
-            return self([_shaken(self.pixels(p), n) if shake and n % 2 else p for n, p in batch])
+            return self([_jittered(self.pixels(p), n) if jitter and n % 2 else p for n, p in batch])
 
         batches = list(in_batches(enumerate(paths)))
         parts = list(progress(workers.map(describe, batches), "Describing", len(batches)))
         return [np.concatenate(blocks) for blocks in zip(*parts, strict=True)]
 
 
-def _shaken(pixels: Pixels, seed: int) -> Pixels:
-    """Turned, zoomed and shifted about as much as a detector's box is off."""
+def _jittered(pixels: Pixels, seed: int) -> Pixels:
+    """Rotate, zoom and shift an image by about as much as a detector's box is off."""
     size = np.array(pixels.shape[1::-1])
     angle, zoom, *shift = np.random.default_rng(seed).uniform(-1, 1, 4) * (10, 0.15, 0.07, 0.07)
     warp = np.asarray(cv2.getRotationMatrix2D(((size - 1) / 2).tolist(), angle, 1 + zoom))
     warp[:, 2] += shift * size
-    moved = cv2.warpAffine(
-        pixels, warp, size.tolist(), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT
-    )
+    flags, border = cv2.INTER_CUBIC, cv2.BORDER_REFLECT
+    moved = cv2.warpAffine(pixels, warp, size.tolist(), flags=flags, borderMode=border)
     return np.asarray(moved, np.uint8)

@@ -1,4 +1,4 @@
-"""One vector for a whole image, for classifiers."""
+"""Global descriptors, each of which turns a whole image into one vector for a classifier."""
 
 import math
 from abc import ABC, abstractmethod
@@ -20,11 +20,11 @@ from detector.models.network.graph import Compiled, Graph, Program
 
 @dataclass(frozen=True, eq=False)
 class Descriptor(ABC):
-    """All images given to one descriptor have the same size."""
+    """A descriptor turns an image into features. All images given to it have the same size."""
 
     @classmethod
     def learn(cls, images: Sequence[Pixels], seed: int) -> Self:
-        """The descriptor with whatever vocabulary it needs."""
+        """Return the descriptor, with any vocabulary that it needs learned from `images`."""
         return cls()
 
     @abstractmethod
@@ -32,24 +32,25 @@ class Descriptor(ABC):
 
 
 def grey_within(pixels: Pixels, side: int) -> Array:
-    """Grey, shrunk if need be so that no side is over `side`."""
+    """Return the image in grey, shrunk if necessary so that no side is over `side` pixels."""
     scale = min(1, side / max(pixels.shape[:2]))
     width, height = (round(n * scale) for n in pixels.shape[1::-1])
     return resize_to(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), width, height)
 
 
 def root_shares(counts: Array) -> Array:
-    """A histogram in the form in which Euclidean distance is Hellinger's."""
+    """Normalise a histogram and take its root, so that Euclidean distance is Hellinger's."""
     return np.asarray(np.sqrt(counts.ravel() / max(counts.sum(), 1e-9)), np.float32)
 
 
 @dataclass(frozen=True, eq=False)
 class NetworkMeans(Compiled, Descriptor):
-    """The mean of each channel of a pretrained network's last map, at unit length."""
+    """The mean of each channel of a pretrained network's last map, scaled to unit length."""
 
     network: Backbone
 
-    SIDES: ClassVar = 96, 256  # pixels: the least for the shorter, and the most for the longer
+    # The shorter side is raised to the first of these sizes; no side may exceed the second.
+    SIDES: ClassVar = 96, 256
 
     def __call__(self, pixels: Pixels) -> Array:
         size = np.array(pixels.shape[1::-1])
@@ -64,7 +65,7 @@ class NetworkMeans(Compiled, Descriptor):
 
 
 class HogCells(Descriptor):
-    """About 64 cells of HOG."""
+    """The HOG features of the image, on a grid of about 64 cells."""
 
     def __call__(self, pixels: Pixels) -> Array:
         height, width = pixels.shape[:2]
@@ -75,23 +76,27 @@ class HogCells(Descriptor):
 
 
 class EqualisedPixels(Descriptor):
+    """The histogram-equalised grey pixels of a thumbnail of at most 24 pixels per side."""
+
     def __call__(self, pixels: Pixels) -> Array:
         return np.asarray(equalise(grey_within(pixels, 24)[None])[0])
 
 
 class LabHistogram(Descriptor):
-    """4 x 14 x 14 bins of L*, a* and b*."""
+    """A colour histogram with 4 x 14 x 14 bins of L*, a* and b*."""
 
     def __call__(self, pixels: Pixels) -> Array:
         lab = cv2.cvtColor(pixels, cv2.COLOR_RGB2LAB).reshape(-1, 3).astype(np.intp)
         light, colour = lab[:, 0] // 64, ((lab[:, 1:] - 128 + 91) // 14).clip(0, 13)
-        return root_shares(
-            np.bincount((light * 14 + colour[:, 0]) * 14 + colour[:, 1], minlength=784)
-        )
+        bins = (light * 14 + colour[:, 0]) * 14 + colour[:, 1]
+        return root_shares(np.bincount(bins, minlength=784))
 
 
 class LineHistogram(Descriptor):
-    """Straight segments: their length by angle in the upper and lower half, and by length."""
+    """Histograms of straight segments: by angle in the upper and lower half, and by length.
+
+    Each segment votes with its length.
+    """
 
     def __call__(self, pixels: Pixels) -> Array:
         grey = grey_within(pixels, 256)
@@ -108,8 +113,10 @@ class LineHistogram(Descriptor):
 
 
 class Gist(Descriptor):
-    """The spatial envelope of Oliva and Torralba (2001): Gabor energy on a 4 x 4 grid, after
-    whitening and local contrast normalisation."""
+    """The spatial envelope of Oliva and Torralba (2001).
+
+    It is Gabor energy on a 4 x 4 grid, after whitening and local contrast normalisation.
+    """
 
     def __call__(self, pixels: Pixels) -> Array:
         from scipy import fft
@@ -118,7 +125,7 @@ class Gist(Descriptor):
         grey = np.log1p(resize_to(grey_within(pixels, 256), side, side).astype(np.float32))
         detail = grey - cv2.GaussianBlur(grey, (0, 0), side / 24)
         detail = detail / (0.2 + np.sqrt(cv2.GaussianBlur(detail * detail, (0, 0), side / 24)))
-        rim = side // 8  # against the FFT's wrapping around
+        rim = side // 8  # this padding keeps the FFT from wrapping one edge round to the other
         padded = np.pad(detail, rim, "symmetric")
         energy = np.abs(fft.ifft2(fft.fft2(padded) * _gabors(len(padded)))[:, rim:-rim, rim:-rim])
         blocks = energy.reshape(-1, 4, side // 4, 4, side // 4).mean(axis=(2, 4))
@@ -127,13 +134,12 @@ class Gist(Descriptor):
 
 @cache
 def _gabors(side: int) -> Array:
-    """(4 scales x 8 orientations, side, side) transfer functions."""
+    """Return the Gabor transfer functions, as (4 scales x 8 orientations, side, side)."""
     fy, fx = np.meshgrid(np.fft.fftfreq(side), np.fft.fftfreq(side), indexing="ij")
     radius, angle = np.hypot(fx, fy), np.arctan2(fy, fx)
     filters = []
     for scale, orientation in np.ndindex(4, 8):
         off_angle = (angle - np.pi * orientation / 8 + np.pi) % (2 * np.pi) - np.pi
-        filters.append(
-            np.exp(-3.5 * (radius / (0.3 / 1.85**scale) - 1) ** 2 - 2 * np.pi * off_angle**2)
-        )
+        off_radius = radius / (0.3 / 1.85**scale) - 1
+        filters.append(np.exp(-3.5 * off_radius**2 - 2 * np.pi * off_angle**2))
     return np.array(filters, np.float32)

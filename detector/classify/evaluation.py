@@ -1,4 +1,4 @@
-"""`detector.classify.evaluate`."""
+"""Scoring a classifier on labelled or geotagged photos."""
 
 import json
 import os
@@ -12,7 +12,7 @@ import numpy as np
 from detector.classify.describing import in_batches
 from detector.classify.geography import kilometres
 from detector.classify.model import Classifier, load
-from detector.classify.photos import Photos, read_classes, read_places
+from detector.classify.photos import Photos, read_classes, read_geotagged
 from detector.core.arrays import Array
 from detector.core.errors import DetectError, suggestion
 from detector.core.files import as_path, write_whole
@@ -33,42 +33,48 @@ def evaluate(
     out: str | os.PathLike[str] | None = None,
     threads: int | None = None,
 ) -> dict[str, Any]:
-    """The figures of `metrics.json`, for one sub-folder a class or for geotagged photos."""
+    """Score a classifier, and return the figures of `metrics.json` as a dict.
+
+    `folder` has one sub-folder per class, or geotagged photos for a model trained with `gps`. If it
+    holds splits, the test split is used. `model` is a classifier or its file. `out` is a folder for
+    the figures and plots, and `threads` is one per core unless given.
+
+    The result has `accuracy`, `recall` and `confusion`, and with two classes also `roc_auc` and
+    `ap`. For geotagged photos it has `error_km` instead.
+
+    >>> classify.evaluate("kinds", "kinds.npz")["accuracy"]
+    1.0
+    """
     classifier, target = load(model), None if out is None else as_path(out, "out")
     if target:
         require_no_hidden(target)
         CLASSIFIER_REPORT.require_replaceable(target)
     with (
         open_workers(threads) as workers,
-        CLASSIFIER_REPORT.replacing(target) if target else nullcontext() as place,
+        CLASSIFIER_REPORT.replacing(target) if target else nullcontext() as path_for,
     ):
-        if classifier.knows_places:
-            photos = read_places(as_path(folder, "The data"), "test", workers)
-            metrics = _place_metrics(classifier, photos, workers)
+        if classifier.has_positions:
+            photos = read_geotagged(as_path(folder, "The data"), "test", workers)
+            metrics = _position_metrics(classifier, photos, workers)
         else:
             photos = read_classes(as_path(folder, "The data"), "test", workers)
-            metrics = _class_metrics(classifier, photos, workers, place)
+            metrics = _class_metrics(classifier, photos, workers, path_for)
         metrics |= {"images": len(photos.paths), "unreadable_images": len(photos.unreadable)}
-        if place:
-            write_whole(place("metrics.json"), json.dumps(metrics, indent=2) + "\n")
+        if path_for:
+            write_whole(path_for("metrics.json"), json.dumps(metrics, indent=2) + "\n")
     return metrics
 
 
-def _place_metrics(classifier: Classifier, photos: Photos, workers: Workers) -> dict[str, Any]:
-    guesses = list(
-        progress(workers.map(classifier.locate, photos.paths), "Locating", len(photos.paths))
-    )
+def _position_metrics(classifier: Classifier, photos: Photos, workers: Workers) -> dict[str, Any]:
+    located = workers.map(classifier.locate, photos.paths)
+    guesses = list(progress(located, "Locating", len(photos.paths)))
     errors = {}
-    for way in ("nearest", "mode"):
-        apart = kilometres(
-            np.array([guess[way] for guess in guesses]), np.asarray(photos.positions)
-        )
-        within = {str(limit): float((apart <= limit).mean()) for limit in WITHIN_KM}
-        errors[way] = {
-            "median": float(np.median(apart)),
-            "mean": float(apart.mean()),
-            "within": within,
-        }
+    for method in ("nearest", "mode"):
+        estimates = np.array([guess[method] for guess in guesses])
+        km = kilometres(estimates, np.asarray(photos.positions))
+        within = {str(limit): float((km <= limit).mean()) for limit in WITHIN_KM}
+        median, mean = float(np.median(km)), float(km.mean())
+        errors[method] = {"median": median, "mean": mean, "within": within}
     return {"error_km": errors}
 
 
@@ -77,20 +83,18 @@ def _class_metrics(
 ) -> dict[str, Any]:
     classes = classifier.classes
     if unknown := sorted(set(photos.labels) - set(classes)):
-        raise DetectError(
-            f"The model has no class '{unknown[0]}'. {suggestion(unknown[0], classes)}"
-        )
+        hint = suggestion(unknown[0], classes)
+        raise DetectError(f"The model has no class '{unknown[0]}'. {hint}")
     true = np.array([classes.index(label) for label in photos.labels])
     batches = list(in_batches(photos.paths, 128))
     results = progress(workers.map(classifier.predict, batches), "Classifying", len(batches))
     decisions = np.concatenate([result.decisions for result in results])
     counts = count_pairs(true, decisions.argmax(axis=1), len(classes))
     totals = counts.sum(axis=1)
+    recall = {name: float(counts[n, n] / totals[n]) for n, name in enumerate(classes) if totals[n]}
     metrics: dict[str, Any] = {
         "accuracy": float(counts.trace() / len(true)),
-        "recall": {
-            name: float(counts[n, n] / totals[n]) for n, name in enumerate(classes) if totals[n]
-        },
+        "recall": recall,
         "confusion": {"labels": list(classes), "counts": counts.tolist()},
     }
     title = f"{len(true)} images"

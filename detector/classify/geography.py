@@ -1,4 +1,4 @@
-"""Where a photo was taken: reading that from EXIF, and measuring guesses (Hays and Efros, 2008)."""
+"""Geolocation after Hays and Efros (2008): positions from EXIF, distances and mean shift."""
 
 from pathlib import Path
 
@@ -9,11 +9,11 @@ from detector.core.arrays import Array
 from detector.media.image_files import open_image
 
 EARTH_KM = 6371.0
-BANDWIDTH_KM = 200.0
+BANDWIDTH_KM = 200.0  # A wider mean-shift kernel pools more photos, but blurs nearby towns.
 
 
 def read_position(path: Path) -> tuple[float, float] | None:
-    """Latitude and longitude in degrees, or None if the tags are absent or make no sense."""
+    """Return latitude and longitude in degrees, or None if the tags are absent or invalid."""
     with open_image(path) as image:
         tags = image.getexif().get_ifd(IFD.GPSInfo)
     try:
@@ -21,10 +21,9 @@ def read_position(path: Path) -> tuple[float, float] | None:
         longitude = _degrees(tags[GPS.GPSLongitude], tags[GPS.GPSLongitudeRef], "W")
     except (KeyError, TypeError, ValueError, ZeroDivisionError):
         return None
-    fixed = (latitude, longitude) != (0, 0)  # what cameras write when they have no fix
-    return (
-        (latitude, longitude) if fixed and abs(latitude) <= 90 and abs(longitude) <= 180 else None
-    )
+    has_fix = (latitude, longitude) != (0, 0)  # cameras write zeros when they have no GPS fix
+    in_range = abs(latitude) <= 90 and abs(longitude) <= 180
+    return (latitude, longitude) if has_fix and in_range else None
 
 
 def _degrees(parts: tuple[float, ...], side: str, negative: str) -> float:
@@ -33,32 +32,27 @@ def _degrees(parts: tuple[float, ...], side: str, negative: str) -> float:
 
 
 def _vectors(positions: Array) -> Array:
+    """Turn rows of latitude and longitude into unit vectors from the Earth's centre."""
     latitude, longitude = np.radians(positions).T
-    return np.stack(
-        [
-            np.cos(latitude) * np.cos(longitude),
-            np.cos(latitude) * np.sin(longitude),
-            np.sin(latitude),
-        ],
-        -1,
-    )
+    x, y = np.cos(latitude) * np.cos(longitude), np.cos(latitude) * np.sin(longitude)
+    return np.stack([x, y, np.sin(latitude)], -1)
 
 
 def kilometres(a: Array, b: Array) -> Array:
-    """Along the surface, between rows of latitude and longitude."""
+    """Return the great-circle distance between rows of latitude and longitude."""
     chord = np.linalg.norm(_vectors(a) - _vectors(b), axis=-1)
     return np.asarray(2 * EARTH_KM * np.arcsin((chord / 2).clip(0, 1)))
 
 
 def mode(positions: Array) -> Array:
-    """The densest place, by mean shift from the densest position. A tie goes to the first."""
+    """Return the mode of the positions, by mean shift from the densest (the first, in a tie)."""
     points = _vectors(positions)
 
-    def weights(place: Array) -> Array:
-        return np.asarray(np.exp((place @ points.T - 1) * (EARTH_KM / BANDWIDTH_KM) ** 2))
+    def weights(centre: Array) -> Array:
+        return np.asarray(np.exp((centre @ points.T - 1) * (EARTH_KM / BANDWIDTH_KM) ** 2))
 
-    place = points[weights(points).sum(axis=1).round(6).argmax()]
+    centre = points[weights(points).sum(axis=1).round(6).argmax()]
     for _ in range(30):
-        place = weights(place) @ points
-        place /= np.linalg.norm(place)
-    return np.degrees([np.arcsin(place[2].clip(-1, 1)), np.arctan2(place[1], place[0])])
+        centre = weights(centre) @ points
+        centre /= np.linalg.norm(centre)
+    return np.degrees([np.arcsin(centre[2].clip(-1, 1)), np.arctan2(centre[1], centre[0])])

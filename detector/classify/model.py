@@ -27,17 +27,19 @@ _IMAGES_AT_ONCE = 256
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
-    """Parallel arrays, one row an image."""
+    """A classifier's answers, as parallel arrays with one row per image."""
 
     labels: Array
     scores: Array
     """The estimated chance that the label is right."""
     decisions: Array
-    """(n, classes): the highest gives the label."""
+    """The (n, classes) decision values. The highest in a row gives the label."""
 
 
 @dataclass(frozen=True)
 class Neighbour:
+    """A training photo that is close to a query image in feature space."""
+
     path: Path
     label: str
     distance: float
@@ -49,20 +51,20 @@ class TrainingPhotos:
     """Where a nearest-neighbour model's training photos are. Their pixels are not stored."""
 
     folder: str
-    """In a file, relative to that file."""
+    """The photos' folder. A model file stores it relative to that file."""
     names: Array
     positions: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Classifier:
-    """Immutable, and safe to share among threads."""
+    """A trained classifier. It is immutable, and safe to share among threads."""
 
     classes: tuple[str, ...]
     describer: Describer
     head: MulticlassSvm | Neighbours
     sharpness: float = 1.0
-    """Of the softmax from decisions to scores, fitted by cross-validation."""
+    """The inverse temperature of the softmax that gives scores, fitted by cross-validation."""
     album: TrainingPhotos | None = None
     card: Mapping[str, Any] = field(default_factory=dict)
 
@@ -74,49 +76,56 @@ class Classifier:
         require(count == len(self.classes), "one name for each class")
 
     @property
-    def knows_places(self) -> bool:
+    def has_positions(self) -> bool:
+        """Whether the model was trained with `gps`, and so can `locate` a photo."""
         return self.album is not None and self.album.positions is not None
 
     def predict(self, images: Sequence[ImageLike]) -> Predictions:
-        """For a list of paths, PIL images or RGB arrays."""
+        """Classify a list of paths, PIL images or RGB arrays.
+
+        The result has `labels`, `scores` and `decisions`, each with one row per image.
+
+        >>> classify.load("kinds.npz").predict(["kinds/test/stop/000.jpg"]).labels.tolist()
+        ['stop']
+        """
         if not isinstance(images, list | tuple):
             raise DetectError("predict takes a list of images: predict([image]).")
-        parts = [
-            self.head.scores(self.describer(batch)) for batch in in_batches(images, _IMAGES_AT_ONCE)
-        ]
+        batches = in_batches(images, _IMAGES_AT_ONCE)
+        parts = [self.head.scores(self.describer(batch)) for batch in batches]
         decisions = np.concatenate([np.zeros((0, len(self.classes))), *parts])
         chances = softmax(self.sharpness * decisions).max(axis=1)
         return Predictions(np.array(self.classes)[decisions.argmax(axis=1)], chances, decisions)
 
     def neighbours(self, image: ImageLike, count: int | None = None) -> list[Neighbour]:
-        """The closest training photos, nearest first. By default, the k that vote."""
+        """Return the `count` closest training photos in order: by default, the k that vote."""
         head, album = self.head, self.album
         if not isinstance(head, Neighbours) or album is None:
             raise DetectError(
                 "Only a model trained with `--classifier knn` has neighbours to list."
             )
-        apart = head.apart(self.describer([image]))[0]
+        distances = head.distances_to(self.describer([image]))[0]
         return [
             Neighbour(
                 Path(album.folder, album.names[row]),
                 self.classes[head.targets[row]],
-                float(apart[row]),
+                float(distances[row]),
                 None if album.positions is None else tuple(album.positions[row].tolist()),
             )
-            for row in np.argsort(apart, kind="stable")[: count or head.k]
+            for row in np.argsort(distances, kind="stable")[: count or head.k]
         ]
 
     def locate(self, image: ImageLike) -> dict[str, list[float]]:
-        """Latitude and longitude: of the `nearest` scene, and the `mode` of the k nearest."""
-        if not self.knows_places:
+        """Return latitude and longitude: the `nearest` scene's, and the k nearest's `mode`."""
+        if not self.has_positions:
             raise DetectError("This model holds no positions. Train it with --gps.")
         positions = np.array([neighbour.position for neighbour in self.neighbours(image)])
         return {"nearest": positions[0].tolist(), "mode": geography.mode(positions).tolist()}
 
     def summary(self) -> list[str]:
+        """Return the lines of `detect info`."""
         card, describer = self.card, self.describer
         lines = [
-            "Estimates positions" if self.knows_places else f"Classes: {', '.join(self.classes)}",
+            "Estimates positions" if self.has_positions else f"Classes: {', '.join(self.classes)}",
             f"Features: {'+'.join(describer.names)}, at {describer.width}x{describer.height} px",
             f"Classifier: {card.get('classifier')}",
             f"Trained on: {card.get('trained_on')} ({card.get('images')} images)",
@@ -126,6 +135,7 @@ class Classifier:
         return lines
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a model file, which `detector.classify.load` reads."""
         album = self.album
         if album:
             album = replace(album, folder=seen_from(Path(path).resolve().parent, album.folder))
@@ -144,10 +154,15 @@ KINDS: archive.Kinds = {
     "multiclass-svm": MulticlassSvm,
     "neighbours": Neighbours,
 }
+"""The classes that a classifier's file may hold, by their names in that file."""
 
 
 def load(model: Classifier | str | os.PathLike[str]) -> Classifier:
-    """The classifier in a file."""
+    """Return the classifier in the file `model`. A `Classifier` is returned as it is.
+
+    >>> classify.load("kinds.npz").classes
+    ('stop', 'yield')
+    """
     if isinstance(model, Classifier):
         return model
     path = as_path(model, "A classifier")

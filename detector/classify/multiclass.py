@@ -1,4 +1,4 @@
-"""Many classes from two-class SVMs, on one or several blocks of features."""
+"""Multiclass SVMs, built from binary ones, on one or several blocks of features."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,41 +15,42 @@ from detector.learn.svm import fit_linear
 Blocks = Sequence[Array]
 """One (n, features) matrix for each kind of feature."""
 Solver = Callable[[Array, Array, Array], tuple[Array, float]]
-"""Rows, which of them are positive, and their costs -> weights and a bias."""
+"""A function from rows, their positive mask and their costs to weights and a bias."""
 
 SCHEMES = ("one-vs-all", "one-vs-one")
-EXACT_UP_TO = 8000  # examples: their Gram matrix takes 0.5 GB in the solver
-LANDMARKS = 2000
+EXACT_UP_TO = 8000  # The Gram matrix of this many examples takes 0.5 GB in the solver.
+LANDMARKS = 2000  # More Nyström landmarks approximate the kernel better, but take longer.
 _ROWS_AT_ONCE = 1024
 
 
 def balanced(targets: Array) -> Array:
-    """Weights of mean 1 that give each class the same total."""
+    """Return example weights of mean 1 that give each class the same total."""
     counts = np.bincount(targets)
     return np.asarray(len(targets) / np.count_nonzero(counts) / counts[targets])
 
 
-def duels(classes: int, scheme: str) -> list[tuple[int, int]]:
-    """Each SVM's positive class and its negative one, or -1 for all the others."""
+def binary_problems(classes: int, scheme: str) -> list[tuple[int, int]]:
+    """Return each SVM's positive class and its negative one, which is -1 for all the others."""
     if scheme == "one-vs-one" or classes == 2:
         return list(combinations(range(classes), 2))
     return [(k, -1) for k in range(classes)]
 
 
-def fit_duels(
+def fit_svms(
     solver: Solver, targets: Array, classes: int, scheme: str, C: float
 ) -> tuple[Array, Array]:
-    """(weights, duels) and (duels,) biases."""
+    """Fit each binary SVM. Return their weights, one column per SVM, and their biases."""
     costs, fitted = C * balanced(targets), []
-    for ours, theirs in duels(classes, scheme):
-        rows = np.flatnonzero((targets == ours) | (targets == theirs) | (theirs < 0))
-        fitted.append(solver(rows, targets[rows] == ours, costs[rows]))
-    return np.column_stack([weights for weights, _ in fitted]), np.array(
-        [bias for _, bias in fitted]
-    )
+    for positive, negative in binary_problems(classes, scheme):
+        rows = np.flatnonzero((targets == positive) | (targets == negative) | (negative < 0))
+        fitted.append(solver(rows, targets[rows] == positive, costs[rows]))
+    weights, biases = zip(*fitted, strict=True)
+    return np.column_stack(weights), np.array(biases)
 
 
 def gram_solver(gram: Array) -> Solver:
+    """Return a solver whose weights are dual coefficients, one per row of this Gram matrix."""
+
     def solve(rows: Array, positive: Array, costs: Array) -> tuple[Array, float]:
         coefficients = np.zeros(len(gram))
         part = gram if len(rows) == len(gram) else gram[np.ix_(rows, rows)]
@@ -60,21 +61,20 @@ def gram_solver(gram: Array) -> Solver:
 
 
 def class_scores(decisions: Array, classes: int, scheme: str) -> Array:
-    """(n, duels) -> (n, classes); the highest wins. Summed margins settle a tied vote."""
+    """Turn (n, SVMs) decisions into (n, classes) scores. Summed margins settle a tied vote."""
     if classes == 2:
         return decisions * (1, -1)
     if scheme == "one-vs-all":
         return decisions
-    ours, theirs = (
-        np.eye(classes)[list(side)] for side in zip(*duels(classes, scheme), strict=True)
-    )
-    votes, margins = (decisions > 0) @ ours + (decisions <= 0) @ theirs, decisions @ (ours - theirs)
+    positive, negative = np.eye(classes)[np.transpose(binary_problems(classes, scheme))]
+    votes = (decisions > 0) @ positive + (decisions <= 0) @ negative
+    margins = decisions @ (positive - negative)
     return np.asarray(votes + margins / (3 * (np.abs(margins) + 1)))
 
 
 @dataclass(frozen=True, eq=False)
 class MeanKernel:
-    """The mean of one kernel a block, each scaled to its block."""
+    """The mean of one kernel per block of features, each scaled to its block."""
 
     kernels: tuple[Kernel, ...]
     centres: tuple[Array, ...]
@@ -82,9 +82,8 @@ class MeanKernel:
     @staticmethod
     def scaled_to(blocks: Blocks, name: str) -> "MeanKernel":
         kernels = tuple(Kernel.scaled_to(block, name) for block in blocks)
-        return MeanKernel(
-            kernels, tuple(k.centre_of(b) for k, b in zip(kernels, blocks, strict=True))
-        )
+        centres = tuple(k.centre_of(b) for k, b in zip(kernels, blocks, strict=True))
+        return MeanKernel(kernels, centres)
 
     def __call__(self, A: Blocks, B: Blocks) -> Array:
         gram = np.zeros((len(A[0]), len(B[0])), np.float32)
@@ -98,16 +97,18 @@ class MeanKernel:
 
 @dataclass(frozen=True, eq=False)
 class MulticlassSvm:
+    """A set of binary kernel SVMs that share their support vectors."""
+
     kernel: MeanKernel
     support: tuple[Array, ...]
     coefficients: Array
-    """(support, duels)."""
+    """The dual coefficients, as (support vectors, SVMs)."""
     biases: Array
     classes: int
     scheme: str
 
     def __post_init__(self) -> None:
-        shape = len(self.support[0]), len(duels(self.classes, self.scheme))
+        shape = len(self.support[0]), len(binary_problems(self.classes, self.scheme))
         require(self.scheme in SCHEMES and self.coefficients.shape == shape, "the SVM's shape")
 
     def scores(self, blocks: Blocks) -> Array:
@@ -123,12 +124,11 @@ def fit_multiclass(
     scheme: str,
     exact_up_to: int = EXACT_UP_TO,
 ) -> MulticlassSvm:
-    """Past `exact_up_to` examples, a linear SVM on Nyström features stands in."""
+    """Fit a kernel SVM. Past `exact_up_to` examples, fit a linear one on Nyström features."""
     kernel, classes = MeanKernel.scaled_to(blocks, kernel_name), int(targets.max()) + 1
     if len(targets) <= exact_up_to:
-        coefficients, biases = fit_duels(
-            gram_solver(kernel(blocks, blocks)), targets, classes, scheme, C
-        )
+        solver = gram_solver(kernel(blocks, blocks))
+        coefficients, biases = fit_svms(solver, targets, classes, scheme, C)
         rows = np.flatnonzero(coefficients.any(axis=1))
         coefficients = coefficients[rows]
     else:
@@ -140,12 +140,12 @@ def fit_multiclass(
         basis = (vectors[:, kept] / np.sqrt(values[kept])).astype(np.float32)
         mean = similar.mean(axis=0)
         similar -= mean
-        weights, biases = fit_duels(_linear_solver(similar @ basis), targets, classes, scheme, C)
+        solver = _linear_solver(similar @ basis)
+        weights, biases = fit_svms(solver, targets, classes, scheme, C)
         coefficients = basis.astype(np.float64) @ weights
         biases -= mean @ coefficients
-    return MulticlassSvm(
-        kernel, tuple(b[rows] for b in blocks), coefficients, biases, classes, scheme
-    )
+    support = tuple(block[rows] for block in blocks)
+    return MulticlassSvm(kernel, support, coefficients, biases, classes, scheme)
 
 
 def _linear_solver(X: Array) -> Solver:

@@ -1,6 +1,7 @@
 """Reading a folder of classes, or of geotagged photos."""
 
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -15,12 +16,14 @@ from detector.core.splits import TRAIN, chosen, splits_among
 from detector.media.folders import images_in, is_hidden, is_picture, walk
 from detector.media.images import image_size, read_preview
 
-PLACE = "place"
-"""The one class of a model that guesses positions."""
+GPS_LABEL = "place"
+"""The name of the only class of a model that estimates positions."""
 
 
 @dataclass(frozen=True)
 class Photos:
+    """The readable photos of a folder, as parallel lists, and a message for each unreadable one."""
+
     folder: Path
     paths: list[Path]
     labels: list[str]
@@ -30,7 +33,7 @@ class Photos:
 
 
 def read_classes(folder: Path, split: str, workers: Workers) -> Photos:
-    """One sub-folder a class. A folder that holds splits stands for those that serve `split`."""
+    """Read one sub-folder per class. If `folder` holds splits, read those that serve `split`."""
     folder, parts = _parts_for(folder, split, of_classes=True)
     classes = [each for part in parts for each in _subfolders(part)]
     if not classes:
@@ -44,16 +47,15 @@ def read_classes(folder: Path, split: str, workers: Workers) -> Photos:
     photos = _readable(folder, listed, workers)
     empty = [each for each in classes if each.name not in set(photos.labels)]
     if empty and (split == "train" or not photos.paths):
-        raise DetectError(
-            f"The class folder {empty[0]} has no readable image. Fill it or remove it."
-        )
+        first = empty[0]
+        raise DetectError(f"The class folder {first} has no readable image. Fill it or remove it.")
     return photos
 
 
-def read_places(folder: Path, split: str, workers: Workers) -> Photos:
-    """The photos under `folder` that have a position."""
+def read_geotagged(folder: Path, split: str, workers: Workers) -> Photos:
+    """Read the photos under `folder` that have a GPS position."""
     folder, parts = _parts_for(folder, split, of_classes=False)
-    photos = _readable(folder, [(p, PLACE) for part in parts for p in _pictures(part)], workers)
+    photos = _readable(folder, [(p, GPS_LABEL) for part in parts for p in _pictures(part)], workers)
     positions = [read_position(path) for path in photos.paths]
     rows = [n for n, position in enumerate(positions) if position]
     if not rows:
@@ -62,7 +64,7 @@ def read_places(folder: Path, split: str, workers: Workers) -> Photos:
         log.warning("%d photos have no GPS position, and are not used.", len(positions) - len(rows))
     paths, sizes = [photos.paths[n] for n in rows], [photos.sizes[n] for n in rows]
     known = np.array([positions[n] for n in rows])
-    return Photos(folder, paths, [PLACE] * len(rows), sizes, photos.unreadable, known)
+    return Photos(folder, paths, [GPS_LABEL] * len(rows), sizes, photos.unreadable, known)
 
 
 def _subfolders(folder: Path) -> list[Path]:
@@ -76,7 +78,10 @@ def _pictures(folder: Path) -> list[Path]:
 
 
 def _parts_for(folder: Path, purpose: str, of_classes: bool) -> tuple[Path, list[Path]]:
-    """The folders to read, after the one that holds them all. `train` beside `bus` is a class."""
+    """Return the folder that holds all the folders to read, and a list of those.
+
+    A folder named `train` beside one named `bus` is a class, not a split.
+    """
     children = _subfolders(folder)
     nested = [child.name for child in children if not of_classes or _subfolders(child)]
     splits = splits_among(nested)
@@ -93,6 +98,7 @@ def _parts_for(folder: Path, purpose: str, of_classes: bool) -> tuple[Path, list
 
 
 def _sizes(batch: list[tuple[Path, str]]) -> list[tuple[int, int] | str]:
+    """Return each image's size, or the reason why it cannot be read."""
     results: list[tuple[int, int] | str] = []
     for path, _ in batch:
         try:
@@ -106,9 +112,7 @@ def _sizes(batch: list[tuple[Path, str]]) -> list[tuple[int, int] | str]:
 def _readable(folder: Path, listed: list[tuple[Path, str]], workers: Workers) -> Photos:
     photos, batches = Photos(folder, [], [], [], []), list(in_batches(listed))
     results = progress(workers.map(_sizes, batches), "Checking images", len(batches))
-    for (path, label), size in zip(
-        listed, (size for sizes in results for size in sizes), strict=True
-    ):
+    for (path, label), size in zip(listed, chain.from_iterable(results), strict=True):
         if isinstance(size, str):
             log.warning("%s", size)
             photos.unreadable.append(size)

@@ -1,4 +1,4 @@
-"""`detect classify run`: one answer for each image."""
+"""The work of `detect classify run`, which gives one answer per image."""
 
 import json
 from collections.abc import Generator, Sequence
@@ -20,28 +20,30 @@ from detector.results.journal import Journal
 from detector.results.picture_folder import Original, PictureFolder
 from detector.viz.draw import fitted, sheet
 
-TILE = 180
+TILE = 180  # The side in pixels of each photo on a sheet of neighbours.
 DRAWN_NEIGHBOURS = 5
+
+Outcome = dict[str, Any] | ItemError
+"""An image's JSON record, or the reason why it has none."""
 
 
 def run(
-    words: Sequence[str],
+    names: Sequence[str],
     model: str,
     json_file: str | None = None,
     neighbours: int | None = None,
     out: Path | None = None,
     threads: int | None = None,
-) -> Generator[dict[str, Any] | ItemError]:
-    """A record, or an error, for each image. With `out`, each is drawn beside its neighbours."""
+) -> Generator[Outcome]:
+    """Yield a record or an error for each image. With `out`, draw each beside its neighbours."""
     folder = PictureFolder(out) if out else None
     task = _Classify(load(model), neighbours or (DRAWN_NEIGHBOURS if out else 0), bool(out))
-    sources, journal, finished = Sources(words, [out]), Journal(json_file), False
+    sources, journal, finished = Sources(names, [out]), Journal(json_file), False
     failed = False
     try:
         with open_workers(threads) as workers:
-            for source, record, picture in chain.from_iterable(
-                workers.map(task, in_batches(sources, 16))
-            ):
+            batches = workers.map(task, in_batches(sources, 16))
+            for source, record, picture in chain.from_iterable(batches):
                 if folder and picture is not None:
                     name, content = source.name.with_suffix(".jpg"), encode_image(picture, ".jpg")
                     folder.save(name, content, Original(source.target))
@@ -57,15 +59,15 @@ def run(
 
 @dataclass(frozen=True)
 class _Classify:
+    """A worker's task: read and classify a batch of sources, and keep their order."""
+
     model: Classifier
     neighbours: int
     draw: bool
 
-    def __call__(
-        self, sources: list[Source]
-    ) -> list[tuple[Source, dict[str, Any] | ItemError, Pixels | None]]:
+    def __call__(self, sources: list[Source]) -> list[tuple[Source, Outcome, Pixels | None]]:
         images: dict[Source, Pixels] = {}
-        results: dict[Source, tuple[dict[str, Any] | ItemError, Pixels | None]] = {}
+        results: dict[Source, tuple[Outcome, Pixels | None]] = {}
         for source in sources:
             try:
                 if source.fault or not source.still:
@@ -74,15 +76,12 @@ class _Classify:
             except ItemError as error:
                 results[source] = error, None
         guesses = self.model.predict(list(images.values()))
-        for (source, pixels), label, score in zip(
-            images.items(), guesses.labels, guesses.scores, strict=True
-        ):
-            answer = (
-                self.model.locate(pixels)
-                if self.model.knows_places
-                else {"label": str(label), "score": float(score)}
-            )
-            record: dict[str, Any] = {"source": str(source.target), **answer}
+        for n, (source, pixels) in enumerate(images.items()):
+            record: dict[str, Any] = {"source": str(source.target)}
+            if self.model.has_positions:
+                record |= self.model.locate(pixels)
+            else:
+                record |= {"label": str(guesses.labels[n]), "score": float(guesses.scores[n])}
             near = self.model.neighbours(pixels, self.neighbours) if self.neighbours else []
             if near:
                 record["neighbours"] = [_described(neighbour) for neighbour in near]
@@ -98,11 +97,8 @@ def _described(neighbour: Neighbour) -> dict[str, Any]:
 def _picture(query: Pixels, near: list[Neighbour]) -> Pixels:
     tiles, captions = [fitted(query, TILE)], ["query"]
     for neighbour in near:
-        what = (
-            "{:.2f}, {:.2f}".format(*neighbour.position)
-            if neighbour.position
-            else neighbour.label[:18]
-        )
+        position = neighbour.position
+        what = "{:.2f}, {:.2f}".format(*position) if position else neighbour.label[:18]
         try:
             tiles.append(fitted(read_preview(neighbour.path, TILE), TILE))
             captions.append(f"{what} ({neighbour.distance:.2f})")

@@ -1,4 +1,4 @@
-"""`detector.classify.train`."""
+"""Training a classifier on a folder of photos."""
 
 import os
 import re
@@ -19,7 +19,7 @@ from detector.classify.multiclass import (
     fit_multiclass,
 )
 from detector.classify.neighbours import Neighbours
-from detector.classify.photos import Photos, read_classes, read_places
+from detector.classify.photos import Photos, read_classes, read_geotagged
 from detector.classify.selection import NEIGHBOURS, SVMS, CrossValidation, Trial
 from detector.core.archive import MODEL_FILE
 from detector.core.arrays import Array, Pixels
@@ -30,10 +30,12 @@ from detector.core.parallel import open_workers
 from detector.core.progress import log
 from detector.models.network.pretrained import NoWeightsError, mobilenet
 
-SELECTION_SIZE = 1500  # images that cross-validation sees
-VOCABULARY_IMAGES = 200
-TEXTURE_FROM = 64  # pixels a side: smaller images have too little for textures, lines or a network
-PLACE_FEATURES, PLACE_NEIGHBOURS = ("gist", "colour", "textons", "lines"), 10
+SELECTION_SIZE = 1500  # Cross-validation sees this many images. More choose better, but slowly.
+VOCABULARY_IMAGES = 200  # Vocabularies are learned from this many images, to bound the time.
+# Images under this many pixels per side have too little detail for textures, lines or a network.
+TEXTURE_FROM = 64
+GPS_FEATURES, GPS_NEIGHBOURS = ("gist", "colour", "textons", "lines"), 10
+_DEFAULT_CLASSIFIERS = ("rbf", "intersection", "poly", "linear")
 _OWN_FEATURE = {"pyramid-match": "local", "spatial-pyramid": "words"}
 
 
@@ -51,11 +53,18 @@ def train(
     threads: int | None = None,
     weights: str | os.PathLike[str] | None = None,
 ) -> Classifier:
-    """Train on one sub-folder a class, and save to `output` if given.
+    """Train a classifier on one sub-folder per class, save it to `output` if given, and return it.
 
-    What is not given is chosen by cross-validation; `card["table"]` has the trials. `features`
-    joins names with "+". With `gps`, train on a plain folder and store the photos' positions.
-    `weights` is a folder that holds the pretrained network, which is otherwise downloaded.
+    `features` joins names with "+", `classifier` names a kernel or a k-NN distance, `C` is an SVM's
+    cost and `k` is the number of neighbours. Cross-validation chooses those that are not given, and
+    the model's `card["table"]` lists its trials. `multiclass` is "one-vs-all" or "one-vs-one". With
+    `gps`, `folder` is a plain folder of geotagged photos, and the model stores their positions.
+
+    `seed` fixes the random choices, and `threads` is one per core unless given. `weights` is a
+    folder that holds the pretrained network, which is otherwise downloaded.
+
+    >>> classify.train("kinds", "kinds.npz", features="gist+hog").classes
+    ('stop', 'yield')
     """
     named, classifiers = _choices(features, classifier or ("knn" if gps or k else None), multiclass)
     by_neighbours = classifiers[0] in NEIGHBOURS
@@ -64,45 +73,33 @@ def train(
     if output is not None:
         require_replaceable(as_path(output, "output"), MODEL_FILE)
     with open_workers(threads) as workers:
-        photos = (read_places if gps else read_classes)(
-            as_path(folder, "The data"), "train", workers
-        )
+        read = read_geotagged if gps else read_classes
+        photos = read(as_path(folder, "The data"), "train", workers)
         classes, targets = np.unique(photos.labels, return_inverse=True)
         _require_classes(photos, gps)
-        describer = _describer(photos, named or (PLACE_FEATURES if gps else ()), seed, weights)
+        describer = _describer(photos, named or (GPS_FEATURES if gps else ()), seed, weights)
         card: dict[str, Any] = {"trained_on": photos.folder.resolve().name, "images": len(targets)}
         if gps:
-            best = Trial(tuple(describer.names), classifiers[0], k or PLACE_NEIGHBOURS, 0, 0, 1)
+            best = Trial(tuple(describer.names), classifiers[0], k or GPS_NEIGHBOURS, 0, 0, 1)
             blocks = describer.describe_all(photos.paths, workers)
         else:
-            # Small crops come neatly aligned, and then every model looks perfect.
+            # Small crops come neatly aligned, so without jitter every model would seem perfect.
             small = max(describer.width, describer.height) < TEXTURE_FROM
-            shake = small and not (named or by_neighbours)
+            jitter = small and not (named or by_neighbours)
             rows = _some_of_each(targets, SELECTION_SIZE, seed)
-            seen = dict(
-                zip(
-                    describer.names,
-                    describer.describe_all([photos.paths[n] for n in rows], workers, shake),
-                    strict=True,
-                )
-            )
-            validation = CrossValidation(seen, targets[rows], multiclass, seed, workers)
-            options = [named] if named else [(name,) for name in seen]
-            trials = validation.search(
-                options, classifiers, [setting] if (setting := C or k) else None, not named
-            )
+            blocks = describer.describe_all([photos.paths[n] for n in rows], workers, jitter)
+            by_name = dict(zip(describer.names, blocks, strict=True))
+            validation = CrossValidation(by_name, targets[rows], multiclass, seed, workers)
+            options = [named] if named else [(name,) for name in by_name]
+            settings = [setting] if (setting := C or k) else None
+            trials = validation.search(options, classifiers, settings, combine=not named)
             best = trials[0]
             card |= {"accuracy": best.accuracy, "table": [_row(trial) for trial in trials]}
-            chosen = tuple(
-                describer.descriptors[describer.names.index(name)] for name in best.features
-            )
-            describer = replace(describer, descriptors=chosen)
-            whole = len(rows) == len(targets)
-            blocks = (
-                [seen[name] for name in best.features]
-                if whole
-                else describer.describe_all(photos.paths, workers, shake)
-            )
+            chosen = [describer.descriptors[describer.names.index(name)] for name in best.features]
+            describer = replace(describer, descriptors=tuple(chosen))
+            blocks = [by_name[name] for name in best.features]
+            if len(rows) < len(targets):
+                blocks = describer.describe_all(photos.paths, workers, jitter)
     head, album = _fit(blocks, targets, best, multiclass, photos)
     card |= {
         "classifier": f"{best.classifier}, {best.described}" + ("" if album else f", {multiclass}"),
@@ -117,38 +114,33 @@ def train(
 def _choices(
     features: str | None, classifier: str | None, scheme: str
 ) -> tuple[tuple[str, ...], list[str]]:
-    """The features that were named, if any, and the classifiers to try."""
-    names = tuple(
-        dict.fromkeys(re.findall(r"[^+,\s]+", (features or "").replace("color", "colour")))
-    )
-    checks = [(name, list(FEATURES), "feature") for name in names] + [
-        (scheme, list(SCHEMES), "scheme")
-    ]
-    for name, known, what in checks + [(classifier, [*SVMS, *NEIGHBOURS], "classifier")] * bool(
-        classifier
-    ):
-        if name not in known:
-            raise DetectError(f"There is no {what} '{name}'. {suggestion(name, known)}")
+    """Check the user's choices. Return the named features, if any, and the classifiers to try."""
+    listed = re.findall(r"[^+,\s]+", (features or "").replace("color", "colour"))
+    names = tuple(dict.fromkeys(listed))
+    for name in names:
+        _require_known(name, list(FEATURES), "feature")
+    _require_known(scheme, list(SCHEMES), "scheme")
+    if classifier:
+        _require_known(classifier, [*SVMS, *NEIGHBOURS], "classifier")
     classifier = classifier or ("pyramid-match" if "local" in names else None)
     own = _OWN_FEATURE.get(classifier or "")
     if (own and names not in ((), (own,))) or ("local" in names and own != "local"):
         raise DetectError(
             "pyramid-match goes with the feature `local` alone, and spatial-pyramid with `words`."
         )
-    return (own,) if own else names, [classifier] if classifier else [
-        "rbf",
-        "intersection",
-        "poly",
-        "linear",
-    ]
+    return (own,) if own else names, [classifier] if classifier else list(_DEFAULT_CLASSIFIERS)
+
+
+def _require_known(name: str, known: list[str], what: str) -> None:
+    if name not in known:
+        raise DetectError(f"There is no {what} '{name}'. {suggestion(name, known)}")
 
 
 def _require_classes(photos: Photos, gps: bool) -> None:
     counts = Counter(photos.labels)
     if len(counts) < 2 and not gps:
-        raise DetectError(
-            f"{photos.folder} has a single class, '{photos.labels[0]}'. Add a folder for another."
-        )
+        folder, only = photos.folder, photos.labels[0]
+        raise DetectError(f"{folder} has a single class, '{only}'. Add a folder for another.")
     if min(counts.values()) < 2:
         rarest = counts.most_common()[-1][0]
         what = "There is one geotagged photo" if gps else f"The class '{rarest}' has one image"
@@ -158,19 +150,17 @@ def _require_classes(photos: Photos, gps: bool) -> None:
 def _describer(
     photos: Photos, names: tuple[str, ...], seed: int, weights: str | os.PathLike[str] | None
 ) -> Describer:
-    """With the named features, or with all that suit the photos and can be had."""
+    """Build a describer with the named features, or with all suitable ones that are available."""
     sized = Describer.for_sizes(photos.sizes)
     rows = np.random.default_rng(seed).permutation(len(photos.paths))[:VOCABULARY_IMAGES]
     images = [sized.pixels(photos.paths[row]) for row in rows]
     made: list[Descriptor] = []
     for name in names or _suitable(images):
         try:
-            pretrained = name == "network"
-            made.append(
-                NetworkMeans(mobilenet(weights))
-                if pretrained
-                else FEATURES[name].learn(images, seed)
-            )
+            if name == "network":
+                made.append(NetworkMeans(mobilenet(weights)))
+            else:
+                made.append(FEATURES[name].learn(images, seed))
         except NoWeightsError as error:
             if names:
                 raise
@@ -179,6 +169,7 @@ def _describer(
 
 
 def _suitable(images: list[Pixels]) -> tuple[str, ...]:
+    """Return the names of the features that are worth trying on these images."""
     coloured = any(np.ptp(image, axis=2).max() > 8 for image in images)
     textured = max(images[0].shape[:2]) >= TEXTURE_FROM
     names = ["hog", "pixels", "gist", *(["colour"] if coloured else [])]
@@ -186,7 +177,7 @@ def _suitable(images: list[Pixels]) -> tuple[str, ...]:
 
 
 def _some_of_each(targets: Array, most: int, seed: int) -> Array:
-    """Sorted rows: all of them, or an even share of `most` from each class."""
+    """Return sorted rows: all of them, or an equal share of `most` from each class."""
     if len(targets) <= most:
         return np.arange(len(targets))
     order = np.random.default_rng(seed).permutation(len(targets))
@@ -206,11 +197,7 @@ def _fit(
         album = TrainingPhotos(str(photos.folder.resolve()), names, photos.positions)
         return Neighbours.of(blocks, targets, distance, int(best.setting)), album
     if len(targets) > EXACT_UP_TO:
-        log.warning(
-            "Over %d images: using a Nyström approximation with %d landmarks.",
-            EXACT_UP_TO,
-            LANDMARKS,
-        )
-    return fit_multiclass(
-        blocks, targets, SVMS[best.classifier], best.setting, scheme, EXACT_UP_TO
-    ), None
+        message = "Over %d images: using a Nyström approximation with %d landmarks."
+        log.warning(message, EXACT_UP_TO, LANDMARKS)
+    kernel = SVMS[best.classifier]
+    return fit_multiclass(blocks, targets, kernel, best.setting, scheme, EXACT_UP_TO), None

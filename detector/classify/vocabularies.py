@@ -13,10 +13,11 @@ from detector.core.arrays import Array, Pixels
 from detector.features.extractor import resize_to
 from detector.features.hog import Hog
 
+# Larger vocabularies and more levels tell more apart, but make longer and sparser histograms.
 TEXTONS = 512
 WORDS = 400
 SPATIAL_LEVELS = 3
-_SAMPLE = 40_000  # local features that a vocabulary is learned from
+_SAMPLE = 40_000  # A vocabulary is learned from about this many local features, to bound the time.
 
 
 def _sampled(images: Sequence[Pixels], local: Callable[[Pixels], Array], seed: int) -> Array:
@@ -35,6 +36,7 @@ def _k_means(points: Array, count: int, seed: int) -> Array:
 
 
 def _nearest(points: Array, centres: Array) -> Array:
+    """Return the index of the nearest centre for each point, in the points' own layout."""
     closeness = points.reshape(-1, centres.shape[1]) @ centres.T
     closeness -= (centres**2).sum(axis=1) / 2
     return np.asarray(closeness.argmax(axis=1).reshape(points.shape[:-1]))
@@ -42,7 +44,7 @@ def _nearest(points: Array, centres: Array) -> Array:
 
 @cache
 def _filter_bank() -> list[Array]:
-    """Edges and bars at 6 orientations, and a spot, at 2 scales."""
+    """Return edge and bar filters at 6 orientations, and a spot filter, each at 2 scales."""
     y, x = np.mgrid[-5:6, -5:6]
     filters = []
     for sigma in (0.8, 1.5):
@@ -58,7 +60,7 @@ def _filter_bank() -> list[Array]:
 
 
 def _responses(pixels: Pixels) -> Array:
-    """(rows, cols, filters) at about 4,000 places, with contrast compressed by Weber's law."""
+    """Return (rows, cols, filters) responses at about 4,000 points, compressed by Weber's law."""
     grey = np.pad(grey_within(pixels, 256).astype(np.float32) / 255, 5, "symmetric")
     stride = max(round(np.sqrt(grey.size / 4000)), 1)
     patches = sliding_window_view(grey, (11, 11))[::stride, ::stride]
@@ -68,7 +70,7 @@ def _responses(pixels: Pixels) -> Array:
 
 
 def local_hog(pixels: Pixels) -> Array:
-    """(rows, cols, 128): overlapping squares of 2 x 2 HOG cells, at most 32 cells a side."""
+    """Return (rows, cols, 128) overlapping 2 x 2 blocks of HOG, on at most 32 cells per side."""
     cell = 8 if max(pixels.shape[:2]) >= 128 else 4
     scale = min(1, 32 * cell / max(pixels.shape[:2]))
     width, height = (max(round(side * scale), 5 * cell) for side in pixels.shape[1::-1])
@@ -78,6 +80,8 @@ def local_hog(pixels: Pixels) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class TextonHistogram(Descriptor):
+    """A histogram of textons, which are clusters of a filter bank's responses."""
+
     textons: Array
 
     @classmethod
@@ -90,7 +94,7 @@ class TextonHistogram(Descriptor):
 
 
 def spatial_pyramid(words: Array, vocabulary: int, levels: int = SPATIAL_LEVELS) -> Array:
-    """Weighted histograms of a (rows, cols) map of words on grids of 1, 2, 4 ... a side.
+    """Return weighted histograms of a (rows, cols) map of words, on 1, 2, 4 ... cells per side.
 
     The intersection of two is the spatial pyramid match of Lazebnik, Schmid and Ponce (2006).
     """
@@ -98,16 +102,18 @@ def spatial_pyramid(words: Array, vocabulary: int, levels: int = SPATIAL_LEVELS)
     parts = []
     for level in range(levels):
         side = 2**level
-        square = (2 * rows + 1) * side // (2 * len(words)) * side + (2 * cols + 1) * side // (
-            2 * words.shape[1]
-        )
-        counts = np.bincount((square * vocabulary + words).ravel(), minlength=side**2 * vocabulary)
+        row = (2 * rows + 1) * side // (2 * words.shape[0])
+        col = (2 * cols + 1) * side // (2 * words.shape[1])
+        bins = (row * side + col) * vocabulary + words
+        counts = np.bincount(bins.ravel(), minlength=side**2 * vocabulary)
         parts.append(counts / 2 ** (levels - max(level, 1)))
     return np.asarray(np.concatenate(parts) / words.size, np.float32)
 
 
 @dataclass(frozen=True, eq=False)
 class SpatialWords(Descriptor):
+    """A spatial pyramid of visual words, which are clusters of local HOG features."""
+
     words: Array
 
     @classmethod
@@ -120,7 +126,7 @@ class SpatialWords(Descriptor):
 
 @dataclass(frozen=True, eq=False)
 class LocalSet(Descriptor):
-    """An unordered set, for the pyramid match: (points, 10) principal components in 0..1."""
+    """An unordered set of local HOG features for the pyramid match: 10 PCA components in 0..1."""
 
     projection: Array
     offset: Array
@@ -132,13 +138,11 @@ class LocalSet(Descriptor):
         points = _sampled(images, local_hog, seed)
         axes = PCA(10, random_state=seed).fit(points).components_.T
         projection = axes / max(4 * (points @ axes).std(axis=0).max(), 1e-6)
-        # Off centre, so that the coarsest cut does not split the crowd in the middle.
+        # The mean is put off centre, so that the coarsest cut misses the densest points.
         return cls(projection, 0.41 - points.mean(axis=0) @ projection)
 
     def __call__(self, pixels: Pixels) -> Array:
         squares = local_hog(pixels)
         stride = 2 if max(squares.shape[:2]) > 16 else 1
-        return np.asarray(
-            squares[::stride, ::stride].reshape(-1, squares.shape[2]) @ self.projection
-            + self.offset
-        )
+        points = squares[::stride, ::stride].reshape(-1, squares.shape[2])
+        return np.asarray(points @ self.projection + self.offset)

@@ -1,4 +1,4 @@
-"""`detect classify train`, `run` and `eval`."""
+"""The commands `detect classify train`, `run` and `eval`."""
 
 import shlex
 from contextlib import closing
@@ -21,7 +21,7 @@ def command() -> None:
 
     \b
     Example:
-      detect classify train one_folder_a_class -o kinds.npz
+      detect classify train one_folder_per_class -o kinds.npz
       detect classify run new_photos -m kinds.npz
     """
 
@@ -54,14 +54,12 @@ def command() -> None:
     help="An SVM's cost of a margin error.",
 )
 @click.option("-k", type=click.IntRange(min=1), metavar="N", help="The neighbours that vote.")
-@click.option(
-    "--gps", is_flag=True, help="Learn places from EXIF. The model then holds the positions."
-)
+@click.option("--gps", is_flag=True, help="Learn positions from EXIF. The model then holds them.")
 @options.seed
 @options.threads
 @options.weights
 def train(folder: Path, output: Path, **given: Any) -> None:
-    """Train on one sub-folder a class. Cross-validation chooses what you leave out.
+    """Train on one sub-folder per class. Cross-validation chooses what you leave out.
 
     \b
     Examples:
@@ -74,11 +72,8 @@ def train(folder: Path, output: Path, **given: Any) -> None:
     model = classify.train(folder, output, **given)
     if trials := model.card.get("table"):
         rows = [[*names, f"{accuracy:.3f}", f"{loss:.4f}"] for *names, accuracy, loss in trials]
-        printing.say(
-            printing.table(
-                [["features", "classifier", "setting", "accuracy", "log loss"], *rows], left=3
-            )
-        )
+        headings = ["features", "classifier", "setting", "accuracy", "log loss"]
+        printing.say(printing.table([headings, *rows], left=3))
     printing.say("\n".join(model.summary()))
     printing.say(f"Try next: detect classify run YOUR_PHOTO -m {shlex.quote(str(output))}")
     printing.fail_if_unreadable(model.card["unreadable_images"])
@@ -133,9 +128,8 @@ def _describe(record: dict[str, Any]) -> str:
     if "label" in record:
         answer = f"{record['label']} ({record['score']:.3f})"
     else:
-        answer = "near {:.4f}, {:.4f} (nearest scene: {:.4f}, {:.4f})".format(
-            *record["mode"], *record["nearest"]
-        )
+        template = "near {:.4f}, {:.4f} (nearest scene: {:.4f}, {:.4f})"
+        answer = template.format(*record["mode"], *record["nearest"])
     near = [f"  {each['distance']:.3f}  {each['source']}" for each in record.get("neighbours", [])]
     return "\n".join([f"{record['source']}: {answer}", *near])
 
@@ -146,7 +140,7 @@ def _describe(record: dict[str, Any]) -> str:
 @click.option("--out", type=options.FOLDER, metavar="DIR", help="Write the figures and plots here.")
 @options.threads
 def evaluate(folder: Path, model: str, out: Path | None, threads: int | None) -> None:
-    """Score a classifier on one sub-folder a class, or on geotagged photos.
+    """Score a classifier on one sub-folder per class, or on geotagged photos.
 
     \b
     Example:
@@ -157,11 +151,9 @@ def evaluate(folder: Path, model: str, out: Path | None, threads: int | None) ->
     from detector.metrics.confusion import confusion_rows
 
     metrics = classify.evaluate(folder, model, out=out, threads=threads)
-    for way, error in metrics.get("error_km", {}).items():
-        printing.say(
-            f"{way}: median error {error['median']:.1f} km, "
-            f"mean {error['mean']:.1f} km ({metrics['images']} photos)"
-        )
+    for method, error in metrics.get("error_km", {}).items():
+        errors = f"median error {error['median']:.1f} km, mean {error['mean']:.1f} km"
+        printing.say(f"{method}: {errors} ({metrics['images']} photos)")
     if "accuracy" in metrics:
         area = f", ROC AUC {metrics['roc_auc']:.3f}" if "roc_auc" in metrics else ""
         printing.say(f"Accuracy {metrics['accuracy']:.3f}{area} ({metrics['images']} images)")

@@ -5,7 +5,7 @@ gradient magnitude, brightness and two opponent colours. Sixteen more channels a
 over 3x3 cells, so a difference of two of them is a rectangle feature. Gradients are divided by the
 local magnitude and colours by brightness; a square root spreads the values over a byte.
 
-In memory each row of a grid is one plane a channel, so that a tree can test many windows at once.
+In memory each row of a grid is one plane per channel, so a tree can test many windows at once.
 """
 
 from dataclasses import dataclass
@@ -24,11 +24,13 @@ from detector.features.gradients import (
     pooled_votes,
     vote_table,
 )
-from detector.features.resample import Placing, placing, resample_row, taps_for
+from detector.features.resample import Placement, placement_of, resample_row, taps_for
 
 BINS = 6
-BLUR = 1.25  # radius in cells of the tent that pools a cell
+# The radius in cells of the tent that pools a cell. A wider one tolerates shifts, but blurs.
+BLUR = 1.25
 MAGNITUDE, BRIGHTNESS = 12, 13
+# These are added to the divisors. Larger values amplify noise less, but depend more on lighting.
 FLAT_PATCH_MAGNITUDE = 4.0
 DARK_PATCH_BRIGHTNESS = 24.0
 
@@ -49,6 +51,8 @@ _SCALING = np.array(
 
 @dataclass(frozen=True)
 class Channels(Extractor):
+    """The extractor of aggregated channel features, with 32 bytes per cell."""
+
     name, cells = "channels", (4,)
     channels = WIDE
     dtype = np.uint8
@@ -61,8 +65,8 @@ class Channels(Extractor):
         return pooled_votes(image, self.pool, _VOTES, colour=True)
 
     def grid(self, prepared: Array, lattice: Lattice) -> Grid:
-        place = placing(lattice, self.pool, BLUR)
-        return _planes(prepared, place, lattice.rows, lattice.cols, _SCALING).transpose(0, 2, 1)
+        placement = placement_of(lattice, self.pool, BLUR)
+        return _planes(prepared, placement, lattice.rows, lattice.cols, _SCALING).transpose(0, 2, 1)
 
     def kinds_of_channel(self) -> dict[str, Array]:
         lane = np.arange(WIDE) % LANES
@@ -79,9 +83,9 @@ class Channels(Extractor):
 
 
 @kernel
-def _planes(pooled: Array, place: Placing, rows: int, cols: int, scaling: Array) -> Array:
-    """(rows, 32, cols) bytes. Only three rows of floats exist at a time, so they stay in cache."""
-    plan, stride = taps_for(pooled, place, rows + 2, cols + 2), (cols + 2) * LANES
+def _planes(pooled: Array, placement: Placement, rows: int, cols: int, scaling: Array) -> Array:
+    """Return (rows, 32, cols) bytes. Only three rows of floats are kept, to stay in cache."""
+    plan, stride = taps_for(pooled, placement, rows + 2, cols + 2), (cols + 2) * LANES
     ring, line = simd.aligned(3 * stride), simd.aligned(pooled.shape[1] * LANES)
     packed = np.empty((cols + WIDE) * WIDE, np.uint8)
     planes = np.empty((rows * cols + 1) * WIDE, np.uint8)
@@ -92,7 +96,7 @@ def _planes(pooled: Array, place: Placing, rows: int, cols: int, scaling: Array)
         resample_row(pooled, plan, row + 2, line, ring, (row + 2) % 3 * stride)
         if row >= 0:
             _quantise(ring, row, cols, scaling, packed)
-            # From the right: what overruns a plane's end is then overwritten from the left.
+            # Going right to left lets later writes overwrite what overruns a plane's end.
             for col in range((cols - 1) // WIDE * WIDE, -1, -WIDE):
                 for half in range(0, WIDE, LANES):
                     at = (row * WIDE + half) * cols + col
@@ -102,7 +106,7 @@ def _planes(pooled: Array, place: Placing, rows: int, cols: int, scaling: Array)
 
 @kernel
 def _quantise(ring: Array, row: int, cols: int, scaling: Array, packed: Array) -> None:
-    """Three rows of (cols + 2, 16) means -> the middle one's (cols, 32) bytes."""
+    """Turn three rows of (cols + 2, 16) means into the middle row's (cols, 32) bytes."""
     stride = (cols + 2) * LANES
     above, here, below = row % 3 * stride, (row + 1) % 3 * stride, (row + 2) % 3 * stride
     by_magnitude, by_brightness = simd.load(scaling, 0), simd.load(scaling, LANES)

@@ -27,10 +27,12 @@ _USED = (np.arange(LANES) < BINS).astype(np.float32)
 
 @dataclass(frozen=True)
 class DalalTriggs(Extractor):
+    """The extractor of Dalal-Triggs HOG, with 36 floats per block."""
+
     gamma: bool = True
-    """Take the square root of the pixels first."""
+    """Whether to take the square root of the pixels first."""
     sigma: float = 0.25
-    """Of the Gaussian over a block, as a share of the block's side."""
+    """The standard deviation of the Gaussian over a block, as a share of the block's side."""
     clip: float = 0.2
 
     name, cells = "dalal-triggs", (8, 6, 4)
@@ -43,23 +45,24 @@ class DalalTriggs(Extractor):
         require(self.sigma > 0 and self.clip > 0, "sigma and clip must be positive")
 
     def __call__(self, image: Pixels) -> Grid:
-        """Every whole block of `image`, as OpenCV computes them."""
+        """Return every whole block of `image`, as OpenCV computes them."""
         return self.blocks(cv2.copyMakeBorder(image, 1, 1, 1, 1, cv2.BORDER_REFLECT_101))
 
     def grid(self, prepared: Array, lattice: Lattice) -> Grid:
         pixels = pixels_under(prepared, lattice.grown(1), self.cell)
-        start = self.cell // 2 - 1  # half a cell of each block sticks out, and then one pixel
+        start = self.cell // 2 - 1  # blocks overhang by half a cell, and gradients by a pixel
         rows, cols = ((count + 1) * self.cell + 2 for count in (lattice.rows, lattice.cols))
         return self.blocks(pixels[start : start + rows, start : start + cols])
 
     def blocks(self, bordered: Array) -> Grid:
-        """The blocks of an image that has one spare pixel on every side."""
+        """Return the blocks of an image that has one spare pixel on every side."""
         cell = self.cell
         rows, cols = (max((side - 2) // cell - 1, 0) for side in bordered.shape[:2])
         grid = np.empty((rows, cols, self.channels), np.float32)
         if grid.size:
             used = bordered[: (rows + 1) * cell + 2, : (cols + 1) * cell + 2]
-            planes = np.ascontiguousarray(used.transpose(0, 2, 1)[:, ::-1], np.float32)  # BGR ties
+            # OpenCV settles a tie between the colours' gradients in BGR order.
+            planes = np.ascontiguousarray(used.transpose(0, 2, 1)[:, ::-1], np.float32)
             if self.gamma:
                 np.sqrt(planes, out=planes)
             sums = np.zeros((rows + 2, 2, cols, 2, LANES), np.float32)
@@ -73,7 +76,7 @@ class DalalTriggs(Extractor):
 
 @cache
 def _weights(cell: int, sigma: float) -> Array:
-    """(2 cells, 2 * cell pixels): along either axis, a pixel's share of each cell of a block."""
+    """Return each pixel's share of each cell of a block along one axis, as (2, 2 * cell)."""
     pixel = np.arange(2 * cell)
     gaussian = np.exp(-((pixel - cell) ** 2) / (2 * (sigma * 2 * cell) ** 2))
     tent = np.maximum(0, 1 - np.abs((pixel + 0.5) / cell - 0.5 - np.arange(2)[:, None]))
@@ -82,7 +85,10 @@ def _weights(cell: int, sigma: float) -> Array:
 
 @kernel
 def _vote(planes: Array, weights: Array, centres: Array, used: Array, sums: Array) -> None:
-    """(height + 2, 3, width + 2) pixels -> (1 + block row, cell y, block col, cell x, bin)."""
+    """Add the votes of (height + 2, 3, width + 2) pixels to `sums`.
+
+    The axes of `sums` are 1 + block row, cell y, block column, cell x and bin.
+    """
     cell, width, cols = weights.shape[1] // 2, planes.shape[2] - 2, sums.shape[2]
     magnitude, angle = np.empty(width, np.float32), np.empty(width, np.float32)
     votes, across = np.empty(width * LANES, np.float32), np.empty(cols * 2 * LANES, np.float32)
@@ -107,13 +113,13 @@ def _vote(planes: Array, weights: Array, centres: Array, used: Array, sums: Arra
             weight = weights[cell_y, y % cell + lower * cell]
             start = ((y // cell + 1 - lower) * 2 + cell_y) * len(across)
             for i in range(0, len(across), LANES):
-                simd.store(
-                    sums, start + i, simd.load(sums, start + i) + simd.load(across, i) * weight
-                )
+                at = start + i
+                simd.store(sums, at, simd.load(sums, at) + simd.load(across, i) * weight)
 
 
 @kernel
 def _normalise(sums: Array, clip: float, grid: Array) -> None:
+    """Write each block of `sums` to `grid`, normalised by L2-Hys."""
     rows, cols, channels = grid.shape
     for row in range(rows):
         for col in range(cols):

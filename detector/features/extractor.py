@@ -1,4 +1,4 @@
-"""What the pyramid asks of a kind of feature."""
+"""The interface that the pyramid needs from a feature extractor."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from detector.core.arrays import Array, Grid, Pixels
 
 @dataclass(frozen=True, slots=True)
 class Lattice:
-    """Where a grid's cells lie in an image: the corner of the first, and their side in pixels."""
+    """Where a grid's cells lie in an image: the first one's corner, and their side in pixels."""
 
     x: float
     y: float
@@ -22,7 +22,7 @@ class Lattice:
     cols: int
 
     def grown(self, cells: int) -> "Lattice":
-        """With `cells` more on every side."""
+        """Return the lattice with `cells` more cells on every side."""
         shift = cells * self.step
         rows, cols = self.rows + 2 * cells, self.cols + 2 * cells
         return Lattice(self.x - shift, self.y - shift, self.step, rows, cols)
@@ -30,16 +30,19 @@ class Lattice:
 
 @dataclass(frozen=True)
 class Extractor(ABC):
-    """Image -> (rows, cols, channels), in two steps so that nearby scales share the first."""
+    """An extractor turns an image into a (rows, cols, channels) grid of features.
+
+    It works in two steps, `prepare` and `grid`, so that nearby scales can share the first.
+    """
 
     cell: int
-    """Side of a cell in pixels, at the scale that the model was trained for."""
+    """The side of a cell in pixels, at the scale that the model was trained for."""
 
     name: ClassVar[str]
     cells: ClassVar[tuple[int, ...]]
     """The values of `cell` that training chooses from, the best first."""
     raw_light: ClassVar[bool] = False
-    """Its values change with the lighting, so a kernel stage equalises them."""
+    """Whether the values change with the lighting, so that a kernel stage must equalise them."""
     channels: ClassVar[int]
     dtype: ClassVar[type[np.generic]]
     context: ClassVar[int] = 5
@@ -56,34 +59,34 @@ class Extractor(ABC):
         return 1
 
     def prepare(self, image: Pixels) -> Array:
-        """The work that all scales from `cell` to twice `cell` pixels a cell have in common."""
+        """Do the work that all scales from `cell` to twice `cell` pixels per cell share."""
         return image
 
     @abstractmethod
     def grid(self, prepared: Array, lattice: Lattice) -> Grid:
-        """The features of these cells. Outside the image, its border repeats."""
+        """Return the features of the lattice's cells. Outside the image, its border repeats."""
 
     @abstractmethod
     def mirror_channels(self) -> Array:
-        """For each channel of a mirrored image, the channel that it was in the original."""
+        """Return, for each channel of a mirrored image, the channel that it was in the original."""
 
     def kinds_of_channel(self) -> dict[str, Array]:
-        """Groups of channels that measure different things, for pictures of a model."""
+        """Return a named mask for each group of channels, for pictures of a model."""
         return {}
 
     def __call__(self, image: Pixels) -> Grid:
-        """The features of every whole cell of `image`."""
+        """Return the features of every whole cell of `image`."""
         rows, cols = image.shape[0] // self.cell, image.shape[1] // self.cell
         return self.grid(self.prepare(image), Lattice(0, 0, self.cell, rows, cols))
 
     def mirror(self, rows: int, cols: int) -> Array:
-        """The permutation that turns a flat window's features into those of its mirror image."""
+        """Return the permutation that turns a flattened window into that of its mirror image."""
         index = np.arange(rows * cols * self.channels).reshape(rows, cols, self.channels)
         return index[:, ::-1, self.mirror_channels()].ravel()
 
 
 def pixels_under(image: Array, lattice: Lattice, cell: int) -> Array:
-    """The image under `lattice`, resampled to `cell` pixels a cell."""
+    """Return the part of the image under `lattice`, resampled to `cell` pixels per cell."""
     ratio = lattice.step / cell
     shift = (ratio - 1) / 2  # from pixel corners to pixel centres
     source = np.array([[ratio, 0, lattice.x + shift], [0, ratio, lattice.y + shift]])
@@ -93,6 +96,7 @@ def pixels_under(image: Array, lattice: Lattice, cell: int) -> Array:
 
 
 def resize_to(image: Array, width: int, height: int) -> Array:
+    """Resize an image, by area averaging to shrink it and bicubically to enlarge it."""
     shrinks = width * height < image.shape[0] * image.shape[1]
     method = cv2.INTER_AREA if shrinks else cv2.INTER_CUBIC
     return cv2.resize(image, (max(width, 1), max(height, 1)), interpolation=method)

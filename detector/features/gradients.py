@@ -1,7 +1,7 @@
 """Gradients, and their votes summed in small squares of pixels.
 
 A pixel's gradient is the [-1, 0, 1] difference of its strongest colour channel. Its angle picks a
-row of a table of votes, one column a channel, so one multiply-add of vectors bins a pixel into
+row of a table of votes, one column per channel, so one multiply-add of vectors bins a pixel into
 every orientation at once, with linear interpolation between bins.
 """
 
@@ -14,29 +14,29 @@ from detector.core.arrays import Array, Pixels
 from detector.core.jit import kernel
 from detector.core.simd import LANES
 
-ANGLES = 144  # rows of a vote table: 2.5 degrees each, and a multiple of every bin count
+ANGLES = 144  # The rows of a vote table: 2.5 degrees each, and a multiple of every bin count.
 
 
 def orientation_votes(bins: int, signed: bool) -> Array:
-    """(ANGLES, bins) shares of each angle's vote. Bin 0 is centred on a gradient along +x."""
+    """Return the (ANGLES, bins) shares of each angle's vote. Bin 0 is a gradient along +x."""
     position = np.arange(ANGLES)[:, None] * bins * (1 if signed else 2) / ANGLES
     distance = (position - np.arange(bins) + bins / 2) % bins - bins / 2
     return np.asarray(np.maximum(0, 1 - np.abs(distance)))
 
 
 def mirrored_bins(bins: int, signed: bool) -> Array:
-    """The bin that each of `orientation_votes` becomes when x is reversed."""
+    """Return the bin that each bin of `orientation_votes` becomes when x is reversed."""
     return ((bins // 2 if signed else 0) - np.arange(bins)) % bins
 
 
 def vote_table(*columns: Array) -> Array:
-    """The columns side by side, padded with zeros to whole vectors."""
+    """Stack the columns side by side, and pad them with zeros to whole vectors."""
     votes = np.hstack(columns)
     return np.pad(votes, ((0, 0), (0, -votes.shape[1] % LANES))).astype(np.float32)
 
 
 def pooled_votes(image: Pixels, pool: int, votes: Array, colour: bool = False) -> Array:
-    """Mean votes in squares of `pool` pixels: (rows, cols, table width).
+    """Return the mean votes in squares of `pool` pixels, as (rows, cols, table width).
 
     With `colour`, the last three channels hold mean brightness, red - green and blue - yellow.
     """
@@ -44,14 +44,14 @@ def pooled_votes(image: Pixels, pool: int, votes: Array, colour: bool = False) -
 
 
 def smoothed(image: Pixels) -> Pixels:
-    """As `cv2.GaussianBlur` at 3x3, in a fifth of its time."""
+    """Blur an image as `cv2.GaussianBlur` does at 3x3, in a fifth of its time."""
     _smooth(_rows_of(image), (result := np.empty_like(image, order="C")).reshape(len(image), -1))
     return result
 
 
 def _rows_of(image: Pixels) -> Array:
     flat = image.reshape(len(image), -1)
-    flat.flags.writeable = False  # one compiled signature, whatever the caller's array
+    flat.flags.writeable = False  # so that numba compiles one signature for any caller's array
     return flat
 
 
@@ -60,10 +60,8 @@ def _smooth(image: Array, result: Array) -> None:
     last, length = len(image) - 1, image.shape[1]
     sums, inner = np.empty(length + 6, np.uint16), 3 * (length > 3)
     for y in range(last + 1):
-        above, below = (
-            np.uintp(min(abs(y - 1), last)),
-            np.uintp(abs(last - abs(last - y - 1)) * (last > 0)),
-        )
+        above = np.uintp(min(abs(y - 1), last))
+        below = np.uintp(abs(last - abs(last - y - 1)) * (last > 0))
         for x in range(length):
             sums[x + 3] = image[above, x] + 2 * image[y, x] + image[below, x]
         for c in range(3):
@@ -104,7 +102,7 @@ def _pool_votes(image: Array, pool: int, table: Array, colour: bool) -> Array:
 
 @kernel
 def _split_colours(pixels: Array, planes: Array) -> None:
-    """RGBRGB... -> (3, 1 + width + spare), with the end pixels repeated."""
+    """Split a row of RGBRGB... into (3, 1 + width + spare) planes, repeating the end pixels."""
     width = len(pixels) // 3
     for x in range(width):
         planes[0, x + 1] = pixels[3 * x]
@@ -118,7 +116,10 @@ def _split_colours(pixels: Array, planes: Array) -> None:
 
 @kernel
 def row_gradients(above: Array, here: Array, below: Array, magnitude: Array, angle: Array) -> None:
-    """Three (3, width + 2) rows -> the middle one's magnitudes, and angles in turns (0..1)."""
+    """Write the magnitudes and angles, in turns (0..1), of the middle of three pixel rows.
+
+    Each row is (3, width + 2).
+    """
     real = np.float32
     for x in range(len(magnitude)):
         dx, dy, best = real(0), real(0), real(0)
@@ -141,7 +142,7 @@ def row_gradients(above: Array, here: Array, below: Array, magnitude: Array, ang
 
 @kernel
 def _add_votes(magnitude: Array, angle: Array, votes: Array, cells: Array) -> None:
-    """(pool, width) gradients -> one row of (cols, channels) mean votes. Overwrites `angle`."""
+    """Pool (pool, width) gradients into a row of (cols, channels) mean votes. Overwrite `angle`."""
     pool, width = magnitude.shape
     channels = votes.shape[1]
     vote_at = angle.view(np.uint32)
@@ -165,6 +166,7 @@ def _add_votes(magnitude: Array, angle: Array, votes: Array, cells: Array) -> No
 
 @kernel
 def _add_colours(sums: Array, pool: int, cells: Array) -> None:
+    """Write mean brightness and two opponent colours to the last three channels of each cell."""
     share = np.float32(1 / (pool * pool))
     for col in range(len(cells)):
         red = green = blue = np.float32(0)

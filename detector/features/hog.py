@@ -25,12 +25,12 @@ from detector.features.gradients import (
     smoothed,
     vote_table,
 )
-from detector.features.resample import Placing, placing, resample_row, taps_for
+from detector.features.resample import Placement, placement_of, resample_row, taps_for
 
 SIGNED, UNSIGNED = 18, 9
 TEXTURE = SIGNED + UNSIGNED  # the first of the four texture channels
 CLIP = 0.2
-SMOOTH_FROM = 8  # px a cell: at that size outlines matter, and the finest texture is noise
+SMOOTH_FROM = 8  # From this many pixels per cell, outlines matter and the finest texture is noise.
 FLAT_PATCH_ENERGY = 6.0  # keeps noise in a blank wall from becoming edges
 
 _VOTES = vote_table(orientation_votes(SIGNED, True), orientation_votes(UNSIGNED, False))
@@ -39,6 +39,8 @@ _SIGNED_LANES = (np.arange(LANES, WIDE) < SIGNED).astype(np.float32)
 
 @dataclass(frozen=True)
 class Hog(Extractor):
+    """The extractor of Felzenszwalb's HOG, with 32 floats per cell."""
+
     name, cells = "hog", (8, 6, 4)
     channels = WIDE
     dtype = np.float32
@@ -53,8 +55,8 @@ class Hog(Extractor):
         return pooled_votes(image, self.pool, _VOTES)
 
     def grid(self, prepared: Array, lattice: Lattice) -> Grid:
-        place = placing(lattice, self.pool, radius=1)
-        return _features(prepared, place, lattice.rows, lattice.cols, _SIGNED_LANES)
+        placement = placement_of(lattice, self.pool, radius=1)
+        return _features(prepared, placement, lattice.rows, lattice.cols, _SIGNED_LANES)
 
     def mirror_channels(self) -> Array:
         signed, unsigned = mirrored_bins(SIGNED, True), mirrored_bins(UNSIGNED, False)
@@ -62,9 +64,11 @@ class Hog(Extractor):
 
 
 @kernel
-def _features(pooled: Array, place: Placing, rows: int, cols: int, signed_lanes: Array) -> Array:
-    """(rows, cols, 32). Only two rows of votes exist at a time, so they stay in cache."""
-    plan, stride = taps_for(pooled, place, rows + 2, cols + 2), (cols + 2) * WIDE
+def _features(
+    pooled: Array, placement: Placement, rows: int, cols: int, signed_lanes: Array
+) -> Array:
+    """Return (rows, cols, 32) features. Only two rows of votes are kept, to stay in cache."""
+    plan, stride = taps_for(pooled, placement, rows + 2, cols + 2), (cols + 2) * WIDE
     ring, line = simd.aligned(2 * stride), simd.aligned(pooled.shape[1] * WIDE)
     energy, norms = np.zeros((2, cols + 2), np.float32), np.empty((2, cols + 2), np.float32)
     features = simd.aligned(rows * cols * WIDE).reshape(rows, cols, WIDE)
@@ -86,7 +90,7 @@ def _features(pooled: Array, place: Placing, rows: int, cols: int, signed_lanes:
 
 @kernel
 def _normalise(votes: Array, above: Array, below: Array, signed_lanes: Array, row: Array) -> None:
-    """A row of (cols, 32) votes to features, by the inverse norms of the blocks around them."""
+    """Turn a row of (cols, 32) votes into features, by the inverse norms of the nearby blocks."""
     signed = simd.load(signed_lanes, 0)
     for col in range(len(row)):
         low, high = simd.load(votes, col * WIDE), simd.load(votes, col * WIDE + LANES)

@@ -11,7 +11,7 @@ from detector.features.extractor import Extractor, Lattice, pixels_under
 
 @dataclass(frozen=True)
 class Grey(Extractor):
-    """One byte a cell."""
+    """The extractor of grey pixels, with one byte per cell."""
 
     name, cells, raw_light = "pixels", (1,), True
     channels = 1
@@ -29,7 +29,7 @@ class Grey(Extractor):
 
 
 def without_shading(patches: Array) -> Array:
-    """(n, rows, cols) less each patch's best-fit slope."""
+    """Subtract from each of (n, rows, cols) patches its best-fitting brightness ramp."""
     flat = patches.reshape(len(patches), -1).astype(np.float64)
     for ramp in np.indices(patches.shape[1:]).reshape(2, -1):
         ramp = ramp - ramp.mean()
@@ -38,10 +38,10 @@ def without_shading(patches: Array) -> Array:
 
 
 def equalise(patches: Array) -> Array:
-    """(n, rows, cols) -> (n, rows * cols): each pixel's rank in its patch, from 0 to 1."""
+    """Flatten (n, rows, cols) patches, and replace each pixel by its rank in its patch (0..1)."""
     count, rows, cols = patches.shape
     flat = patches.reshape(count, rows * cols).astype(np.float64)
-    # Whole grey levels, so that rounding noise does not order the pixels of a flat patch.
+    # Grey levels are made whole, so that rounding noise does not order the pixels of a flat patch.
     levels = np.rint(flat - flat.min(axis=1, keepdims=True)).astype(np.intp).clip(0, 511)
     levels += 512 * np.arange(count)[:, None]
     counts = np.bincount(levels.ravel(), minlength=512 * count).reshape(count, 512)

@@ -1,6 +1,6 @@
 """Feature grids at many scales.
 
-The image is resized only at a few *anchor* scales an octave. Each anchor is prepared once, and
+The image is resized only at a few *anchor* scales per octave. Each anchor is prepared once, and
 the levels between it and the next are read from it. Large anchors are cut into tiles; a window
 belongs to the tile that holds its object's centre, so tiles give the windows of the whole.
 """
@@ -19,15 +19,15 @@ from detector.core.arrays import Array, Boxes, Grid, Pixels
 from detector.core.jit import small_kernel
 from detector.features.extractor import Extractor, Lattice
 
-TILE_PIXELS = 1000  # a side; the levels of a larger tile would not stay in cache
-LEAST_INSIDE = 0.7  # the pyramid ends where under this share of an object's side would fit
-TILE_WINDOWS = 20  # a side at least, or the margins that tiles share would dominate
+TILE_PIXELS = 1000  # The side of a tile. The levels of a larger one would not stay in cache.
+LEAST_INSIDE = 0.7  # The pyramid ends where less than this share of an object's side would fit.
+TILE_WINDOWS = 20  # The fewest windows per side of a tile, so that shared margins do not dominate.
 
 Box = tuple[float, float, float, float]
 
 
 class Region(NamedTuple):
-    """The objects whose centres lie in a box, at `least` to `most` pixels a cell."""
+    """A box for the centres of objects, searched at `least` to `most` pixels per cell."""
 
     x1: float = -math.inf
     y1: float = -math.inf
@@ -44,7 +44,7 @@ class Region(NamedTuple):
         return across and self.y1 < other.y2 and other.y1 < self.y2
 
     def tiles(self, size: Sequence[int], most: Sequence[float]) -> Iterator["Region"]:
-        """Equal parts, of which at most `most` pixels a side lie in an image of `size`."""
+        """Cut the region into equal tiles, with at most `most` pixels per side inside `size`."""
         spans = []
         for low, high, limit, side in zip(self[:2], self[2:4], size, most, strict=True):
             start, end = min(max(low, 0), limit), min(max(high, 0), limit)
@@ -62,7 +62,7 @@ def regions_of(rows: Array | None, tallest: float, shortest: float) -> list[Regi
 
 
 def merged(regions: Iterable[Region]) -> list[Region]:
-    """Regions that cover these, and whose boxes do not overlap."""
+    """Return regions that cover these, and whose boxes do not overlap."""
     apart: list[Region] = []
     for region in regions:
         while touching := [other for other in apart if region.touches(other)]:
@@ -75,7 +75,7 @@ def merged(regions: Iterable[Region]) -> list[Region]:
 
 @dataclass(frozen=True, slots=True)
 class Level:
-    """A grid with its place in the image: the only code that turns cells into pixels."""
+    """One grid of a pyramid, and its position in the image. Only it turns cells into pixels."""
 
     grid: Grid
     x: float
@@ -84,10 +84,10 @@ class Level:
     centres: Box
     """The level answers for the objects whose centres lie in this box, in cells."""
     shared: dict[str, Array] = field(default_factory=dict)
-    """For the templates that scan it."""
+    """A cache that the templates which scan this level share."""
 
     def to_pixels(self, cells: Array, box: Box) -> Boxes:
-        """`box`, which is in cells, moved to each x and y of `cells`."""
+        """Move `box`, which is in cells, to each x and y of `cells`. Return boxes in pixels."""
         return _placed(np.ascontiguousarray(cells, np.intp), box, self.x, self.y, self.step)
 
 
@@ -102,7 +102,7 @@ def _placed(cells: Array, box: Box, x: float, y: float, step: float) -> Boxes:
 
 @dataclass(frozen=True, slots=True)
 class Footprint:
-    """In cells: how far the windows reach from their objects' centres, and the smallest object."""
+    """How far windows reach from their objects' centres, and the smallest object, in cells."""
 
     reach_x: float
     reach_y: float
@@ -117,15 +117,16 @@ class PendingLevel:
     extractor: Extractor
     prepared: Array
     lattice: Lattice
-    place: tuple[float, float, float]
+    position: tuple[float, float, float]
+    """The level's `x`, `y` and `step`."""
     centres: Box
 
     def compute(self) -> Level:
-        return Level(self.extractor.grid(self.prepared, self.lattice), *self.place, self.centres)
+        return Level(self.extractor.grid(self.prepared, self.lattice), *self.position, self.centres)
 
 
 def rescale(image: Pixels, scale: float) -> Pixels:
-    """`image` with every coordinate multiplied by exactly `scale`."""
+    """Resize `image` so that every coordinate is multiplied by exactly `scale`."""
     while scale != 1 and min(image.shape[:2]) * max(scale, 0.5) >= 1:
         factor = 0.5 if scale <= 0.5 else scale  # halving first keeps aliasing out
         resized = cv2.resize(image, None, fx=factor, fy=factor, interpolation=cv2.INTER_LINEAR)
@@ -134,7 +135,7 @@ def rescale(image: Pixels, scale: float) -> Pixels:
 
 
 def halved(halves: list[Pixels], octaves: int) -> Pixels:
-    """The first of `halves`, halved this many times. The list keeps each size for later calls."""
+    """Return the first of `halves` halved `octaves` times. The list caches each size."""
     while len(halves) <= octaves:
         halves.append(rescale(halves[-1], 0.5))
     return halves[octaves]
@@ -142,6 +143,8 @@ def halved(halves: list[Pixels], octaves: int) -> Pixels:
 
 @dataclass(frozen=True)
 class Pyramid:
+    """The settings of a feature pyramid, which lays out the levels for an image."""
+
     extractor: Extractor
     levels_per_octave: int = 8
     anchors_per_octave: int = 1
@@ -150,8 +153,9 @@ class Pyramid:
 
     def __post_init__(self) -> None:
         require(isinstance(self.extractor, Extractor), "a pyramid needs an extractor")
-        require(1 <= self.anchors_per_octave <= self.levels_per_octave <= 64, "levels an octave")
-        require(self.levels_per_octave % self.anchors_per_octave == 0, "anchors must divide levels")
+        levels, anchors = self.levels_per_octave, self.anchors_per_octave
+        require(1 <= anchors <= levels <= 64, "levels per octave")
+        require(levels % anchors == 0, "anchors must divide levels")
         require(0 <= self.overhang <= 0.5, "overhang must be 0 to 0.5")
 
     def levels(
@@ -162,7 +166,7 @@ class Pyramid:
         last_step: float = math.inf,
         regions: Sequence[Region] = (Region(),),
     ) -> Iterator[PendingLevel]:
-        """Levels from `first_step` pixels a cell to `last_step`, or until no object fits."""
+        """Yield levels from `first_step` to `last_step` pixels per cell, while an object fits."""
         height, width = image.shape[:2]
         inside = 1 - 2 * self.overhang
         fit = min(width / footprint.width, height / footprint.height) / max(inside, LEAST_INSIDE)
@@ -197,6 +201,7 @@ class Pyramid:
         region: Region,
         footprint: Footprint,
     ) -> Iterator[PendingLevel]:
+        """Prepare one tile of an anchor, and yield its level for each of `ratios`."""
         cell, pool = self.extractor.cell, self.extractor.pool
         height, width = anchor.shape[:2]
         x1, y1, x2, y2, least, most = region

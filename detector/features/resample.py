@@ -1,4 +1,4 @@
-"""Pooled votes to the cells of any nearby scale.
+"""Resampling pooled votes to the cells of any nearby scale.
 
 Votes are linear, so resampling them before normalisation stands in for resizing the image and
 taking gradients again. The filter is a tent, which is also HOG's bilinear vote between cells.
@@ -14,22 +14,23 @@ from detector.core.jit import kernel
 from detector.core.simd import LANES
 from detector.features.extractor import Lattice
 
-Placing = tuple[float, float, float, float]
+Placement = tuple[float, float, float, float]
 """The first cell's corner, the cells' side and the tents' radius, all in pooled squares."""
 
 Taps = tuple[Array, Array, Array, Array]
 """Offsets into the pooled votes, and their weights: for each row of cells, then each column."""
 
 
-def placing(lattice: Lattice, pool: int, radius: float) -> Placing:
-    """For `lattice` with one more cell on every side, under tents of `radius` cells."""
+def placement_of(lattice: Lattice, pool: int, radius: float) -> Placement:
+    """Place `lattice`, with one more cell on every side, under tents of `radius` cells."""
     step = lattice.step / pool
     return lattice.x / pool - step, lattice.y / pool - step, step, max(radius * step, 1.0)
 
 
 @kernel
-def taps_for(pooled: Array, place: Placing, rows: int, cols: int) -> Taps:
-    (height, width, channels), (x, y, step, reach) = pooled.shape, place
+def taps_for(pooled: Array, placement: Placement, rows: int, cols: int) -> Taps:
+    """Return the filter taps that resample `pooled` to `rows` by `cols` cells."""
+    (height, width, channels), (x, y, step, reach) = pooled.shape, placement
     row_at, row_weight = _taps(y, step, reach, rows, height, width * channels)
     col_at, col_weight = _taps(x, step, reach, cols, width, channels)
     return row_at, row_weight, col_at, col_weight
@@ -39,7 +40,7 @@ def taps_for(pooled: Array, place: Placing, rows: int, cols: int) -> Taps:
 def _taps(
     start: float, step: float, reach: float, count: int, limit: int, stride: int
 ) -> tuple[Array, Array]:
-    """For `count` cells along an axis: (count, taps) offsets into the source, and weights."""
+    """Return (count, taps) offsets into the source, and weights, for `count` cells on an axis."""
     taps = math.ceil(2 * reach)
     offsets, weights = np.empty((count, taps), np.intp), np.empty((count, taps), np.float32)
     for cell in range(count):
@@ -56,15 +57,15 @@ def _taps(
 
 @kernel
 def resample_row(pooled: Array, plan: Taps, row: int, line: Array, cells: Array, at: int) -> None:
-    """One row of (cols, channels) means, into `cells` from `at`. `line` holds a pooled row."""
+    """Write a row of (cols, channels) means to `cells`, from `at`. `line` is scratch space."""
     row_at, row_weight, col_at, col_weight = plan
     (cols, taps), channels = col_at.shape, pooled.shape[2]
     start, end = col_at[0, 0], col_at[cols - 1, taps - 1] + channels
     fours = end - (end - start) % (4 * LANES)
-    weighty = taps - (row_weight[row, taps - 1] == 0)
+    used_taps = taps - (row_weight[row, taps - 1] == 0)
     for i in range(start, fours, 4 * LANES):
         a = b = c = d = simd.floats(0)
-        for tap in range(weighty):
+        for tap in range(used_taps):
             source, weight = row_at[row, tap] + i, row_weight[row, tap]
             a += simd.load(pooled, source) * weight
             b += simd.load(pooled, source + LANES) * weight
@@ -79,7 +80,8 @@ def resample_row(pooled: Array, plan: Taps, row: int, line: Array, cells: Array,
         for tap in range(taps):
             a += simd.load(pooled, row_at[row, tap] + i) * row_weight[row, tap]
         simd.store(line, i, a)
-    # Two vectors at once: the halves of a wide cell, or two narrow ones. One would wait on itself.
+    # Two vectors are summed at once (the halves of a wide cell, or two narrow cells), because a
+    # single sum would wait for its own previous addition.
     wide = channels > LANES
     for first in range(0, cols, 1 if wide else 2):
         left, right = np.uintp(first), np.uintp(min(first + 1, cols - 1))

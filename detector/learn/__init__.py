@@ -1,1 +1,1 @@
-"""Matrices to classifiers. No images here."""
+"""Learners, which fit classifiers to matrices and know nothing of images."""

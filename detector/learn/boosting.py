@@ -20,17 +20,19 @@ from detector.learn.cascade import LEAF_UNIT, Cascade
 BINS = 64
 BIN_WIDTH = 4
 SLACK_TREES = 1024
-PAIR_SHIFT = 128  # differences are binned from -128 to 127
+PAIR_SHIFT = 128  # Differences are binned from -128 to 127.
 
 
 @dataclass(frozen=True)
 class Boosting:
+    """The settings of boosting, and the learner that uses them."""
+
     depth: int = between(3, 1, 6)
     shrinkage: float = between(0.3, 0.01, 1)
     candidates: int = between(1024, 16, 16384)
-    """Features offered to each tree."""
+    """The number of features that are offered to each tree."""
     sample: int = between(6000, 100, 100000)
-    """Examples that choose each tree's splits."""
+    """The number of examples that choose each tree's splits."""
     pairs: float = between(0.6, 0, 1)
     """The share of candidates that are differences."""
     lost: float = between(0.01, 0, 0.2)
@@ -40,7 +42,7 @@ class Boosting:
     slack: float = between(2.0, 0, 100)
     """How far the thresholds sink under the positives and under zero in `SLACK_TREES` trees.
 
-    Early trees say the same of new objects as of the training ones; late trees flatter the latter.
+    Early trees score new objects as they do the training ones, but late trees overfit the latter.
     """
 
     def boost(
@@ -60,10 +62,8 @@ class Boosting:
         by_feature = np.empty((X.shape[1], len(rows)), np.uint8)
         _transpose(X, rows, by_feature)
         size = 2**self.depth - 1
-        features, thresholds = (
-            np.zeros((trees, size, 2), np.int32),
-            np.zeros((trees, size), np.int16),
-        )
+        features = np.zeros((trees, size, 2), np.int32)
+        thresholds = np.zeros((trees, size), np.int16)
         leaves, reject_below = np.zeros((trees, size + 1), np.int16), np.zeros(trees, np.int32)
         is_positive = positive[rows]
         sign = np.where(is_positive, -LEAF_UNIT, LEAF_UNIT)
@@ -81,10 +81,9 @@ class Boosting:
             offered = self._candidates(shape, rng)
             _bin(by_feature, offered, drawn, binned)
             drawn_weights = (weights[drawn] / chance[drawn]).astype(np.float32)
-            _grow(
-                binned, offered, drawn_weights, is_positive[drawn], features[tree], thresholds[tree]
-            )
-            leaf = _leaves_of(by_feature, features[tree], thresholds[tree])
+            splits = features[tree], thresholds[tree]
+            _grow(binned, offered, drawn_weights, is_positive[drawn], *splits)
+            leaf = _leaves_of(by_feature, *splits)
             mass = np.bincount(2 * leaf + is_positive, weights, 2 * size + 2) + 1e-4
             value = self.shrinkage * np.log(mass[1::2] / mass[::2]) / 2
             leaves[tree] = np.rint(value / LEAF_UNIT)
@@ -96,7 +95,7 @@ class Boosting:
         return Cascade(features, thresholds, leaves, reject_below)
 
     def _candidates(self, shape: tuple[int, int, int], rng: np.random.Generator) -> Array:
-        """(candidates, 2) features; a pair is near, across the mirror line, or anywhere."""
+        """Draw (candidates, 2) features. A pair's cells are near, mirrored or far apart."""
         count = self.candidates
         y, x, channel = (rng.integers(side, size=count) for side in shape)
         kind = rng.random(count)
@@ -113,6 +112,7 @@ class Boosting:
 
 @kernel
 def _transpose(X: Array, rows: Array, by_feature: Array) -> None:
+    """Copy these `rows` of `X` into the columns of `by_feature`."""
     tile = 64
     for first in range(0, len(rows), tile):
         count = min(tile, len(rows) - first)
@@ -129,7 +129,7 @@ def _transpose(X: Array, rows: Array, by_feature: Array) -> None:
 
 @kernel
 def _bin(by_feature: Array, offered: Array, drawn: Array, binned: Array) -> None:
-    """The bin of each offered feature, for each drawn example."""
+    """Write the bin of each offered feature, for each drawn example, to `binned`."""
     for f in range(len(offered)):
         first, second = by_feature[offered[f, 0]], by_feature[offered[f, 1]]
         if offered[f, 1] < 0:
@@ -151,15 +151,18 @@ def _grow(
     features: Array,
     thresholds: Array,
 ) -> None:
-    """Choose one tree's splits, a depth at a time. `weights` must add up to about 1: beside larger
-    sums, the term that keeps an empty side from dividing by zero would be rounded away."""
+    """Choose one tree's splits, one depth at a time.
+
+    `weights` must add up to about 1. Beside larger sums, the term that keeps an empty side from
+    dividing by zero would be rounded away.
+    """
     count = len(weights)
-    place = np.zeros(count, np.uint32)  # each example's node, counted within its depth
+    node_of = np.zeros(count, np.uint32)  # each example's node, counted within its depth
     slot = np.empty(count, np.uint32)
     width = 1
     while width <= len(thresholds):
         for i in range(count):
-            slot[i] = (2 * place[i] + positive[i]) * BINS
+            slot[i] = (2 * node_of[i] + positive[i]) * BINS
         best_gain = np.full(width, -1.0, np.float32)
         best = np.zeros((width, 2), np.intp)
         histogram = np.empty(width * 2 * BINS, np.float32)
@@ -179,13 +182,13 @@ def _grow(
             features[width - 1 + node, 1] = offered[f, 1]
             thresholds[width - 1 + node] = cut * BIN_WIDTH - PAIR_SHIFT * (offered[f, 1] >= 0)
         for i in range(count):
-            place[i] = 2 * place[i] + (binned[best[place[i], 0], i] >= best[place[i], 1])
+            node_of[i] = 2 * node_of[i] + (binned[best[node_of[i], 0], i] >= best[node_of[i], 1])
         width *= 2
 
 
 @kernel
 def _split_gains(histogram: Array, gains: Array) -> None:
-    """The purity after cutting behind each bin. `histogram` starts with negatives, positives."""
+    """Write the purity of a cut after each bin. `histogram` has the negatives, then positives."""
     negative = positive = np.float32(0)
     for cut in range(BINS):
         negative, positive = negative + histogram[cut], positive + histogram[BINS + cut]
@@ -199,15 +202,15 @@ def _split_gains(histogram: Array, gains: Array) -> None:
 
 @kernel
 def _leaves_of(by_feature: Array, features: Array, thresholds: Array) -> Array:
-    """The leaf of one tree that each example reaches."""
+    """Return the leaf of one tree that each example reaches."""
     size, count = len(thresholds), by_feature.shape[1]
-    place = np.zeros(count, np.uint8)
+    node_of = np.zeros(count, np.uint8)
     for node in range(size):
         first, second = by_feature[features[node, 0]], by_feature[features[node, 1]]
         mask, threshold = (255 if features[node, 1] >= 0 else 0), thresholds[node]
         for i in range(count):
             right = np.int16(first[i]) - np.int16(second[i] & mask) >= threshold
-            place[i] = 2 * node + 1 + right if place[i] == node else place[i]
+            node_of[i] = 2 * node + 1 + right if node_of[i] == node else node_of[i]
     for i in range(count):
-        place[i] -= size
-    return place
+        node_of[i] -= size
+    return node_of

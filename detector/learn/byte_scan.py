@@ -1,4 +1,4 @@
-"""A linear classifier on every window of a grid: first in bytes, then exactly where that is close.
+"""The scan of a linear classifier over a grid: first in bytes, then exactly where it may pass.
 
 With features in six bits and weights in eight, one instruction multiplies a whole cell. The
 windows that may be over the rejection threshold, given the rounding, are scored again in floats.
@@ -13,24 +13,29 @@ from detector.core.arrays import Array, Grid
 from detector.core.jit import inlined, kernel, small_kernel
 from detector.core.simd import RUN, WIDE
 
-LEVELS = 63  # of a feature of 1. Features lie from 0 to 1
-TYPICAL_FEATURE = 0.15  # above the deviation of a normalised histogram's values
+LEVELS = 63  # The byte that stands for a feature of 1. Features lie from 0 to 1.
+TYPICAL_FEATURE = 0.15  # This is above the standard deviation of a normalised histogram's values.
 SKIPPED = -(2**31)
 NO_GATE = np.zeros((0, 0), np.int32)
-DEVIATIONS = 5  # of the rounding error, that a rough score may lie under the rejection threshold
+# A rough score may lie this many standard deviations of the rounding error under the rejection
+# threshold. More would lose fewer windows, but score more of them twice.
+DEVIATIONS = 5
 
 
 @dataclass(frozen=True)
 class ByteWeights:
+    """A linear classifier's weights, rounded to signed bytes."""
+
     values: Array
-    """(window rows * planes, window cols * WIDE), as `as_bytes` lays out a window."""
+    """The weights in the layout of `as_bytes`: (window rows * planes, window cols * WIDE)."""
     unit: float
     """The score that a sum of 1 stands for."""
     slack: float
+    """The allowance for rounding errors in a score."""
 
     @staticmethod
     def of(weights: Array) -> "ByteWeights":
-        """From (rows, cols, channels). They are scaled so that no sum can overflow 16 bits."""
+        """Round (rows, cols, channels) weights, scaled so that no sum can overflow 16 bits."""
         rows, cols, channels = weights.shape
         padded = np.pad(weights, ((0, 0), (0, 0), (0, -channels % WIDE)))
         lanes = padded.reshape(rows, cols, -1, WIDE).swapaxes(1, 2).reshape(-1, WIDE // 2, 2)
@@ -50,12 +55,16 @@ class ByteWeights:
         return ByteWeights(values.reshape(-1, cols * WIDE), step / LEVELS, slack)
 
     def sum_for(self, product: float) -> int:
+        """Return the integer sum that stands for this dot product of weights and features."""
         return int(np.clip(product / self.unit, SKIPPED / 2, -SKIPPED / 2))
 
 
 @small_kernel
 def as_bytes(grid: Grid) -> Array:
-    """(rows * planes, cols, WIDE), a plane for each WIDE channels, with room to read on."""
+    """Round a grid to (rows * planes, cols, WIDE) bytes, with one plane per WIDE channels.
+
+    The buffer has spare room at its end, so that the scan can read past the last window.
+    """
     rows, cols, channels = grid.shape
     planes = -(-channels // WIDE)
     size = rows * planes * cols * WIDE
@@ -80,9 +89,11 @@ def _rounded(feature: float) -> int:
 
 @kernel
 def rough_sums(cells: Array, rough: Array, high: int, gate: Array, least_gate: int) -> Array:
-    """The product of `rough` with each window, `high` cells high, of a grid's bytes. Spare columns
-    fill the last run. A window is skipped if its entry in `gate`, a map like this or an empty one,
-    is under `least_gate`."""
+    """Return the dot product of `rough` with each window, `high` cells high, of a grid's bytes.
+
+    Spare columns fill the last run. A window is skipped if its entry in `gate` is under
+    `least_gate`. `gate` is an earlier result of this function, or is empty.
+    """
     length, planes, width = rough.shape[1], len(rough) // high, cells.shape[1]
     rows, cols = len(cells) // planes - high + 1, width - length // WIDE + 1
     sums = np.empty((rows, -(-cols // RUN) * RUN), np.int32)
@@ -95,9 +106,8 @@ def rough_sums(cells: Array, rough: Array, high: int, gate: Array, least_gate: i
             for y in range(len(rough)):
                 start = ((row * planes + y) * width + first) * WIDE
                 for i in range(0, length, WIDE):
-                    products += simd.products(
-                        cells, start + i, simd.load_wide(rough, y * length + i)
-                    )
+                    weights = simd.load_wide(rough, y * length + i)
+                    products += simd.products(cells, start + i, weights)
             totals = simd.run_totals(products)
             if len(gate):
                 totals = simd.where_less(simd.load_run(gate, at), least_gate, SKIPPED, totals)
@@ -116,13 +126,14 @@ def windows_over(
     least_sum: int,
     least: float,
 ) -> Array:
-    """The x, y and product of each window whose product with `weights` (window rows, window cols *
-    channels) is over `least`. `cells` are the grid's bytes, and `rough` the weights'."""
+    """Return the x, y and dot product of each window whose product with `weights` is over `least`.
+
+    `weights` is (window rows, window cols * channels). `cells` is the grid in bytes, and `rough` is
+    the weights in bytes.
+    """
     _, width, channels = grid.shape
-    sums, cols = (
-        rough_sums(cells, rough, len(weights), gate, least_gate),
-        width - rough.shape[1] // WIDE + 1,
-    )
+    sums = rough_sums(cells, rough, len(weights), gate, least_gate)
+    cols = width - rough.shape[1] // WIDE + 1
     close, count = np.empty(sums.size + 1, np.int32), 0
     for row in range(len(sums)):
         for first in range(0, cols, RUN):
@@ -137,10 +148,7 @@ def windows_over(
             start = (close[n] + y * width) * channels
             for i in range(weights.shape[1]):
                 product += flat[np.uintp(start + i)] * weights[y, i]
-        found[kept, 0], found[kept, 1], found[kept, 2] = (
-            close[n] % width,
-            close[n] // width,
-            product,
-        )
+        found[kept, 0], found[kept, 1] = close[n] % width, close[n] // width
+        found[kept, 2] = product
         kept += 1 if product > least else 0
     return found[:kept]

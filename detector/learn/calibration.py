@@ -1,4 +1,4 @@
-"""Platt's scaling: a logistic curve from raw scores to the chance of being right."""
+"""Calibration, which turns raw scores into chances: Platt scaling and temperature scaling."""
 
 import numpy as np
 
@@ -10,7 +10,10 @@ def sigmoid(logits: Array) -> Array:
 
 
 def fit_platt(scores: Array, right: Array, prior: tuple[float, float]) -> tuple[float, float]:
-    """Slope and offset. `prior` is the answer with no evidence, and pulls weakly on a little."""
+    """Fit the slope and offset of a logistic curve from `scores` to the chance of being `right`.
+
+    `prior` is the answer when there are no examples, and it pulls weakly when there are few.
+    """
     hits, misses = right.sum(), (~right).sum()
     target = np.where(right, (hits + 1) / (hits + 2), 1 / (misses + 2))
     inputs, start = np.column_stack([scores, np.ones(len(scores))]), np.array(prior)
@@ -18,9 +21,8 @@ def fit_platt(scores: Array, right: Array, prior: tuple[float, float]) -> tuple[
 
     def loss(line: Array) -> float:
         logits = inputs @ line
-        return float(
-            (np.logaddexp(0, logits) - target * logits).sum() + pull @ (line - start) ** 2 / 2
-        )
+        log_loss = (np.logaddexp(0, logits) - target * logits).sum()
+        return float(log_loss + pull @ (line - start) ** 2 / 2)
 
     line = start
     for _ in range(100):
@@ -41,9 +43,10 @@ def softmax(logits: Array) -> Array:
 
 
 def fit_sharpness(decisions: Array, targets: Array, weights: Array) -> tuple[float, float]:
-    """The factor on (n, classes) decisions whose softmax fits best, and its mean log loss."""
-    doubt = 1 / (len(targets) + 2)  # as in Platt's targets: no run of successes proves certainty
-    wanted = np.eye(decisions.shape[1])[targets] * (1 - doubt) + doubt / decisions.shape[1]
+    """Return the factor on (n, classes) decisions whose softmax fits best, and its log loss."""
+    # Labels are smoothed as Platt's targets are, because no run of successes proves certainty.
+    smoothing, classes = 1 / (len(targets) + 2), decisions.shape[1]
+    wanted = np.eye(classes)[targets] * (1 - smoothing) + smoothing / classes
     factors = np.geomspace(0.1, 50, 60)
     logs = (np.log(softmax(factor * decisions).clip(1e-300)) for factor in factors)
     losses = [-np.average((wanted * log).sum(axis=1), weights=weights) for log in logs]

@@ -27,18 +27,20 @@ MAX_TREES = 16384  # so that no sum of leaves reaches NO_REJECTION
 
 @dataclass(frozen=True, eq=False)
 class Cascade(Scanner):
+    """A soft cascade of boosted trees, stored as parallel arrays."""
+
     features: Array
-    """(trees, nodes, 2) int32: `first` and `second`."""
+    """The `first` and `second` feature of each node, as (trees, nodes, 2) int32."""
     thresholds: Array
-    """(trees, nodes) int16."""
+    """The threshold of each node, as (trees, nodes) int16."""
     leaves: Array
-    """(trees, nodes + 1) int16."""
+    """The value of each leaf, as (trees, nodes + 1) int16."""
     reject_below: Array
-    """(trees,) int32: the rejection threshold for the sum after each tree."""
+    """The rejection threshold for the sum after each tree, as (trees,) int32."""
 
     def __post_init__(self) -> None:
         trees, nodes = self.thresholds.shape
-        arrays = (self.features, self.thresholds, self.leaves, self.reject_below)
+        arrays = self._arrays
         shapes = [(trees, nodes, 2), (trees, nodes), (trees, nodes + 1), (trees,)]
         require([a.shape for a in arrays] == shapes, "the trees' arrays disagree")
         require([a.dtype for a in arrays] == [np.int32, np.int16, np.int16, np.int32], "tree types")
@@ -46,6 +48,10 @@ class Cascade(Scanner):
         require(0 < trees <= MAX_TREES and nodes in (1, 3, 7, 15, 31, 63), "tree count or depth")
         require(self.features[..., 0].min() >= 0 and self.features.min() >= -1, "tree features")
         require(self.reject_below.min() >= NO_REJECTION, "rejection thresholds are too low")
+
+    @property
+    def _arrays(self) -> tuple[Array, Array, Array, Array]:
+        return self.features, self.thresholds, self.leaves, self.reject_below
 
     def decision(self, X: Array) -> Array:
         sums = np.zeros(len(X), np.int32)
@@ -67,7 +73,7 @@ class Cascade(Scanner):
         return f"{len(self.reject_below)} trees of depth {self.depth}"
 
     def contributions(self, features: Array) -> tuple[Array, float]:
-        """A tree's leaf is shared evenly among the features that its path tested."""
+        """Share each tree's leaf evenly among the features that its path tested."""
         trees, values = np.arange(len(self.reject_below)), np.append(features.astype(int), 0)
         node, tested = np.zeros(len(trees), int), []
         for _ in range(self.depth):
@@ -78,7 +84,7 @@ class Cascade(Scanner):
         return np.bincount(np.concatenate(tested), np.tile(shares, len(tested)), len(features)), 0.0
 
     def weight_maps(self, shape: Shape, label: str) -> list[WeightMap]:
-        """Each test counts by the spread of its tree's leaves, and by how many windows reach it."""
+        """Count each test by the spread of its tree's leaves, and by how many windows reach it."""
         reach = 0.5 ** np.floor(np.log2(np.arange(self.thresholds.shape[1]) + 1))
         weights = (self.leaves.std(axis=1)[:, None] * reach)[:, :, None].repeat(2, axis=2)
         real = self.features >= 0
@@ -89,21 +95,16 @@ class Cascade(Scanner):
         return replace(self, reject_below=np.full_like(self.reject_below, NO_REJECTION))
 
     def steps(self) -> Iterator[tuple[str, Self]]:
-        trees, arrays = (
-            len(self.reject_below),
-            (self.features, self.thresholds, self.leaves, self.reject_below),
-        )
+        trees = len(self.reject_below)
         for count in (*(4**k for k in range(1, 7) if 4**k < trees), trees):
-            yield f"{count} trees", type(self)(*(array[:count] for array in arrays))
+            yield f"{count} trees", type(self)(*(array[:count] for array in self._arrays))
 
     def scan(
         self, grid: Grid, size: WindowSize, shared: Shared | None = None
     ) -> tuple[Array, Array]:
         known = self.__dict__.setdefault("_scans", {})
         if (shape := (*size, grid.shape[2])) not in known:
-            known[shape] = TreeScan(
-                self.features, self.thresholds, self.leaves, self.reject_below, shape
-            )
+            known[shape] = TreeScan(*self._arrays, shape)
         cells, sums = known[shape](grid)
         return cells, sums * LEAF_UNIT
 

@@ -9,12 +9,12 @@ from detector.core.archive import require
 from detector.core.arrays import Array
 from detector.learn.kernels import Kernel
 
-LEVELS = 32  # of each feature under the intersection kernel
+LEVELS = 32  # The intersection SVM rounds features to this many values. More need larger tables.
 _ROWS_AT_ONCE = 1024
 
 
 def solve_dual(gram: Array, positive: Array, costs: Array) -> tuple[Array, float]:
-    """A coefficient for each example (0 off the support), and the bias."""
+    """Return each example's dual coefficient (0 unless it is a support vector), and the bias."""
     from sklearn.svm import SVC
 
     solver = SVC(kernel="precomputed", C=1.0).fit(gram, positive, sample_weight=costs)
@@ -25,6 +25,8 @@ def solve_dual(gram: Array, positive: Array, costs: Array) -> tuple[Array, float
 
 @dataclass(frozen=True, eq=False)
 class KernelSvm:
+    """A binary kernel SVM. Its support vectors have had `centre` subtracted."""
+
     kernel: Kernel
     centre: Array
     support: Array
@@ -54,26 +56,26 @@ class KernelSvm:
 
     @cached_property
     def _form(self) -> Array:
-        """Under a polynomial of degree 2, all support vectors add up to one quadratic form."""
+        """The quadratic form that all support vectors add up to, under a kernel of degree 2."""
         vectors = np.column_stack([self.kernel.gamma * self.support, np.ones(len(self.support))])
         return np.asarray(vectors.T * self.coefficients @ vectors, np.float32)
 
 
 @dataclass(frozen=True, eq=False)
 class IntersectionSvm:
-    """The intersection kernel is a sum over features, so its SVM is a table for each feature
-    (Maji, Berg and Malik, 2008). Features are rounded to `LEVELS`, which makes the tables exact.
+    """An intersection-kernel SVM, as one lookup table per feature (Maji, Berg and Malik, 2008).
+
+    This works because the kernel is a sum over features. Features are rounded to `LEVELS` values,
+    which makes the tables exact.
     """
 
     step: float
     tables: Array
-    """(features, LEVELS)."""
+    """The score of each level of each feature, as (features, LEVELS)."""
     bias: float
 
     def __post_init__(self) -> None:
-        require(
-            self.tables.ndim == 2 and self.tables.shape[1] == LEVELS and self.step > 0, "tables"
-        )
+        require(self.tables.shape[1:] == (LEVELS,) and self.step > 0, "tables")
 
     @property
     def features(self) -> int:
@@ -88,13 +90,14 @@ class IntersectionSvm:
 
 
 def to_levels(X: Array, step: float) -> Array:
+    """Round features to whole multiples of `step`, and return those from 0 to `LEVELS` - 1."""
     return np.asarray((X * np.float32(1 / step) + np.float32(0.5)).clip(0, LEVELS - 1), np.int32)
 
 
 def fit_kernel_svm(
     X: Array, positive: Array, name: str, C: float, degree: int = 2, gamma: float = 1.0
 ) -> KernelSvm | IntersectionSvm:
-    """A two-class SVM on the rows of `X`. `gamma` is relative: see `Kernel.scaled_to`."""
+    """Fit a binary SVM to the rows of `X`. `gamma` is relative: see `Kernel.scaled_to`."""
     X, costs = np.asarray(X, np.float32), np.full(len(X), C)
     if name == "intersection":
         step = max(float(X.max()), 1e-12) / (LEVELS - 1)

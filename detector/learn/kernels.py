@@ -16,8 +16,11 @@ _SMALLER, _L1, _CHI2 = range(3)
 
 @dataclass(frozen=True)
 class Kernel:
-    """gamma x.y, (gamma x.y + 1)^degree, exp(-gamma |x - y|^2), gamma sum(min(x, y)), or the
-    pyramid match of rows that encode sets."""
+    """One of the `KERNELS`, with its parameters.
+
+    In that order they are gamma x.y, (gamma x.y + 1)^degree, exp(-gamma |x - y|^2), gamma
+    sum(min(x, y)), and the pyramid match of rows that encode sets.
+    """
 
     name: str
     gamma: float = 1.0
@@ -28,7 +31,7 @@ class Kernel:
 
     @staticmethod
     def scaled_to(X: Array, name: str, degree: int = 2, gamma: float = 1.0) -> "Kernel":
-        """The kernel with `gamma` in units that suit `X`, so that one C suits any features."""
+        """Return the kernel with `gamma` divided by the spread of `X`, so one C suits any data."""
         if name == "pyramid-match":
             return Kernel(name)
         if name == "intersection":
@@ -38,13 +41,13 @@ class Kernel:
         return Kernel(name, gamma / max(float(spread), 1e-12), degree)
 
     def centre_of(self, X: Array) -> Array:
-        """What to take from every example first. It keeps a polynomial's terms comparable."""
+        """Return the vector to subtract from examples, to keep a polynomial's terms comparable."""
         if self.name in ("intersection", "pyramid-match"):
             return np.zeros(X.shape[1], X.dtype)
         return np.asarray(X.mean(axis=0))
 
     def __call__(self, A: Array, B: Array) -> Array:
-        """The (len(A), len(B)) Gram matrix."""
+        """Return the (len(A), len(B)) Gram matrix."""
         if self.name == "pyramid-match":
             return pyramid_match(A, B)
         if self.name == "intersection":
@@ -57,7 +60,7 @@ class Kernel:
 
 
 def distances(A: Array, B: Array, name: str) -> Array:
-    """(len(A), len(B)). Chi-squared is sum((x - y)^2 / (|x| + |y|)) / 2."""
+    """Return (len(A), len(B)) distances. Chi-squared is sum((x - y)^2 / (|x| + |y|)) / 2."""
     if name == "euclidean":
         return np.asarray(np.sqrt(_squared_distances(A.astype(float), B.astype(float))))
     return _pairwise(A, B, {"l1": _L1, "chi2": _CHI2}[name])

@@ -22,13 +22,18 @@ _NONE = np.zeros((0, 2), np.intp), np.zeros(0)
 
 @dataclass(frozen=True, eq=False)
 class Linear(Scanner):
+    """A linear classifier of windows."""
+
     weights: Array
     bias: float
     reject_below: float = -1.0
     """The rejection threshold: a scan keeps the windows that score above it."""
     name: str = "linear SVM"
     gate: "Linear | None" = None
-    """A scan skips the windows that this rejects, in bytes. Those with equal weights run once."""
+    """A shared first filter. A scan skips the windows that it rejects, as scored in bytes.
+
+    Gates with equal weights run only once on a grid.
+    """
 
     margin = 1.0
 
@@ -42,9 +47,8 @@ class Linear(Scanner):
         return np.asarray(X @ self.weights + self.bias, np.float64)
 
     def mirrored(self, order: Array) -> Self:
-        return replace(
-            self, weights=self.weights[order], gate=self.gate and self.gate.mirrored(order)
-        )
+        gate = self.gate and self.gate.mirrored(order)
+        return replace(self, weights=self.weights[order], gate=gate)
 
     def without_rejection(self) -> Self:
         return replace(self, reject_below=-np.inf, gate=None)
@@ -75,7 +79,7 @@ class Linear(Scanner):
     def scan(
         self, grid: Grid, size: WindowSize, shared: Shared | None = None
     ) -> tuple[Array, Array]:
-        """The features must lie from 0 to 1, because the first pass rounds them to bytes."""
+        """Scan a grid. Its features must lie from 0 to 1, as the first pass rounds to bytes."""
         if grid.shape[0] < size[0] or grid.shape[1] < size[1]:
             return _NONE
         shared, grid = {} if shared is None else shared, np.ascontiguousarray(grid)
@@ -89,7 +93,7 @@ class Linear(Scanner):
         return (found[:, :2].astype(np.intp), found[:, 2] + self.bias) if len(found) else _NONE
 
     def score_map(self, grid: Grid, size: WindowSize) -> Array:
-        """The score of the window at every cell where one fits; -inf if it is rejected."""
+        """Return the score of the window at every cell where one fits, or -inf if rejected."""
         scores = np.full(np.maximum(np.subtract(grid.shape[:2], size) + 1, 0), -np.inf)
         cells, found = self.scan(grid, size)
         scores[cells[:, 1], cells[:, 0]] = found
@@ -101,10 +105,8 @@ class Linear(Scanner):
 
     def _plan(self, size: WindowSize) -> _Plan:
         rough = ByteWeights.of(self.weights.reshape(*size, -1))
-        weights, least = (
-            np.array(self.weights.reshape(size[0], -1)),
-            float(self.reject_below - self.bias),
-        )
+        weights = np.array(self.weights.reshape(size[0], -1))
+        least = float(self.reject_below - self.bias)
         least_sum = rough.sum_for(least - rough.slack)
         if self.gate is None:
             return "", NO_GATE, (0, weights, rough.values, least_sum, least)

@@ -1,4 +1,4 @@
-"""One hidden layer on fixed features, for a box: is it an object, of which class, and where.
+"""A perceptron with one hidden layer, which scores, classifies and corrects a box.
 
 Its outputs are the log odds of an object, four corrections of the box, and a logit for each class.
 Examples are stored as signed bytes, standardised. Training is AdamW on minibatches.
@@ -16,8 +16,8 @@ from detector.core.jit import kernel
 from detector.learn.calibration import sigmoid, softmax
 
 OBJECT, BOX, CLASSES = 0, slice(1, 5), slice(5, None)
-BOX_UNIT = 0.2  # of a side, and of its logarithm, for each unit of output
-LEVELS = 16  # of a byte, for each standard deviation
+BOX_UNIT = 0.2  # One unit of output moves a box by this share of a side, or of its logarithm.
+LEVELS = 16  # The steps of a byte per standard deviation. More are finer, but clip sooner.
 BATCH = 256
 
 # Variants learn as far as they would in this many steps at the full rate: far enough to tell
@@ -26,11 +26,11 @@ VARIANT_STEPS = 1800
 
 TARGETS = np.dtype(
     [
-        ("object", "f4"),  # the chance wanted
+        ("object", "f4"),  # the target probability of an object
         ("weight", "f4"),
-        ("box", "f4", 4),  # the correction wanted
-        ("boxed", "f4"),  # its weight
-        ("label", "i4"),  # or -1
+        ("box", "f4", 4),  # the target correction of the box
+        ("boxed", "f4"),  # the weight of the box's loss
+        ("label", "i4"),  # the class, or -1 for none
         ("variant", "i4"),
     ]
 )
@@ -38,14 +38,16 @@ TARGETS = np.dtype(
 
 @dataclass(frozen=True, eq=False)
 class Perceptron:
+    """The weights of a perceptron with one hidden layer of ReLUs."""
+
     hidden: Array
-    """(features, units)."""
+    """The hidden layer's weights, as (features, units)."""
     hidden_bias: Array
     output: Array
-    """(units, outputs)."""
+    """The output layer's weights, as (units, outputs)."""
     output_bias: Array
     variants: Array
-    """(variants, units, outputs): added to `output` for each kind of input, if there are kinds."""
+    """What each kind of input, if there are kinds, adds to `output`: (kinds, units, outputs)."""
 
     def __post_init__(self) -> None:
         require_weights(*self.arrays)
@@ -68,7 +70,7 @@ class Perceptron:
 
     @staticmethod
     def mean_of(members: "list[Perceptron]") -> "Perceptron":
-        """One wider perceptron whose outputs are the mean of theirs."""
+        """Return one wider perceptron whose outputs are the mean of the members'."""
         return Perceptron(
             np.hstack([each.hidden for each in members]),
             np.concatenate([each.hidden_bias for each in members]),
@@ -86,9 +88,11 @@ class Perceptron:
         return len(self.output_bias) - int(CLASSES.start)
 
     def output_for(self, variant: int) -> Array:
+        """Return the output layer's weights for one kind of input."""
         return np.asarray(self.output + self.variants[variant : variant + 1].sum(axis=0))
 
     def units(self, X: Array) -> Array:
+        """Return the hidden layer's activations for each row of `X`."""
         return np.asarray(np.maximum(X @ self.hidden + self.hidden_bias, 0))
 
     def outputs(self, units: Array, variant: int) -> Array:
@@ -97,7 +101,7 @@ class Perceptron:
 
 @dataclass(frozen=True, eq=False)
 class Scaler:
-    """Features to standardised bytes."""
+    """A scaler standardises features and rounds them to signed bytes."""
 
     mean: Array
     spread: Array
@@ -111,7 +115,7 @@ class Scaler:
         return _quantised(X, self.mean, LEVELS / self.spread)
 
     def folded_into(self, standardised: Perceptron) -> Perceptron:
-        """The same function, of the features as they come."""
+        """Return a perceptron that gives the same outputs from features that are not scaled."""
         hidden, bias, *rest = standardised.arrays
         hidden = hidden / self.spread[:, None]
         return Perceptron(hidden, bias - self.mean @ hidden, *rest)
@@ -119,6 +123,8 @@ class Scaler:
 
 @dataclass(frozen=True)
 class Descent:
+    """The settings of AdamW with dropout, and the trainer that uses them."""
+
     steps: int
     rate: float
     dropout: float
@@ -133,7 +139,7 @@ class Descent:
         rng: np.random.Generator,
         stop: Event,
     ) -> Perceptron:
-        """On these `rows` of a `Scaler`'s bytes. The rate rises briefly, then falls to zero."""
+        """Train on these `rows` of a `Scaler`'s bytes. The rate warms up, then falls to zero."""
         if not len(rows):
             return start
         weights = [array.copy() for array in start.arrays]
@@ -141,9 +147,8 @@ class Descent:
         batch = np.empty((BATCH, X.shape[1]), np.float32)
         masks = (rng.random(X.shape[1] + 4096) >= self.dropout).astype(np.float32)
         masks /= LEVELS * (1 - self.dropout)
-        order = np.concatenate(
-            [rng.permutation(rows) for _ in range(self.steps * BATCH // len(rows) + 1)]
-        )
+        epochs = self.steps * BATCH // len(rows) + 1
+        order = np.concatenate([rng.permutation(rows) for _ in range(epochs)])
         pace = min(VARIANT_STEPS / self.steps, 4)
         for step in range(self.steps):
             if stop.is_set():
@@ -154,14 +159,16 @@ class Descent:
             slopes = gradients(weights, batch, targets[chosen])
             for array, slope, moment in zip(weights, slopes, moments, strict=True):
                 decay, own = self.decay * (array.ndim > 1), pace if array.ndim == 3 else 1
-                _adam(
-                    array.reshape(-1), slope.reshape(-1), moment, step + 1, rate * own, decay / own
-                )
+                flat, flat_slope = array.reshape(-1), slope.reshape(-1)
+                _adam(flat, flat_slope, moment, step + 1, rate * own, decay / own)
         return Perceptron(*weights)
 
 
 def gradients(weights: list[Array], X: Array, targets: Array) -> list[Array]:
-    """Of the mean loss: logistic for the object, Huber's for the box, softmax for the class."""
+    """Return the gradient of the mean loss for each of `weights`.
+
+    The loss is logistic for the object, Huber's for the box, and softmax for the class.
+    """
     hidden, hidden_bias, output, output_bias, variants = weights
     units = X @ hidden
     units += hidden_bias
@@ -171,9 +178,8 @@ def gradients(weights: list[Array], X: Array, targets: Array) -> list[Array]:
     for rows, variant in zip(kinds, variants, strict=True):
         slope[rows] += units[rows] @ variant
     slope[:, OBJECT] = (sigmoid(slope[:, OBJECT]) - targets["object"]) * targets["weight"]
-    slope[:, BOX] = (
-        (2 * (slope[:, BOX] - targets["box"])).clip(-1, 1) * targets["boxed"][:, None] / 2
-    )
+    huber_slope = (2 * (slope[:, BOX] - targets["box"])).clip(-1, 1)
+    slope[:, BOX] = huber_slope * targets["boxed"][:, None] / 2
     if slope[:, CLASSES].size:
         wanted = targets["label"][:, None] == np.arange(slope[:, CLASSES].shape[1])
         slope[:, CLASSES] = (softmax(slope[:, CLASSES]) - wanted) * wanted.any(axis=1)[:, None]
@@ -198,7 +204,7 @@ def _quantised(X: Array, mean: Array, gain: Array) -> Array:
 
 @kernel
 def _gather(X: Array, rows: Array, masks: Array, shifts: Array, batch: Array) -> None:
-    """Each row's dropout is a stretch of one long mask, which is quicker than fresh chances."""
+    """Copy rows to `batch` with dropout. Slicing one long mask is quicker than drawing new ones."""
     for i in range(len(rows)):
         source, mask, target = X[rows[i]], masks[shifts[i] :], batch[i]
         for j in range(len(source)):

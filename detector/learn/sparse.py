@@ -15,21 +15,21 @@ from detector.core.archive import require
 from detector.core.arrays import Array
 from detector.core.progress import progress
 
-STEPS = 12
+STEPS = 12  # More FISTA steps come closer to the lasso's minimum, but take longer.
 _BATCH = 1024
 
 
 @dataclass(frozen=True, eq=False)
 class PairedDictionary:
-    """Stored as float16."""
+    """A dictionary that translates one kind of vector into another. Its matrices are float16."""
 
     mean: Array
     whitening: Array
-    """(inputs, components)."""
+    """The projection that whitens an input, as (inputs, components)."""
     atoms: Array
-    """(atoms, components), each of length 1."""
+    """The input atoms, as (atoms, components). Each has length 1."""
     partners: Array
-    """(atoms + components, outputs)."""
+    """The output for each atom and then each whitened axis, as (atoms + components, outputs)."""
     sparsity: float
 
     def __post_init__(self) -> None:
@@ -37,7 +37,7 @@ class PairedDictionary:
         require(len(self.partners) == sum(self.atoms.shape), "each atom needs a partner")
 
     def translate(self, X: Array) -> Array:
-        """(n, inputs) -> (n, outputs)."""
+        """Translate (n, inputs) vectors into (n, outputs)."""
         whitening, coder, partners = self._working
         return np.asarray(coder.code_and_rest((X - self.mean) @ whitening) @ partners)
 
@@ -53,21 +53,20 @@ class _Coder:
         self.rate = np.float32(1 / np.linalg.eigvalsh(atoms.T @ atoms)[-1])
 
     def code_and_rest(self, X: Array) -> Array:
+        """Return each row's sparse code, followed by its residual."""
         codes = self.code(X)
         return np.hstack([codes, X - codes @ self.atoms])
 
     def code(self, X: Array) -> Array:
-        """Near the minimum of |X - codes @ atoms|^2 / 2 + sparsity * sum(codes), codes >= 0."""
+        """Roughly minimise |X - codes @ atoms|^2 / 2 + sparsity * sum(codes), for codes >= 0."""
         codes = ahead = np.zeros((len(X), len(self.atoms)), np.float32)
         for step in range(STEPS):
             following = ((X - ahead @ self.atoms) * self.rate) @ self.atoms.T
             following += ahead
             following -= self.rate * self.sparsity
             np.maximum(following, 0, out=following)
-            codes, ahead = (
-                following,
-                following + np.float32(step / (step + 3)) * (following - codes),
-            )
+            ahead = following + np.float32(step / (step + 3)) * (following - codes)
+            codes = following
         return codes
 
 
@@ -80,36 +79,35 @@ def learn_pairs(
     passes: int,
     rng: np.random.Generator,
 ) -> PairedDictionary:
-    """From float32 rows of inputs `X` and their outputs `Y`."""
+    """Learn a paired dictionary from float32 rows of inputs `X` and their outputs `Y`."""
     mean = X.mean(axis=0)
     sample = X[rng.permutation(len(X))[:40000]] - mean
     variances, axes = np.linalg.eigh(sample.T @ sample / len(sample))
-    whitening = axes[:, -components:] / variances[-components:].clip(1e-8) ** 0.25  # half white
+    # The fourth root whitens only half way.
+    whitening = axes[:, -components:] / variances[-components:].clip(1e-8) ** 0.25
     whitening /= np.linalg.norm(sample @ whitening, axis=1).mean()
     inputs = X @ whitening - mean @ whitening
-    # Outputs steer the atoms too, so that they spend themselves on what can be seen.
+    # The outputs steer the atoms too, so that atoms go to differences that show in the output.
     pairs = np.hstack([inputs, _leading(Y, components // 2) * np.float32(0.7)])
     joint = _unit(pairs[rng.choice(len(pairs), atoms, replace=False)])
     for _ in progress(range(passes), "Learning atoms"):
         batch = pairs[rng.permutation(len(pairs))[: 16 * atoms]]
         codes = _Coder(joint, sparsity).code(batch)
-        joint = _unit(
-            joint + _least_squares(codes.T @ codes, codes.T @ (batch - codes @ joint), 0.3)
-        )
+        change = _least_squares(codes.T @ codes, codes.T @ (batch - codes @ joint), 0.3)
+        joint = _unit(joint + change)
     coder = _Coder(_unit(joint[:, :components]), sparsity)
     size = atoms + components
     gram, moments = np.zeros((size, size)), np.zeros((size, Y.shape[1]))
     for first in progress(range(0, len(X), _BATCH), "Pairing atoms"):
         codes = coder.code_and_rest(inputs[first : first + _BATCH])
         gram, moments = gram + codes.T @ codes, moments + codes.T @ Y[first : first + _BATCH]
-    half, partners = np.float16, _least_squares(gram, moments, 0.01)
-    return PairedDictionary(
-        mean, whitening.astype(half), coder.atoms.astype(half), partners.astype(half), sparsity
-    )
+    matrices = whitening, coder.atoms, _least_squares(gram, moments, 0.01)
+    whitening, input_atoms, partners = (matrix.astype(np.float16) for matrix in matrices)
+    return PairedDictionary(mean, whitening, input_atoms, partners, sparsity)
 
 
 def _leading(Y: Array, count: int) -> Array:
-    """The first principal components, scaled to a mean length of 1."""
+    """Project `Y` on its first principal components, scaled to a mean length of 1."""
     reduced = Y @ np.linalg.eigh(Y[:20000].T @ Y[:20000])[1][:, -count:]
     return np.asarray(reduced / np.linalg.norm(reduced, axis=1).mean())
 

@@ -1,7 +1,7 @@
 """The soft-margin linear SVM, by dual coordinate descent (Hsieh et al., 2008).
 
 It minimises |w|^2 / 2 + sum_i cost_i * max(0, 1 - y_i (w . x_i + b)). The bias is the weight of
-one more constant feature. The dual has one variable 0 <= alpha_i <= cost_i an example, and
+one more constant feature. The dual has one variable 0 <= alpha_i <= cost_i per example, and
 w = sum_i alpha_i y_i x_i; each step solves for one alpha exactly. Examples far from the margin are
 set aside between full passes, and the duality gap says when to stop.
 """
@@ -12,11 +12,13 @@ from detector.core.arrays import Array
 from detector.core.jit import kernel
 from detector.learn.linear import Linear
 
-BIAS_FEATURE = 10.0  # large, so that the bias is hardly regularised
-GAP = 2e-3  # of the objective: it is then this close to its minimum
+BIAS_FEATURE = 10.0  # The constant feature is large, so that the bias is hardly regularised.
+GAP = 2e-3  # The objective ends within this share of its minimum. A smaller gap takes longer.
 MAX_PASSES = 200
-SWEEPS = 40  # over the unsettled examples, between passes
-SETTLED = 0.2  # past the margin
+SWEEPS = 40  # The most sweeps over the unsettled examples between two full passes.
+# An example is set aside when it is this far from the margin. Less makes sweeps quicker, but needs
+# more full passes.
+SETTLED = 0.2
 
 
 def fit_linear(
@@ -74,7 +76,7 @@ def _descend(
     weights: Array,
     margins: Array,
 ) -> float:
-    """One step for each example in `order`. Returns their part of the duality gap as it was met."""
+    """Take one step per example in `order`. Return their duality gap before those steps."""
     size, gap = X.shape[1], 0.0
     for i in order:
         product = square = np.float32(0)

@@ -12,7 +12,7 @@ from detector.core.arrays import Array, Grid
 from detector.core.jit import inlined, kernel
 from detector.core.simd import LANES, LINE, LOCAL, WIDE
 
-COPY_COST = 1.3  # of 16 features into a batch, in nodes of a tree
+COPY_COST = 1.3  # Copying 16 features into a batch takes as long as this many nodes of a tree.
 _DROPPED = -(1 << 30)
 
 
@@ -37,28 +37,26 @@ class TreeScan:
         self._early = np.stack([plane, col])[:, :early].reshape(2, -1).astype(np.int32)
         self._late = ((plane * cols + col) * WIDE).astype(np.int32).ravel()
         mask = (features[:, :, 1] >= 0) * 255  # zeroes a `second` of -1
-        table = np.hstack(
-            [_filling(np.hstack([mask, limits]), np.uint8), _filling(leaves, np.int16)]
-        )
+        nodes = _filling(np.hstack([mask, limits]), np.uint8)
+        table = np.hstack([nodes, _filling(leaves, np.int16)])
         # A tuple's length is part of its type, so the kernel's loop over nodes is unrolled.
         self._trees = np.column_stack([table, reject_below]), (0,) * size
 
     def __call__(self, grid: Grid) -> tuple[Array, Array]:
-        """The x and y of the windows that pass, row by row, and their sums."""
+        """Return the x and y of the windows that pass, row by row, and their sums."""
         height, width, channels = grid.shape
         rows, cols = max(height - self._shape[0] + 1, 0), max(width - self._shape[1] + 1, 0)
         planes = grid.transpose(0, 2, 1).ravel()
-        if rows == 1 or channels * width < WIDE:  # too little to back away from the end
+        if rows == 1 or channels * width < WIDE:  # no room to shift the last read to the left
             planes = np.concatenate([planes, np.zeros(WIDE, np.uint8)])
         found = np.empty((rows * cols, 3), np.intp)
-        count = _scan(
-            planes, (rows, cols, width), self._shape, self._early, self._late, *self._trees, found
-        )
+        extent = rows, cols, width
+        count = _scan(planes, extent, self._shape, self._early, self._late, *self._trees, found)
         return found[:count, :2].copy(), found[:count, 2]
 
 
 def _unsigned(features: Array, thresholds: Array, leaves: Array) -> tuple[Array, Array, Array]:
-    """The same trees, whose nodes go right when `max(x[first] - x[second], 0) > limit`.
+    """Rewrite the trees so that a node goes right when `max(x[first] - x[second], 0) > limit`.
 
     That test fits in bytes. A node with a threshold under 1 swaps its features and its children.
     """
@@ -77,7 +75,7 @@ def _unsigned(features: Array, thresholds: Array, leaves: Array) -> tuple[Array,
 
 
 def _filling(values: Array, kind: type) -> Array:
-    """Each value repeated to fill an int32, which a CPU spreads over a vector as it loads it."""
+    """Repeat each value to fill an int32, which a CPU can broadcast to a vector as it loads it."""
     return values.astype(kind).repeat(4 // np.dtype(kind).itemsize, axis=-1).view(np.int32)
 
 
@@ -92,7 +90,7 @@ def _scan(
     unrolled: tuple[int, ...],
     found: Array,
 ) -> int:
-    """Fills `found` with x, y and the sum of each window that passes; returns their number."""
+    """Fill `found` with the x, y and sum of each window that passes, and return their number."""
     rows, cols, width = extent
     depth, side = shape[0] * shape[2], shape[1]  # a window is `side` bytes of `depth` planes
     row_bytes, reach = shape[2] * width, (depth - 1) * width + side - 1
@@ -109,7 +107,7 @@ def _scan(
             for lane in range(WIDE):
                 sums[lane] = 0 if first <= x + lane < cols else _DROPPED
             start = row * row_bytes + x
-            ahead = (row + shape[0] + 1) * row_bytes + first * shape[2]  # a share of a row to come
+            ahead = (row + shape[0] + 1) * row_bytes + first * shape[2]  # part of a later row
             for line in range(ahead, min(ahead + WIDE * shape[2], len(planes)), LINE):
                 simd.prefetch(planes, line)
             if _pass(planes, start, offsets, trees, 0, first_late, unrolled, stack, sums):
@@ -150,7 +148,7 @@ def _pass(
     stack: Array,
     sums: Array,
 ) -> bool:
-    """Adds trees `first` to `last` to the `sums` of 32 windows. False once all are dropped."""
+    """Add trees `first` to `last` to the `sums` of 32 windows. Return False if all are rejected."""
     size, total = len(unrolled), simd.load_wide(sums, 0)
     for tree in range(np.uintp(first), np.uintp(last)):
         for back in range(size):  # from the leaves up, each node picks one of its children
@@ -180,7 +178,7 @@ def _pass(
 def _side_by_side(
     planes: Array, starts: Array, depth: int, side: int, width: int, batch: Array
 ) -> None:
-    """The windows at `starts`, which rise, as (depth, side, 32) bytes."""
+    """Copy the windows at `starts`, which must rise, to `batch` as (depth, side, 32) bytes."""
     for plane in range(depth):
         for col in range(0, side, LANES):
             shift, at = plane * width + col, (plane * side + col) * WIDE

@@ -1,1 +1,1 @@
-"""Detections and samples to curves and figures."""
+"""Metrics, which compare detections with ground truth and give curves and figures."""

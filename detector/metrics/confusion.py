@@ -1,4 +1,4 @@
-"""Which classes are taken for which."""
+"""Confusion matrices, and the ROC curve."""
 
 from collections.abc import Sequence
 
@@ -13,12 +13,12 @@ from detector.metrics.matching import IGNORED, Found, Truth, match_coco
 
 
 def count_pairs(true: Array, predicted: Array, classes: int) -> Array:
-    """(classes, classes) counts: a row for each true class, a column for each predicted one."""
+    """Return the confusion matrix: a row per true class, and a column per predicted one."""
     return np.bincount(true * classes + predicted, minlength=classes**2).reshape(classes, classes)
 
 
 def confusion_rows(names: Sequence[str], counts: ArrayLike) -> list[list[object]]:
-    """The matrix as a table with headings."""
+    """Return a confusion matrix as the rows of a table with headings."""
     rows = [[name, *row] for name, row in zip(names, np.asarray(counts).tolist(), strict=True)]
     return [["true \\ predicted", *names], *rows]
 
@@ -29,12 +29,13 @@ def detection_confusion(
     labels: Sequence[str],
     threshold: float,
 ) -> Array:
-    """With one more row and column for the background. Boxes are matched whatever their class."""
+    """Return the confusion matrix of detections, with a last row and column for the background.
+
+    Boxes are matched whatever their class.
+    """
     truth, found = Truth.of(samples), Found.of([x[x.scores >= threshold] for x in detections])
-    truth, found = (
-        truth[np.isin(truth.labels, labels)],
-        found[np.isin(found.labels, labels)].ranked(),
-    )
+    truth = truth[np.isin(truth.labels, labels)]
+    found = found[np.isin(found.labels, labels)].ranked()
     number, background = {label: n for n, label in enumerate(labels)}, len(labels)
     true, said = (np.array([number[x] for x in t.labels.tolist()], int) for t in (truth, found))
     matches, missed = match_coco(found, truth), ~truth.ignore
@@ -45,7 +46,7 @@ def detection_confusion(
 
 
 def roc(scores: Array, positive: Array) -> tuple[Array, Array, float]:
-    """False and true positive rates from (0, 0) on, and the area under them."""
+    """Return the false and true positive rates, starting at (0, 0), and the area under them."""
     curve = Curve.of(scores, positive, int(positive.sum()), len(scores))
     false_rate = np.append(0, curve.false_positives / max((~positive).sum(), 1))
     true_rate = np.append(0, curve.recall)

@@ -11,7 +11,7 @@ FPPI_POINTS = np.logspace(-2, 0, 9)
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """One point for each threshold, highest first."""
+    """Counts of true and false positives, with one point per threshold, highest first."""
 
     thresholds: Array
     true_positives: Array
@@ -21,7 +21,7 @@ class Curve:
 
     @staticmethod
     def of(scores: Array, right: Array, objects: int, images: int, ties: bool = True) -> "Curve":
-        """With `ties`, equal scores make one point, so their order cannot matter."""
+        """Build a curve. With `ties`, equal scores make one point, so their order is immaterial."""
         order = np.argsort(-scores, kind="stable")
         scores, right = scores[order], right[order]
         last = np.diff(scores, append=-np.inf) != 0 if ties else slice(None)
@@ -37,7 +37,7 @@ class Curve:
 
     @property
     def fppi(self) -> Array:
-        """False positives an image."""
+        """The false positives per image."""
         return np.asarray(self.false_positives / self.images)
 
     @property
@@ -46,24 +46,25 @@ class Curve:
         return np.asarray(2 * self.true_positives / (found + self.objects))
 
     def points(self) -> Array:
-        """Rows of threshold, precision, recall and false positives an image."""
+        """Return rows of threshold, precision, recall and false positives per image."""
         return np.column_stack([self.thresholds, self.precision, self.recall, self.fppi])
 
     def area(self) -> float:
-        """Under the precision envelope."""
+        """Return the average precision: the area under the precision envelope."""
         return float(np.diff(self.recall, prepend=0) @ self._envelope())
 
     def mean_precision(self, recalls: Array) -> float:
-        """Of the envelope at these recalls; 0 at those never reached."""
+        """Return the precision envelope's mean at these recalls. One never reached counts as 0."""
         return float(np.append(self._envelope(), 0)[np.searchsorted(self.recall, recalls)].mean())
 
     def log_average_miss_rate(self) -> float:
-        """The geometric mean at nine points from 0.01 to 1 false positives an image."""
+        """Return the miss rate's geometric mean at nine points from 0.01 to 1 FPPI."""
         reached = np.searchsorted(self.fppi, FPPI_POINTS * (1 + 1e-12), side="right")
         missed = 1 - np.append(0, self.recall)[reached]
         return float(np.exp(np.log(np.maximum(missed, 1e-10)).mean()))
 
     def best_f1(self) -> dict[str, float] | None:
+        """Return the point with the highest F1 score, or None if the curve is empty."""
         if not len(self.thresholds):
             return None
         columns = {"threshold": self.thresholds, "f1": self.f1}

@@ -1,4 +1,4 @@
-"""Decides which detections are right, under each protocol, for many images at once."""
+"""Matching detections to true boxes under each protocol, for many images at once."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,13 +15,15 @@ from detector.core.overlaps import nearest, overlap
 from detector.core.sample import Sample
 
 WRONG, IGNORED = -1, -2
-"""A right detection gets the row of its true box instead."""
+"""The outcomes of detections that are not right. A right one gets the row of its true box."""
 
 CALTECH_ASPECT = 0.41
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
+    """The boxes of many images, as parallel arrays that are sorted by image."""
+
     images: Array
     """The number of each row's image."""
     boxes: Boxes
@@ -47,33 +49,37 @@ class Table:
         return (self[np.flatnonzero(self.labels == label)] for label in labels)
 
     def ranges_in(self, other: "Table") -> Array:
-        """(2, n): where the rows of each row's image start and end in `other`."""
+        """Return where the rows of each row's image start and end in `other`, as (2, n)."""
         starts = np.searchsorted(other.images, np.arange(self.images.max(initial=0) + 2))
         return np.array([starts[self.images], starts[self.images + 1]])
 
     def nearest(self, other: "Table", share: bool = False) -> tuple[Array, Array]:
-        """Each row's greatest overlap with a row of `other` in its image, and that row."""
+        """Return each row's greatest overlap with a row of `other` in its image, and that row."""
         return nearest(self.boxes, other.boxes, share, self.ranges_in(other))
 
 
 @dataclass(frozen=True, eq=False)
 class Truth(Table):
+    """The ground-truth boxes of many images."""
+
     ignore: Array
     crowd: Array
 
 
 @dataclass(frozen=True, eq=False)
 class Found(Table):
+    """The detections in many images."""
+
     scores: Array
 
     def ranked(self, by_position: bool = True) -> Self:
-        """Each image's best first. Ties go by position, or keep their order."""
+        """Sort each image's detections best first. Ties go by position, or keep their order."""
         ties = self.boxes.T if by_position else ()
         return self[np.lexsort((*ties, -self.scores, self.images))]
 
 
 def match_voc(found: Found, truth: Truth) -> Array:
-    """A box goes to the true box of highest IoU: right if that is over 0.5 and not taken."""
+    """Match each box to the true box of highest IoU. It is right if that is over 0.5 and free."""
     outcome = np.full(len(found), WRONG)
     overlaps, best = found.nearest(truth)
     close = np.flatnonzero(overlaps > 0.5)
@@ -86,9 +92,10 @@ def match_voc(found: Found, truth: Truth) -> Array:
 
 
 def match_coco(found: Found, truth: Truth, least: ArrayLike = 0.5) -> Array:
-    """A box goes to the best true box not yet taken, at IoU >= `least`; a row for each, if many.
+    """Match each box to the best true box that is not yet taken, at IoU >= `least`.
 
-    Failing that it may go to an ignored box. A crowd takes any number, by covered share.
+    Failing that, it may match an ignored box. A crowd takes any number of boxes, by the share of
+    each that it covers. If `least` has several values, the result has a row for each.
     """
     limits, ranges = np.asarray(least, float), found.ranges_in(truth)
     outcomes = np.full((limits.size, len(found)), WRONG)
@@ -113,7 +120,7 @@ def _match_greedily(
         best, merit = -1, 0.0
         for j in range(ranges[0, i], ranges[1, i]):
             value = overlap(boxes, i, true, j, crowd[j]) if free[j] else 0.0
-            # One that counts beats one that is ignored, and a tie goes to the last.
+            # A true box that counts beats an ignored one, and a tie goes to the last.
             rival = best >= 0 and (value < merit if ignore[j] == ignore[best] else ignore[j])
             if value >= least and not rival:
                 best, merit = j, value
@@ -122,13 +129,12 @@ def _match_greedily(
 
 
 def match_caltech(found: Found, truth: Truth) -> Array:
-    """As COCO at 0.5, with widths set to 0.41 x height, and every ignored box a region."""
+    """Match as COCO does at 0.5, with widths of 0.41 x height, and ignored boxes as crowds."""
     standard = np.where(truth.ignore[:, None], truth.boxes, _standard_width(truth.boxes))
     regions = replace(truth, boxes=standard, crowd=truth.ignore)
     return match_coco(replace(found, boxes=_standard_width(found.boxes)), regions)
 
 
 def _standard_width(boxes: Boxes) -> Boxes:
-    return geometry.around(
-        geometry.centres(boxes), geometry.sizes(boxes)[:, 1:] * (CALTECH_ASPECT, 1)
-    )
+    sizes = geometry.sizes(boxes)[:, 1:] * (CALTECH_ASPECT, 1)
+    return geometry.around(geometry.centres(boxes), sizes)

@@ -1,4 +1,4 @@
-"""Errors by kind, and the AP that mending each kind alone would win.
+"""Errors by kind, and the AP that fixing each kind alone would gain.
 
 After Hoiem, Chodpathumwan and Dai (2012), and Bolya and others' TIDE (2020).
 """
@@ -22,23 +22,26 @@ KINDS = (
     "missed otherwise",
 )
 LOCALISATION, DUPLICATE, OTHER_CLASS, BACKGROUND, TOO_SMALL, MISSED = range(len(KINDS))
-NEAR_IOU = 0.1
+NEAR_IOU = 0.1  # A false box with less overlap than this is background, not poor localisation.
 
 
 @dataclass(frozen=True, eq=False)
 class Mistakes(Found):
-    """False boxes, and then misses, which score 0."""
+    """The false positives of one class, followed by its misses, which score 0."""
 
     kinds: Array
     rows: Array
-    """Among the class's matched detections, or for a miss among its true boxes."""
+    """Each one's row among the class's matched detections, or for a miss among its true boxes."""
     targets: Array
     """The true box that a poorly placed detection was meant for, or -1."""
 
 
 def find_mistakes(everything: Truth, result: LabelScore, min_sizes: Array) -> Mistakes:
-    """An object that a poorly placed box was meant for counts under that kind, not as a miss.
-    `min_sizes` has the smallest height that was looked for in each image."""
+    """Sort one class's errors into `KINDS`.
+
+    An object that a poorly localised box was meant for counts under that kind, not as a miss.
+    `min_sizes` has the smallest height that was searched for in each image.
+    """
     truth, outcomes = result.truth, result.outcomes
     counted, rows = np.flatnonzero(~truth.ignore), np.flatnonzero(outcomes == WRONG)
     false = result.found[rows]
@@ -53,26 +56,22 @@ def find_mistakes(everything: Truth, result: LabelScore, min_sizes: Array) -> Mi
     targets = np.full(len(rows), -1)
     targets[near[first]] = np.where(missed[meant], meant, -1)
     missed[meant] = False
-    lost, none = truth[missed], np.zeros(missed.sum())
+    lost, lost_rows = truth[missed], missed.nonzero()[0]
     why = np.where(sizes(lost.boxes)[:, 1] < min_sizes[lost.images], TOO_SMALL, MISSED)
-    misses = (
-        lost.images,
-        lost.boxes,
-        lost.labels,
-        none,
-        why,
-        missed.nonzero()[0],
-        none.astype(int) - 1,
-    )
-    false = replace(false, labels=np.array([result.label], object).repeat(len(false)))  # smaller
-    return Mistakes.joined(
-        [Mistakes(**vars(false), kinds=kinds, rows=rows, targets=targets), Mistakes(*misses)]
-    )
+    scores, no_targets = np.zeros(len(lost)), np.full(len(lost), -1)
+    misses = Mistakes(lost.images, lost.boxes, lost.labels, scores, why, lost_rows, no_targets)
+    # References to one string take less memory than an array of copies of it.
+    false = replace(false, labels=np.array([result.label], object).repeat(len(false)))
+    false_positives = Mistakes(**vars(false), kinds=kinds, rows=rows, targets=targets)
+    return Mistakes.joined([false_positives, misses])
 
 
 def gains(result: LabelScore, mistakes: Mistakes, protocol: str) -> Mapping[int, float]:
-    """A false box is mended by removing it, or by moving it onto the object that it nearly found.
-    A miss is mended by not counting the object."""
+    """Return the AP that fixing each kind of mistake alone would gain.
+
+    A false box is fixed by removing it, or by moving it onto the object that it nearly found. A
+    miss is fixed by not counting the object.
+    """
     won = dict.fromkeys(range(len(KINDS)), 0.0)
     for kind in np.unique(mistakes.kinds).tolist():
         ours, found, truth = mistakes[mistakes.kinds == kind], result.found, result.truth

@@ -1,4 +1,4 @@
-"""The four ways of scoring each class over a set of images."""
+"""The four protocols that score each class over a set of images."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -21,15 +21,17 @@ MATCHERS: dict[str, Matcher] = {
     "caltech": match_caltech,
 }
 COCO_IOUS = np.linspace(0.5, 0.95, 10)
-COCO_MOST = 100  # detections of a class in an image
+COCO_MOST = 100  # COCO counts at most this many detections per class and image.
 
 
 @dataclass(frozen=True, eq=False)
 class LabelScore:
+    """The result of scoring one class."""
+
     label: str
     ap: float
     curve: Curve
-    """At IoU 0.5."""
+    """The precision-recall curve at IoU 0.5."""
     found: Found
     """The detections that were matched, each image's best first."""
     truth: Truth
@@ -48,6 +50,7 @@ def score_labels(
     labels: Sequence[str],
     protocol: str = "voc",
 ) -> list[LabelScore]:
+    """Score each of `labels`, given one `Detections` per sample."""
     require_protocol(protocol)
     parts = Found.of(detections).by_label(labels), Truth.of(samples).by_label(labels)
     return [score(*each, len(samples), protocol) for each in zip(labels, *parts, strict=True)]
@@ -60,6 +63,7 @@ def score_label(
 
 
 def score(label: str, found: Found, truth: Truth, images: int, protocol: str) -> LabelScore:
+    """Match one class's detections to its true boxes, and compute its curve and AP."""
     found = found.ranked(by_position=protocol != "coco")  # pycocotools keeps the order of ties
     if protocol == "coco":
         found = found[np.arange(len(found)) - found.ranges_in(found)[0] < COCO_MOST]

@@ -1,4 +1,4 @@
-"""A way across from OpenCV 4's HOG: its `HOGDescriptor`, and its files."""
+"""Compatibility with OpenCV 4's HOG: its `HOGDescriptor`, and its files."""
 
 from detector.core.errors import explaining_imports
 

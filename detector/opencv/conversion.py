@@ -1,4 +1,4 @@
-"""`detect convert`: between OpenCV's HOG files and our models."""
+"""The work of `detect convert`, which converts between OpenCV's HOG files and our models."""
 
 import os
 from contextlib import suppress
@@ -26,8 +26,10 @@ from detector.opencv.settings import (
 
 OTHER_FORMATS = (".onnx", ".pt", ".pth", ".pb", ".tflite", ".engine", ".mlmodel", ".svm", ".dat")
 PEOPLE_WINDOWS = ((64, 128), (48, 96))
-PERSON_IN_WINDOW = 0.55, 100 / 128  # shares of its width and height
-OVERHANG, VOTE = 0.15, 1.0  # such a model has seen no cut objects, and has no box regression
+PERSON_IN_WINDOW = 0.55, 100 / 128  # A person takes these shares of the window's width and height.
+# The overhang is small because such a model has seen no cut objects, and boxes are voted on because
+# it has no box regression.
+OVERHANG, VOTE = 0.15, 1.0
 UNCALIBRATED = 3.0, 0.0  # OpenCV's threshold of 0 becomes a score of 0.5
 
 
@@ -37,7 +39,7 @@ def convert(
     label: str | None = None,
     object_size: tuple[float, float] | None = None,
 ) -> None:
-    """To OpenCV if `target` is XML or YAML, else from it."""
+    """Convert `source` to OpenCV's format if `target` is XML or YAML, and otherwise from it."""
     ours = source in NAMES or is_model_file(Path(source))
     if target.suffix.lower() in SUFFIXES:
         if not ours and os.path.isfile(source) and _is_hog_file(Path(source)):
@@ -68,28 +70,27 @@ def from_opencv(
     object_size: tuple[float, float] | None = None,
     name: str = "",
 ) -> Detector:
-    """`object_size` is the object's width and height in the window, which the file does not say."""
+    """Build a detector from OpenCV's settings and weights.
+
+    `object_size` is the object's width and height in the window, which the file does not say.
+    """
     extractor, people = settings.extractor(), tuple(settings.winSize) in PEOPLE_WINDOWS
-    width, height = (
-        object_size or np.multiply(settings.winSize, PERSON_IN_WINDOW if people else 1).tolist()
-    )
+    shares = PERSON_IN_WINDOW if people else 1
+    width, height = object_size or np.multiply(settings.winSize, shares).tolist()
     if not extractor.cell <= min(width, height) <= max(width, height) <= 2 * max(settings.winSize):
         raise DetectError(
             f"An object of {width:g}x{height:g} px does not suit a window of {settings.winSize}."
         )
     window = Window(*settings.window, width / extractor.cell, height / extractor.cell)
-    template = Template(
-        label or ("person" if people else "object"),
-        window,
-        settings.linear(),
-        calibration=UNCALIBRATED,
-    )
+    label = label or ("person" if people else "object")
+    template = Template(label, window, settings.linear(), calibration=UNCALIBRATED)
     card = {"trained_on": f"unknown data; converted from {name}, so its scores are not calibrated"}
     pyramid = Pyramid(extractor, overhang=OVERHANG)
     return SlidingWindowDetector(pyramid, (template,), Nms(vote=VOTE), min_size=height, card=card)
 
 
 def to_opencv(model: Detector) -> HogSettings:
+    """Return OpenCV's settings and weights for a model of one linear Dalal-Triggs template."""
     if not (
         isinstance(model, SlidingWindowDetector)
         and isinstance(extractor := model.pyramid.extractor, DalalTriggs)

@@ -19,7 +19,7 @@ from detector.learn.stage import WindowSize
 Size = tuple[int, int]
 SUFFIXES = (".xml", ".yml", ".yaml")
 _REQUIRED = ("winSize", "blockSize", "blockStride", "cellSize")
-_MOST_MARKUP = 500  # a real file has some 30 tags or keys; OpenCV's parser recurses on each
+_MOST_MARKUP = 500  # A real file has some 30 tags or keys, and OpenCV's parser recurses on each.
 
 
 @dataclass
@@ -41,21 +41,25 @@ class HogSettings:
     svmDetector: Array = field(default_factory=lambda: np.zeros(0, np.float32), repr=False)
 
     def getWinSigma(self) -> float:
+        """Return the standard deviation in pixels of the Gaussian over a block."""
         return self.winSigma if self.winSigma > 0 else sum(self.blockSize) / 8
 
     def getDescriptorSize(self) -> int:
+        """Return the number of features in one window."""
         rows, cols = self.window
         return rows * cols * DalalTriggs.channels
 
     def checkDetectorSize(self) -> bool:
+        """Check that the weights are absent, or fit the window with or without a bias."""
         return len(self.svmDetector) in (0, self.getDescriptorSize(), self.getDescriptorSize() + 1)
 
     @property
     def window(self) -> WindowSize:
-        """In blocks."""
+        """The window's rows and columns, in blocks."""
         return self.winSize[1] // self.cellSize[1] - 1, self.winSize[0] // self.cellSize[0] - 1
 
     def extractor(self) -> DalalTriggs:
+        """Return our extractor for these settings, or raise if they are not supported."""
         cell = int(self.cellSize[0])
         shapes = [tuple(size) for size in (self.cellSize, self.blockStride, self.blockSize)]
         if (
@@ -69,52 +73,45 @@ class HogSettings:
                 "These HOG settings are not supported. They need square cells, blocks of 2x2 cells "
                 "one cell apart, a window of whole cells, and 9 unsigned bins."
             )
-        return DalalTriggs(
-            cell, bool(self.gammaCorrection), self.getWinSigma() / (2 * cell), self.L2HysThreshold
-        )
+        sigma = self.getWinSigma() / (2 * cell)
+        return DalalTriggs(cell, bool(self.gammaCorrection), sigma, self.L2HysThreshold)
 
     def linear(self) -> Linear:
-        """The weights in our order. OpenCV's is by columns of blocks, with the bias last."""
+        """Return the SVM in our order. OpenCV's is by columns of blocks, with the bias last."""
         size, (rows, cols) = self.getDescriptorSize(), self.window
-        if (
-            not len(self.svmDetector)
-            or not self.checkDetectorSize()
-            or not np.isfinite(self.svmDetector).all()
-        ):
+        values = self.svmDetector
+        if not (len(values) and self.checkDetectorSize() and np.isfinite(values).all()):
             raise DetectError(
                 f"A {self.winSize[0]}x{self.winSize[1]} window needs {size} finite weights "
-                f"and a bias, and the SVM detector has {len(self.svmDetector)} values."
+                f"and a bias, and the SVM detector has {len(values)} values."
             )
-        weights = self.svmDetector[:size].reshape(cols, rows, -1).transpose(1, 0, 2).ravel()
-        return Linear(weights, float(self.svmDetector[size:].sum()))
+        weights = values[:size].reshape(cols, rows, -1).transpose(1, 0, 2).ravel()
+        return Linear(weights, float(values[size:].sum()))
 
 
 def by_columns(weights: Array, window: WindowSize) -> Array:
-    """A window's features or weights, from our order to OpenCV's."""
+    """Reorder a window's features or weights from our order to OpenCV's."""
     return weights.reshape(*window, -1).transpose(1, 0, 2).ravel()
 
 
-_KEYS = {
-    each.name: "SVMDetector" if each.name == "svmDetector" else each.name
-    for each in fields(HogSettings)
-}
+_KEYS = {each.name: each.name for each in fields(HogSettings)} | {"svmDetector": "SVMDetector"}
+"""The key in a file for each attribute."""
+_NO_CASCADES = "Haar and LBP cascades cannot be converted"
 
 
 def read_settings(path: Path, name: str = "") -> HogSettings:
-    """From the file's node `name`, by default its first."""
+    """Read the settings from the file's node `name`, which is by default its first."""
     text, values = "\n".join(read_text(path).strip().splitlines()) + "\n", {}
     try:
         if len(re.findall(r"[<\[{:]|-\s", text)) > _MOST_MARKUP:
-            raise ValueError(
-                "it has too many tags or keys. Haar and LBP cascades cannot be converted"
-            )
+            raise ValueError(f"it has too many tags or keys. {_NO_CASCADES}")
         storage = cv2.FileStorage(text, cv2.FILE_STORAGE_READ | cv2.FILE_STORAGE_MEMORY)
         top = storage.getNode(name) if name else storage.getFirstTopLevelNode()
         for attribute, key in _KEYS.items():
             if top.isMap() and not (node := top.getNode(key)).empty():
                 values[attribute] = _value(node, key, getattr(HogSettings(), attribute))
             elif key in _REQUIRED:
-                raise ValueError(f"it has no {key}. Haar and LBP cascades cannot be converted")
+                raise ValueError(f"it has no {key}. {_NO_CASCADES}")
     except (cv2.error, SystemError, ValueError, OverflowError) as error:
         cause = re.sub(r"(?s).*'\((\d+)\): (.*)'.*", r"line \1: \2", str(error.__cause__ or error))
         raise DetectError(
@@ -125,18 +122,20 @@ def read_settings(path: Path, name: str = "") -> HogSettings:
 
 
 def _value(node: cv2.FileNode, key: str, like: Any) -> Any:
+    """Read a node as a value of the same type as `like`."""
     items = [node.at(n) for n in range(node.size())] if node.isSeq() else [node]
     if not all(item.isInt() or item.isReal() for item in items):
         raise ValueError(f"{key} must be plain numbers")
     numbers = [item.real() for item in items]
-    if not isinstance(like, np.ndarray) and len(numbers) != np.size(like):
-        raise ValueError(f"{key} has {len(numbers)} numbers, not {np.size(like)}")
     if isinstance(like, np.ndarray):
         return np.array(numbers, np.float32)
+    if len(numbers) != np.size(like):
+        raise ValueError(f"{key} has {len(numbers)} numbers, not {np.size(like)}")
     return tuple(map(int, numbers)) if isinstance(like, tuple) else type(like)(numbers[0])
 
 
 def write_settings(path: Path, settings: HogSettings, name: str = "") -> None:
+    """Write the settings as the node `name`, in XML or YAML according to the suffix."""
     storage = cv2.FileStorage(path.suffix.lower(), cv2.FILE_STORAGE_WRITE | cv2.FILE_STORAGE_MEMORY)
     storage.startWriteStruct(name or "hog", cv2.FILE_NODE_MAP, "opencv-object-detector-hog")
     for attribute, key in _KEYS.items():

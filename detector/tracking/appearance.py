@@ -1,4 +1,4 @@
-"""What a box looks like: histograms of brightness and two opponent colours, in stripes."""
+"""A box's appearance: histograms of brightness and two opponent colours, in horizontal stripes."""
 
 import numpy as np
 
@@ -6,20 +6,20 @@ from detector.core.arrays import Array, Boxes, Pixels
 from detector.core.jit import small_kernel
 
 STRIPES, BINS = 6, 9
-ROWS, COLS = 24, 12  # of pixels that are sampled
+ROWS, COLS = 24, 12  # The grid of pixels that is sampled. More would be steadier, but slower.
 SIZE = STRIPES * 3 * BINS
-CHROMA_RANGE = 0.8  # of a difference of colours over the brightness
-DARK = 30  # grey levels added to that brightness, so that noise in black is no colour
+CHROMA_RANGE = 0.8  # The range of a colour difference over the brightness that the bins cover.
+DARK = 30  # These grey levels are added to that brightness, so that noise in black has no colour.
 # The middle of a box is the object, and its sides are mostly background.
 _COLUMN_WEIGHTS = np.exp(-0.5 * (((np.arange(COLS) + 0.5) / COLS - 0.5) / 0.2) ** 2)
 
-UNLIKE = 0.08  # the Hellinger distance, squared, that speaks neither for nor against a match
-SAME = 0.01  # under this, a distance is noise
-GREATEST_LIKENESS = np.log((UNLIKE + SAME) / SAME)
+NEUTRAL_DISTANCE = 0.08  # This squared Hellinger distance is neither for nor against a match.
+NOISE_DISTANCE = 0.01  # A distance under this is noise.
+GREATEST_SIMILARITY = np.log((NEUTRAL_DISTANCE + NOISE_DISTANCE) / NOISE_DISTANCE)
 
 
 def describe(pixels: Pixels | None, boxes: Boxes) -> Array:
-    """(n, SIZE) rows of unit length, whose dot product is the Bhattacharyya coefficient."""
+    """Return (n, SIZE) rows of unit length, whose dot product is the Bhattacharyya coefficient."""
     if pixels is None:
         return np.zeros((len(boxes), SIZE), np.float32)
     counts = np.zeros((len(boxes), STRIPES + 1, 3, BINS + 1), np.float32)
@@ -27,20 +27,22 @@ def describe(pixels: Pixels | None, boxes: Boxes) -> Array:
     return unit(np.sqrt(counts[:, :STRIPES, :, :BINS]).reshape(len(boxes), SIZE))
 
 
-def unit(looks: Array) -> Array:
-    """Rows of zeros, which stand for an unknown look, stay so."""
-    return np.asarray(looks / (np.sqrt((looks * looks).sum(axis=-1, keepdims=True)) + 1e-9))
+def unit(appearances: Array) -> Array:
+    """Scale rows to unit length. Rows of zeros, which stand for an unknown appearance, stay so."""
+    lengths = np.sqrt((appearances * appearances).sum(axis=-1, keepdims=True))
+    return np.asarray(appearances / (lengths + 1e-9))
 
 
-def likeness(a: Array, b: Array) -> Array:
-    """For each two rows: above 0 if their looks speak for one object, and 0 if one is unknown."""
+def similarity(a: Array, b: Array) -> Array:
+    """Score each pair of rows: above 0 if they suggest one object, and 0 if either is unknown."""
     shared = np.einsum("ij,ij->i", a, b)
-    return np.where(shared > 0, np.log((UNLIKE + SAME) / (1 + SAME - shared)), 0)
+    ratio = (NEUTRAL_DISTANCE + NOISE_DISTANCE) / (1 + NOISE_DISTANCE - shared)
+    return np.where(shared > 0, np.log(ratio), 0)
 
 
 @small_kernel
 def _vote(pixels: Pixels, boxes: Boxes, column_weights: Array, counts: Array) -> None:
-    """Each sample is shared between two stripes and two bins."""
+    """Add each box's sampled pixels to `counts`, each shared between two stripes and two bins."""
     height, width = pixels.shape[:2]
     for n in range(len(boxes)):
         x1, y1, x2, y2 = boxes[n, 0], boxes[n, 1], boxes[n, 2], boxes[n, 3]
@@ -60,9 +62,9 @@ def _vote(pixels: Pixels, boxes: Boxes, column_weights: Array, counts: Array) ->
                     0.5 + ((red + green) / 2 - blue) * gain,
                 )
                 for channel in range(3):
-                    place = min(max(shares[channel], 0.0), 1.0) * (BINS - 1)
-                    left = int(place)
-                    right = (place - left) * column_weights[col]
+                    position = min(max(shares[channel], 0.0), 1.0) * (BINS - 1)
+                    left = int(position)
+                    right = (position - left) * column_weights[col]
                     rest = column_weights[col] - right
                     counts[n, stripe, channel, left] += rest * (1 - lower)
                     counts[n, stripe, channel, left + 1] += right * (1 - lower)

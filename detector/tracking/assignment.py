@@ -1,4 +1,4 @@
-"""The best one-to-one matching, among the few pairs that are possible."""
+"""The linear assignment problem, solved on only the few pairs that are possible."""
 
 from collections.abc import Callable
 
@@ -11,7 +11,7 @@ _PAIRS_AT_ONCE = 1 << 15
 
 
 def gains_of(gain: Callable[[Array, Array], Array], rows: Array, cols: Array) -> Array:
-    """`gain(rows, cols)`, a part at a time, which bounds the memory that a crowd takes."""
+    """Compute `gain(rows, cols)` in parts, which bounds the memory that a crowd takes."""
     gains = np.empty(len(rows))
     for first in range(0, len(rows), _PAIRS_AT_ONCE):
         part = slice(first, first + _PAIRS_AT_ONCE)
@@ -20,7 +20,7 @@ def gains_of(gain: Callable[[Array, Array], Array], rows: Array, cols: Array) ->
 
 
 def best_pairs(rows: Array, cols: Array, gains: Array) -> tuple[Array, Array]:
-    """The pairs with the greatest sum of gains in which no row or column comes twice."""
+    """Return the pairs with the greatest sum of gains in which no row or column comes twice."""
     rows, cols, gains = (each[gains > 0] for each in (rows, cols, gains))
     chosen = np.bincount(rows)[rows] * np.bincount(cols)[cols] == 1  # they have no rival
     if len(rivals := np.flatnonzero(~chosen)):
@@ -29,8 +29,11 @@ def best_pairs(rows: Array, cols: Array, gains: Array) -> tuple[Array, Array]:
 
 
 def _solve(rows: Array, cols: Array, gains: Array) -> Array:
-    """Which pairs are chosen. The solver matches everything, so each row and each column gets a
-    stand-in, to take at no gain; the stand-ins of a chosen pair take each other."""
+    """Return a mask of the chosen pairs.
+
+    The solver matches everything, so each row and each column gets a dummy partner at no gain. The
+    dummies of a chosen pair are matched to each other.
+    """
     rows, cols = (np.unique(each, return_inverse=True)[1] for each in (rows, cols))
     height, width = rows.max() + 1, cols.max() + 1
     every_row, every_col = np.arange(height), np.arange(width)

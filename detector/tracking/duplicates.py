@@ -1,4 +1,4 @@
-"""One object gets one box, whatever it is called and however many models find it."""
+"""Removing duplicates, so that an object has one box whatever classes and models report it."""
 
 from itertools import combinations
 
@@ -11,17 +11,19 @@ from detector.core.overlaps import shared_areas
 from detector.models.nms import suppress
 from detector.tracking.assignment import best_pairs
 
-SAME_BOX = 0.7  # IoU. Two boxes that are closer show one object, even if their classes differ
-SAME_OBJECT = 0.5  # of the smaller box, between two models' boxes of one class
+SAME_BOX = 0.7  # Two boxes with a greater IoU show one object, even if their classes differ.
+# Two models' boxes of one class may be duplicates if they share this much of the smaller one. Less
+# would remove more duplicates, but also more neighbours.
+SAME_OBJECT = 0.5
 
 
 def distinct(found: Detections, strengths: Array) -> Array:
-    """The rows, in order, that are left when the weaker of any two nearly equal boxes goes."""
+    """Return the rows, in order, that are left after dropping the weaker of near-equal boxes."""
     return np.sort(suppress(found.boxes, strengths, 1.0, iou=SAME_BOX)[0])
 
 
 def merged(candidates: list[Detections], thresholds: list[float]) -> list[Detections]:
-    """Each model's candidates, less those of objects that another model has found better.
+    """Return each model's candidates, less those of objects that another has found better.
 
     Two models draw one object differently. So their detections are matched one to one, which keeps
     two neighbours apart, and a candidate under its threshold yields to any better one near it.

@@ -1,4 +1,4 @@
-"""From one frame to the next: which detection continues which tracklet."""
+"""Frame-to-frame association, which decides which detection continues which tracklet."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,17 +14,18 @@ from detector.tracking import appearance, kalman
 from detector.tracking.assignment import best_pairs, gains_of
 from detector.tracking.duplicates import distinct
 
-# Shares of the threshold: the least that continues a tracklet, and that keeps it from ending.
+# A detection needs the first share of its threshold to continue a tracklet, and the second to keep
+# it from ending. Lower shares hold tracks through poor frames, but let them drift onto clutter.
 WEAK, FIRM = 0.02, 0.4
-LOST_SECONDS = 0.5
-WEAK_NOISE = 2.5  # times the variance of a strong box
-LOOK_SECONDS = 2.0  # over which a look is averaged
-# A match's gain is its log density, and these. Only a positive gain is a match.
+LOST_SECONDS = 0.5  # A longer wait bridges more misses, but risks taking another object.
+WEAK_NOISE = 2.5  # A weak box has this many times the variance of a strong one.
+APPEARANCE_SECONDS = 2.0  # A longer average of an appearance is steadier, but adapts more slowly.
+# A match's gain is its log density plus these terms. Only a positive gain is a match.
 MATCH_BONUS = -2.0
-LOOK_WEIGHT = 6.0
-WEAK_WEIGHT = 0.8  # times the log of a score's share of the threshold
-MISS_COST = 2.5  # for a tracklet that the last frame did not have
-CLASS_COST = 2.0  # for a detection of another class: detectors call one car a truck now and then
+APPEARANCE_WEIGHT = 6.0
+WEAK_WEIGHT = 0.8  # This multiplies the log of a score's share of the threshold.
+MISS_COST = 2.5  # This is charged for a tracklet that the last frame did not have.
+CLASS_COST = 2.0  # Another class costs only this, as detectors call a car a truck now and then.
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +35,7 @@ class Observed:
     found: Detections
     strengths: Array
     """Each score as a share of its threshold. At 1 a detection is strong."""
-    looks: Array
+    appearances: Array
 
     @staticmethod
     def of(
@@ -42,7 +43,7 @@ class Observed:
         thresholds: Sequence[float] = (0,),
         pixels: Pixels | None = None,
     ) -> "Observed":
-        """Each part has its own threshold. Without `pixels`, every appearance is unknown."""
+        """Join `parts`, each with its own threshold. Without `pixels`, appearances are unknown."""
         kept, strengths = [], []
         for part, least in zip(parts, thresholds, strict=True):
             kept.append(part := part[part.scores >= WEAK * least] if least else part)
@@ -54,7 +55,7 @@ class Observed:
         rows = distinct(self.found, np.minimum(self.strengths, 1) + self.found.scores / 1000)
         if len(rows) == len(self.found):
             return self
-        return Observed(self.found[rows], self.strengths[rows], self.looks[rows])
+        return Observed(self.found[rows], self.strengths[rows], self.appearances[rows])
 
     @property
     def kinds(self) -> Array:
@@ -63,8 +64,8 @@ class Observed:
         return labels if first is None else np.where(first == "", labels, first)
 
     @cached_property
-    def clearness(self) -> Array:
-        """How far each look can be trusted: not if it is weak, and less if it is overlapped."""
+    def reliability(self) -> Array:
+        """How far each appearance can be trusted: not at all if weak, and less if overlapped."""
         boxes, strong = self.found.boxes, self.strengths >= 1
         rows, _, shared = shared_areas(boxes, boxes[strong])
         overlapped = np.bincount(rows, shared, len(boxes)) / np.maximum(areas(boxes), 1e-9) - 1
@@ -78,15 +79,18 @@ _TRACKLET = np.dtype(
         ("seen", float),
         ("firm", float),
         ("state", float, (5, 4)),
-        ("look", np.float32, (appearance.SIZE,)),
+        ("appearance", np.float32, (appearance.SIZE,)),
     ]
 )
 
 
 class Matcher:
-    """Strong detections start tracklets, and weak ones only continue them. One ends after `lost`
-    seconds without a firm detection, but it always outlasts one miss. A greater `bonus` accepts
-    worse matches, and an infinite `class_cost` keeps each tracklet to one class."""
+    """A matcher links each frame's detections into tracklets.
+
+    Strong detections start tracklets, and weak ones only continue them. A tracklet ends after
+    `lost` seconds without a firm detection, but it always outlasts one miss. A greater `bonus`
+    accepts worse matches, and an infinite `class_cost` keeps each tracklet to one class.
+    """
 
     def __init__(
         self, lost: float = LOST_SECONDS, bonus: float = MATCH_BONUS, class_cost: float = CLASS_COST
@@ -97,7 +101,7 @@ class Matcher:
         self._kinds: dict[str, int] = {}
 
     def match(self, time: float, seen: Observed) -> Array:
-        """The number of each detection's tracklet, or NO_ID."""
+        """Take the next frame, and return the number of each detection's tracklet, or NO_ID."""
         old = self._tracklets[self._tracklets["firm"] >= min(time - self._lost, self._before_last)]
         numbers = np.full(len(seen.found), NO_ID)
         if len(numbers) and (len(old) or seen.strengths.max() >= 1):
@@ -106,29 +110,35 @@ class Matcher:
         return numbers
 
     def end(self, number: int) -> None:
+        """End a tracklet, so that no later detection continues it."""
         self._tracklets["firm"][self._tracklets["number"] == number] = np.nan  # fails every test
 
     def _advanced(self, old: Array, time: float, seen: Observed, numbers: Array) -> Array:
-        places, strong = kalman.measured(seen.found.boxes), seen.strengths >= 1
+        """Return the tracklets after this frame, and write each detection's one to `numbers`."""
+        measurements, strong = kalman.measured(seen.found.boxes), seen.strengths >= 1
         noise = np.where(strong, 1, WEAK_NOISE)[:, None] * kalman.BOX_NOISE
         kinds = np.array([self._kinds.setdefault(k, len(self._kinds)) for k in seen.kinds.tolist()])
         ahead = kalman.predicted(old["state"], time - old["seen"][:, None])
-        known = appearance.unit(old["look"])
+        known = appearance.unit(old["appearance"])
 
         def gain(rows: Array, cols: Array) -> Array:
-            gains = kalman.log_density(ahead[rows], places[cols], noise[cols])
-            gains += LOOK_WEIGHT * appearance.likeness(known[rows], seen.looks[cols])
+            gains = kalman.log_density(ahead[rows], measurements[cols], noise[cols])
+            gains += APPEARANCE_WEIGHT * appearance.similarity(known[rows], seen.appearances[cols])
             gains += self._bonus + WEAK_WEIGHT * np.log(np.minimum(seen.strengths[cols], 1))
             gains -= MISS_COST * (old["seen"][rows] < self._last)
             return gains - np.where(old["kind"][rows] == kinds[cols], 0, self._class_cost)
 
-        near = self._within_reach(ahead, places, seen)
+        near = self._gated(ahead, measurements, seen)
         rows, cols = best_pairs(*near, gains_of(gain, *near))
 
-        old["state"][rows] = kalman.updated(ahead[rows], places[cols], noise[cols])
-        clear, fading = seen.clearness[:, None], min((time - self._last) / LOOK_SECONDS, 0.5)
-        looks = clear * seen.looks
-        old["look"][rows] = (1 - fading * clear[cols]) * old["look"][rows] + looks[cols]
+        old["state"][rows] = kalman.updated(ahead[rows], measurements[cols], noise[cols])
+        trust, fading = (
+            seen.reliability[:, None],
+            min((time - self._last) / APPEARANCE_SECONDS, 0.5),
+        )
+        weighted = trust * seen.appearances
+        faded = (1 - fading * trust[cols]) * old["appearance"][rows]
+        old["appearance"][rows] = faded + weighted[cols]
         old["seen"][rows] = old["firm"][rows[seen.strengths[cols] >= FIRM]] = time
         numbers[cols] = old["number"][rows]
         old["kind"][rows[strong[cols]]] = kinds[cols[strong[cols]]]
@@ -137,15 +147,17 @@ class Matcher:
         new = np.zeros(len(fresh), _TRACKLET)
         numbers[fresh] = new["number"] = self._count + np.arange(len(new))
         new["kind"], new["seen"], new["firm"] = kinds[fresh], time, time
-        new["state"], new["look"] = kalman.started(places[fresh]), looks[fresh]
+        new["state"], new["appearance"] = kalman.started(measurements[fresh]), weighted[fresh]
         self._count += len(new)
         return np.concatenate([old, new])
 
-    def _within_reach(self, ahead: Array, places: Array, seen: Observed) -> tuple[Array, Array]:
-        """The pairs of a tracklet and a detection that are near enough for a positive gain."""
+    def _gated(self, ahead: Array, measurements: Array, seen: Observed) -> tuple[Array, Array]:
+        """Return the pairs of tracklet and detection that are near enough for a positive gain."""
         if not len(ahead):
             return np.zeros(0, np.intp), np.zeros(0, np.intp)
-        most = self._bonus + LOOK_WEIGHT * appearance.GREATEST_LIKENESS * seen.looks.any()
+        best_similarity = APPEARANCE_WEIGHT * appearance.GREATEST_SIMILARITY
+        most = self._bonus + best_similarity * seen.appearances.any()
         reach = kalman.reach(ahead, -most, WEAK_NOISE * kalman.BOX_NOISE)
-        sides = np.exp(places[:, 2:].max(axis=1, keepdims=True))
-        return touching(np.tile(ahead[:, 0, :2], 2), around(places[:, :2], 2 * reach * sides))
+        sides = np.exp(measurements[:, 2:].max(axis=1, keepdims=True))
+        gates = around(measurements[:, :2], 2 * reach * sides)
+        return touching(np.tile(ahead[:, 0, :2], 2), gates)

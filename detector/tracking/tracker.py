@@ -1,7 +1,7 @@
-"""Turns each frame's detections into tracks.
+"""The tracker, which turns each frame's detections into tracks.
 
-Detections are matched into tracklets, and tracklets are joined across gaps. Blips, which are too
-short to be real, are dropped. The rest get ids, smooth boxes, and the class that each mostly has.
+Detections are matched into tracklets, and tracklets are joined across gaps. Tracks that are too
+short to be real are dropped. The rest get ids, smooth boxes, and the class that each mostly has.
 """
 
 import math
@@ -18,13 +18,18 @@ from detector.results.records import UNKNOWN_SIDE, Record, require_frame
 from detector.tracking.matching import Matcher, Observed
 from detector.tracking.tracks import Sighting, Track, best_joins
 
-GAP_SECONDS, GAP_STEPS = 4.0, 2.5  # the longer of these is the longest occlusion
-SETTLE_SECONDS = 1.5  # for which a new tracklet is watched before it is joined to an old one
-BATCH_SECONDS = 0.5
-# A blip has fewer strong sightings than fit in this time, but the limits on that number hold.
-BLIP_SECONDS, BLIP_SIGHTINGS = 0.25, (2, 5)
-SPARSE_SECONDS = 1.0  # between frames: over it, a true object may be in one frame only
-_ABOUT = ("labels", "class_ids", "detected_as", "class_scores")
+# The longest occlusion is the longer of this many seconds and this many steps between frames.
+# Longer gaps keep more ids, but join more strangers and delay the answer.
+GAP_SECONDS, GAP_STEPS = 4.0, 2.5
+# A new tracklet is watched for this long before it is joined to an old one. A longer wait makes
+# surer joins, but delays the answer.
+SETTLE_SECONDS = 1.5
+BATCH_SECONDS = 0.5  # A file's tracks are joined this often. Larger batches are quicker, but later.
+# A track is confirmed by as many strong sightings as fit in this time, within these limits. More
+# would drop more false tracks, but also more brief true ones.
+CONFIRM_SECONDS, CONFIRM_SIGHTINGS = 0.25, (2, 5)
+SPARSE_SECONDS = 1.0  # If frames are further apart than this, a true object may be in only one.
+_LABEL_COLUMNS = ("labels", "class_ids", "detected_as", "class_scores")
 
 
 def longest_gap(step: float) -> float:
@@ -33,7 +38,7 @@ def longest_gap(step: float) -> float:
 
 
 class Tracker:
-    """It gives each object an id that stays the same from frame to frame.
+    """A tracker gives each object an id that stays the same from frame to frame.
 
     With a `threshold`, detections under it only continue tracks, which holds them through poor
     frames; then give it all of a model's candidates. Without one, any detection can start a track.
@@ -48,7 +53,7 @@ class Tracker:
     def __init__(self, threshold: float | None = None) -> None:
         require_chance(threshold or 0, "threshold")
         self.count = 0
-        """The ids that it has given out."""
+        """The number of ids that it has given out."""
         self._threshold, self._live, self._matcher = threshold, True, Matcher()
         self._tracks: dict[int, Track] = {}
         """The tracks, by the number of their latest tracklet."""
@@ -58,8 +63,11 @@ class Tracker:
 
     @staticmethod
     def looking_ahead() -> "Tracker":
-        """Make a tracker for a file, to use with `push` and `flush`. It answers some seconds late,
-        and so can fill gaps with boxes, and report a track from its very start."""
+        """Make a tracker for a file, to use with `push` and `flush`.
+
+        It answers some seconds late, and so can fill gaps with boxes, and report a track from its
+        very start.
+        """
         tracker = Tracker()
         tracker._live = False
         return tracker
@@ -101,7 +109,7 @@ class Tracker:
         if not self._held:
             return []
         self._join(self._unsettled())
-        # In a clip of a few frames, nothing can be told from a blip.
+        # In a clip of a few frames, even a true track has too few sightings to be confirmed.
         return self._release(math.inf, min(self._needed(), (len(self._steps) + 2) // 2))
 
     def _step(self) -> float:
@@ -111,30 +119,32 @@ class Tracker:
         return longest_gap(self._step())
 
     def _needed(self) -> int:
-        least, most = BLIP_SIGHTINGS
+        """Return the number of strong sightings that confirm a track at this frame rate."""
+        least, most = CONFIRM_SIGHTINGS
         if (step := self._step()) > SPARSE_SECONDS:
             return 1
-        return max(math.ceil(BLIP_SECONDS / max(step, BLIP_SECONDS / most)), least)
+        return max(math.ceil(CONFIRM_SECONDS / max(step, CONFIRM_SECONDS / most)), least)
 
     def _unsettled(self) -> list[Track]:
         return [track for track in self._tracks.values() if not track.settled]
 
     def _note(self, seen: Observed, numbers: list[int]) -> None:
+        """Add each matched detection to the track of its tracklet."""
         if not (rows := [row for row, number in enumerate(numbers) if number != NO_ID]):
             return
-        found, clearness, kinds = seen.found, seen.clearness.tolist(), seen.kinds.tolist()
+        found, reliability, kinds = seen.found, seen.reliability.tolist(), seen.kinds.tolist()
         boxes, scores, strengths = (a.tolist() for a in (found.boxes, found.scores, seen.strengths))
-        columns = {n: c.tolist() for n in _ABOUT if (c := getattr(found, n)) is not None}
+        columns = {n: c.tolist() for n in _LABEL_COLUMNS if (c := getattr(found, n)) is not None}
         for row in rows:
             if (number := numbers[row]) not in self._tracks:
                 self._tracks[number] = Track(kinds[row], self._time, number)
             track, strong = self._tracks[number], strengths[row] >= 1
-            about = {n: c[row] for n, c in columns.items()} if strong else track.sightings[-1].about
-            sighting = Sighting(self._time, boxes[row], scores[row], strong, about)
-            track.add(sighting, seen.looks[row], clearness[row])
+            extra = {n: c[row] for n, c in columns.items()} if strong else track.sightings[-1].extra
+            sighting = Sighting(self._time, boxes[row], scores[row], strong, extra)
+            track.add(sighting, seen.appearances[row], reliability[row])
 
     def _join(self, due: list[Track]) -> None:
-        """Younger tracks compete for the old ones too, but are not yet joined."""
+        """Join the `due` tracks to lost ones. Younger tracks compete, but are not joined yet."""
         if not due:
             return
         size = self._held[-1][1].width, self._held[-1][1].height
@@ -148,6 +158,7 @@ class Tracker:
                 tail.absorb(head)
 
     def _release(self, until: float, needed: int) -> list[Record]:
+        """Return the held records up to the time `until`, with their confirmed tracks."""
         batch = []
         while self._held and self._held[0][0] <= until:
             batch.append(self._held.popleft())
@@ -167,6 +178,7 @@ class Tracker:
                 del self._tracks[number]
 
     def _report(self, track: Track, times: list[float], rows: list[list[dict[str, Any]]]) -> None:
+        """Add the track's row to each frame that it spans, and give it an id if it has none."""
         within = [k for k, t in enumerate(times) if track.born <= t <= track.sightings[-1].time]
         if not within:
             return
@@ -175,8 +187,8 @@ class Tracker:
         label, class_id = track.votes.most_common(1)[0][0]
         for k, box in zip(within, track.path([times[k] for k in within]), strict=True):
             at = track.sightings[index := track.index(times[k])]
-            row = at.about | {"boxes": box, "scores": at.score, "ids": track.id}
-            if (called := at.about["labels"]) != label:
+            row = at.extra | {"boxes": box, "scores": at.score, "ids": track.id}
+            if (called := at.extra["labels"]) != label:
                 row |= {"labels": label, "class_ids": class_id, "frame_labels": called}
             if at.time > times[k]:
                 row |= {"scores": min(at.score, track.sightings[index - 1].score), "bridged": True}

@@ -1,4 +1,4 @@
-"""One object's sightings: which track continues them, and the smooth path through them."""
+"""Tracks: one object's sightings, the smooth path through them, and joins across gaps."""
 
 from bisect import bisect_left
 from collections import Counter
@@ -14,74 +14,85 @@ from detector.tracking import appearance, kalman
 from detector.tracking.assignment import best_pairs, gains_of
 from detector.tracking.matching import CLASS_COST
 
-SMOOTH_SECONDS = 0.1  # the deviation of the Gaussian over sightings
-WEAK_SHARE = 0.3  # of a strong sighting's weight
-END_SECONDS = 1.5  # of sightings, from which the state at a track's end is fitted
-# A join's gain is its log density, and these.
-JOIN_LOOK_WEIGHT = 4.0
-BLIND_COST = 3.0  # without looks, motion must speak more clearly
+# The standard deviation of the Gaussian over sightings. A wider one gives steadier boxes, but cuts
+# corners.
+SMOOTH_SECONDS = 0.1
+WEAK_SHARE = 0.3  # In smoothing, a weak sighting has this share of a strong one's weight.
+END_SECONDS = 1.5  # The state at a track's end is fitted to this many seconds of sightings.
+# A join's gain is its log density plus these terms.
+JOIN_APPEARANCE_WEIGHT = 4.0
+NO_APPEARANCE_COST = 3.0  # Without appearances, the evidence of motion must be stronger.
 
 _TIME = attrgetter("time")
 
 
 class Sighting(NamedTuple):
+    """One detection of a tracked object."""
+
     time: float
     box: list[float]
     score: float
     strong: bool
-    about: dict[str, Any]
-    """Its label, and other columns. A weak sighting has those of the strong one before it."""
+    extra: dict[str, Any]
+    """The label and related columns. A weak sighting has those of the strong one before it."""
 
 
 @dataclass(eq=False)
 class Track:
+    """One object's history, made of one or more tracklets."""
+
     kind: str
     """The detector's label for its first sighting."""
     born: float
+    """The time of its first sighting."""
     tracklet: int
-    """The number of its latest piece."""
+    """The number of its latest tracklet."""
     sightings: list[Sighting] = field(default_factory=list)
-    """The recent ones."""
-    look: Array = field(default_factory=lambda: np.zeros(appearance.SIZE))
+    """Its recent sightings, oldest first."""
+    appearance: Array = field(default_factory=lambda: np.zeros(appearance.SIZE))
     evidence: int = 0
-    """Its strong sightings."""
+    """The number of its strong sightings."""
     votes: Counter[tuple[str, int]] = field(default_factory=Counter)
-    """How many of those had each label and class id."""
+    """The number of strong sightings that had each label and class id."""
     last_strong: float = 0.0
     settled: bool = False
-    """It is known to continue no other."""
+    """Whether it is known not to continue another track."""
     id: int = NO_ID
 
-    def add(self, sighting: Sighting, look: Array, clearness: float) -> None:
+    def add(self, sighting: Sighting, histograms: Array, reliability: float) -> None:
         self.sightings.append(sighting)
         if sighting.strong:
             self.evidence, self.last_strong = self.evidence + 1, sighting.time
-            self.look += clearness * look
-            self.votes[sighting.about["labels"], sighting.about.get("class_ids", NO_ID)] += 1
+            self.appearance += reliability * histograms
+            self.votes[sighting.extra["labels"], sighting.extra.get("class_ids", NO_ID)] += 1
 
     def absorb(self, later: "Track") -> None:
-        """Two blips make no track."""
+        """Append a later track. Evidence is not summed, so two unconfirmed tracks stay so."""
         self.sightings[self.index(later.born) :] = later.sightings
-        self.look, self.evidence = self.look + later.look, max(self.evidence, later.evidence)
+        self.appearance = self.appearance + later.appearance
+        self.evidence = max(self.evidence, later.evidence)
         self.last_strong, self.tracklet = later.last_strong, later.tracklet
         self.votes += later.votes
 
     def index(self, time: float) -> int:
-        """Of the first sighting from then on."""
+        """Return the index of the first sighting at or after `time`."""
         return bisect_left(self.sightings, time, key=_TIME)
 
     def forget_before(self, time: float) -> None:
-        """But for the one that a gap starts from, and those that `state_at` needs."""
+        """Drop old sightings, except the one that a gap starts from and those `state_at` needs."""
         del self.sightings[: max(self.index(time - END_SECONDS) - 1, 0)]
 
     def state_at(self, end: float) -> Array:
-        """At its first or its last strong sighting, with time running away from the others."""
+        """Return the Kalman state at the track's first or last strong sighting.
+
+        Time runs away from the other sightings, so at the first one it runs backwards.
+        """
         near = [s for s in self.sightings if s.strong and abs(s.time - end) <= END_SECONDS]
         ages, boxes = np.array([abs(s.time - end) for s in near]), np.array([s.box for s in near])
         return kalman.fitted(ages, kalman.measured(boxes))
 
     def path(self, times: list[float]) -> Boxes:
-        """Local linear regression on the sightings, and straight lines between them."""
+        """Return a box for each time, smoothed by local linear regression and interpolated."""
         first, last = max(self.index(times[0]) - 1, 0), self.index(times[-1])
         knots = np.array([s.time for s in self.sightings[first : last + 1]])
         reach = 3 * SMOOTH_SECONDS
@@ -99,8 +110,11 @@ class Track:
 def best_joins(
     tracks: list[Track], heads: list[Track], gap: float, size: tuple[int, int]
 ) -> list[tuple[Track, Track]]:
-    """Pairs of a track that was lost and a new one, its head, that is likelier that object again
-    than a new object. `gap` is the most seconds between them, and `size` is the picture's."""
+    """Pair lost tracks (tails) with new ones (`heads`) that are likely to be the same object.
+
+    A pair must be likelier than a new object is. `gap` is the most seconds between the two, and
+    `size` is the picture's.
+    """
     births = np.array([head.born for head in heads])
     latest = births.max()
     tails = [t for t in tracks if t.sightings[0].time <= t.last_strong < latest]
@@ -110,12 +124,12 @@ def best_joins(
         return []
     ends = np.array([tail.state_at(tail.last_strong) for tail in tails])
     starts = np.array([head.state_at(head.born) for head in heads])
-    looks = [appearance.unit(np.array([track.look for track in each])) for each in (tails, heads)]
+    lost, new = (appearance.unit(np.array([t.appearance for t in each])) for each in (tails, heads))
     kinds = [np.array([track.kind for track in each]) for each in (tails, heads)]
 
     def gain(rows: Array, cols: Array) -> Array:
-        alike = appearance.likeness(looks[0][rows], looks[1][cols])
-        gains = np.where(alike == 0, -BLIND_COST, JOIN_LOOK_WEIGHT * alike)
+        alike = appearance.similarity(lost[rows], new[cols])
+        gains = np.where(alike == 0, -NO_APPEARANCE_COST, JOIN_APPEARANCE_WEIGHT * alike)
         gains -= CLASS_COST * (kinds[0][rows] != kinds[1][cols])
         return np.asarray(gains + _motion_gain(ends[rows], starts[cols], gaps[rows, cols], size))
 
@@ -124,7 +138,7 @@ def best_joins(
 
 
 def _motion_gain(ends: Array, starts: Array, seconds: Array, size: tuple[int, int]) -> Array:
-    """The mean log density of each start given its end, and of that end given the start."""
+    """Return the mean log density of each start given its end, and of that end given the start."""
     apart = np.linalg.norm((ends - starts)[:, 0, :2], axis=-1)
     far, gains = apart > np.exp(ends[:, 0, 2:].max(axis=-1)), np.zeros(len(ends))
     for one, other in (ends, starts), (starts, ends):

@@ -10,7 +10,7 @@ from detector.classify import training
 from detector.classify.geography import kilometres, mode
 from tests.helpers import assert_fails, records
 
-PLACES = {"stop": (48.85, 2.35), "yield": (-33.87, -70.65)}
+POSITIONS = {"stop": (48.85, 2.35), "yield": (-33.87, -70.65)}
 
 
 def test_with_no_options_it_shows_its_table_and_labels_detections(example, signs, tmp_path, detect):
@@ -100,7 +100,7 @@ def test_bad_folders_get_a_message(example, tmp_path, detect):
 @pytest.fixture
 def geotagged(example, tmp_path):
     for path in (example / "kinds").glob("*/*/*.jpg"):
-        (latitude, longitude), exif = PLACES[path.parent.name], Image.Exif()
+        (latitude, longitude), exif = POSITIONS[path.parent.name], Image.Exif()
         exif[0x8825] = {
             1: "NS"[latitude < 0],
             2: (abs(latitude), 0.0, 0.0),
@@ -114,7 +114,7 @@ def geotagged(example, tmp_path):
     return tmp_path / "photos"
 
 
-def test_places_are_estimated_and_neighbours_drawn(geotagged, tmp_path, detect):
+def test_positions_are_estimated_and_neighbours_drawn(geotagged, tmp_path, detect):
     detect(
         "classify",
         "train",
@@ -131,7 +131,7 @@ def test_places_are_estimated_and_neighbours_drawn(geotagged, tmp_path, detect):
             "classify", "run", query, "-m", model, "--json", "-", "--out", tmp_path / "out"
         ).stdout
     )
-    assert answer["mode"] == pytest.approx(PLACES["yield"]) == answer["nearest"]
+    assert answer["mode"] == pytest.approx(POSITIONS["yield"]) == answer["nearest"]
     assert all("train/yield" in neighbour["source"] for neighbour in answer["neighbours"])
     assert (tmp_path / "out" / "000.jpg").exists()
     assert "mode: median error 0.0 km" in detect("classify", "eval", geotagged, "-m", model).stdout
@@ -140,7 +140,7 @@ def test_places_are_estimated_and_neighbours_drawn(geotagged, tmp_path, detect):
 def test_a_model_holds_no_positions_or_absolute_paths_unless_asked(geotagged, tmp_path):
     assert not classify.train(
         geotagged, tmp_path / "m.npz", features="hog", classifier="knn"
-    ).knows_places
+    ).has_positions
     with np.load(tmp_path / "m.npz") as file:
         assert '"positions": null' in str(file["settings"]) and str(tmp_path) not in str(
             file["settings"]

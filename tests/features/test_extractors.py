@@ -11,7 +11,7 @@ from detector.features.extractor import Lattice
 from detector.features.gradients import smoothed
 from detector.features.hog import FLAT_PATCH_ENERGY, Hog
 from detector.features.pixels import Grey, equalise, without_shading
-from detector.features.resample import placing, resample_row, taps_for
+from detector.features.resample import placement_of, resample_row, taps_for
 from tests.helpers import seeds
 
 
@@ -57,7 +57,7 @@ def test_pooled_votes_equal_numpy(seed, height, width, pool):
 def test_resampling_equals_a_product_with_tent_matrices(seed, origin, step, width):
     pooled = np.random.default_rng(seed).random((9, width, 32), np.float32)
     lattice, cells = Lattice(origin, -origin, step, 3, 5), np.empty((5, 7, 32), np.float32)
-    plan, line = taps_for(pooled, placing(lattice, 4, 1.25), 5, 7), pooled[0].flatten()
+    plan, line = taps_for(pooled, placement_of(lattice, 4, 1.25), 5, 7), pooled[0].flatten()
     for row in range(5):
         resample_row(pooled, plan, row, line, cells.ravel(), row * 7 * 32)
     np.testing.assert_allclose(cells, slow_resample(pooled, 4, lattice.grown(1), 1.25), atol=1e-5)

@@ -1,4 +1,4 @@
-"""Boosting's kernels against slow, obvious twins."""
+"""Tests of boosting's kernels against slow reference versions."""
 
 import numpy as np
 from hypothesis import example, given

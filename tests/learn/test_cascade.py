@@ -85,7 +85,7 @@ def test_boosting_ends_when_its_workers_close(rng):
     assert isinstance(task.exception(), CancelledError)
 
 
-def test_boosting_learns_a_rule_and_its_floors_spare_the_positives(rng):
+def test_boosting_learns_a_rule_and_its_rejection_thresholds_spare_the_positives(rng):
     X = rng.integers(0, 256, (4000, 16), np.uint8)
     positive = (X[:, 5].astype(int) - X[:, 6] > 20) & (X[:, 9] > 100)
     boosting = replace(Boosting(), candidates=64, sample=1000, lost=0, slack=1)

@@ -65,7 +65,7 @@ def test_platt_scaling_recovers_the_true_curve(rng):
 
 
 @pytest.mark.parametrize("name", ["person-hog", "face-hog", "person-opencv"])
-def test_the_scan_in_bytes_loses_no_window_over_the_floor(astronaut, name):
+def test_the_scan_in_bytes_loses_no_window_over_the_rejection_threshold(astronaut, name):
     model = detector.load(name)
     grid = model.pyramid.extractor(astronaut)
     for template in model.templates:

@@ -73,7 +73,7 @@ def test_caltech_ignores_widths_and_does_not_interpolate():
     wide = found([[-50, 0, 60, 10], FAR, B], [3, 2, 1])
     samples, detections = [sample([A, B, C])] + [sample([])] * 9, [wide] + [Detections()] * 9
     curve = score_label(samples, detections, "a", "caltech").curve
-    # Four of the nine points lie under 0.1 false positives an image.
+    # Four of the nine points lie under 0.1 false positives per image.
     assert curve.log_average_miss_rate() == pytest.approx((2 / 3) ** (4 / 9) * (1 / 3) ** (5 / 9))
     assert curve.best_f1() == pytest.approx(
         {"threshold": 1, "f1": 2 / 3, "precision": 2 / 3, "recall": 2 / 3}

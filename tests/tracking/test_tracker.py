@@ -13,21 +13,21 @@ from detector.tracking.tracker import Tracker
 from tests.helpers import found, random_boxes, seeds, write_video
 
 COLOURS = [(200, 30, 30), (30, 30, 200), (30, 160, 30)]
-LOOKS = np.vstack(
+APPEARANCES = np.vstack(
     [appearance.describe(np.full((9, 9, 3), c, np.uint8), as_boxes([0, 0, 9, 9])) for c in COLOURS]
 )
 
 
-def person(x, y=100, score=0.9, look=0):
-    return [x - 20, y, x + 20, y + 100], score, look
+def person(x, y=100, score=0.9, colour=0):
+    return [x - 20, y, x + 20, y + 100], score, colour
 
 
 def track(frames, rate=10, live=False, blind=False):
     tracker, done = Tracker() if live else Tracker.looking_ahead(), []
     for number, people in enumerate(frames):
-        boxes, scores, looks = zip(*people, strict=True) if people else ((), (), ())
+        boxes, scores, colours = zip(*people, strict=True) if people else ((), (), ())
         ours = found(boxes, scores)
-        seen = Observed(ours, ours.scores / 0.5, LOOKS[list(looks)] * (not blind))
+        seen = Observed(ours, ours.scores / 0.5, APPEARANCES[list(colours)] * (not blind))
         done += tracker.push(Record("", 1000, 400, ours, number, number / rate), seen)
     done += tracker.flush()
     assert [record.frame for record in done] == list(range(len(frames)))
@@ -48,7 +48,7 @@ def test_the_pairs_have_the_greatest_sum_of_positive_gains(seed):
     assert gains[rows, cols].sum() == pytest.approx(best)
 
 
-def test_a_look_is_its_soft_histograms(astronaut, rng):
+def test_an_appearance_is_its_soft_histograms(astronaut, rng):
     def shares(values, count):
         return (1 - abs(values.clip(0, count - 1)[..., None] - np.arange(count))).clip(0)
 
@@ -66,15 +66,18 @@ def test_a_look_is_its_soft_histograms(astronaut, rng):
 
 
 def test_the_filter_equals_its_matrix_form(rng):
-    places, steps = rng.normal(0, 1, (6, 1, 4)), rng.uniform(0.5, 1, 5)
-    state, noise = kalman.started(places[0]), kalman.BOX_NOISE
-    mean, spread = np.array([places[0, 0, 0], 0]), np.diag([noise[0], kalman.ANY_RATE[0]])
-    for place, t in zip(places[1:], steps, strict=True):
-        state = kalman.updated(kalman.predicted(state, np.array([[t]])), place, noise[None])
+    measurements, steps = rng.normal(0, 1, (6, 1, 4)), rng.uniform(0.5, 1, 5)
+    state, noise = kalman.started(measurements[0]), kalman.BOX_NOISE
+    mean, spread = np.array([measurements[0, 0, 0], 0]), np.diag([noise[0], kalman.ANY_RATE[0]])
+    for measurement, t in zip(measurements[1:], steps, strict=True):
+        state = kalman.updated(kalman.predicted(state, np.array([[t]])), measurement, noise[None])
         move, drift = np.array([[1, t], [0, 1]]), np.array([[t**3 / 3, t**2 / 2], [t**2 / 2, t]])
         mean, spread = move @ mean, move @ spread @ move.T + kalman.DRIFT[0] * drift
         gain = spread[:, 0] / (spread[0, 0] + noise[0])
-        mean, spread = mean + gain * (place[0, 0] - mean[0]), spread - np.outer(gain, spread[0])
+        mean, spread = (
+            mean + gain * (measurement[0, 0] - mean[0]),
+            spread - np.outer(gain, spread[0]),
+        )
     np.testing.assert_allclose(state[0, :, 0], [*mean, *spread[np.triu_indices(2)]])
 
 
@@ -98,7 +101,7 @@ def test_weak_detections_continue_a_track_and_start_none():
 @pytest.mark.parametrize(
     ("rate", "sightings", "kept"), [(30, 3, 0), (30, 5, 5), (2, 1, 0), (2, 2, 2), (0.2, 1, 1)]
 )
-def test_blips_are_dropped_unless_frames_are_too_sparse_to_tell(rate, sightings, kept):
+def test_unconfirmed_tracks_are_dropped_unless_frames_are_too_sparse_to_tell(rate, sightings, kept):
     assert sum(map(len, ids([[]] * 9 + [[person(99)]] * sightings + [[]] * 9, rate=rate))) == kept
 
 
@@ -117,20 +120,20 @@ def test_a_track_is_joined_across_an_occlusion(live):
         assert done[30].bridged.all() and done[30].boxes[0] == pytest.approx(person(340)[0], abs=1)
 
 
-def test_looks_tell_who_turned_back_behind_a_pillar():
+def test_appearance_tells_who_turned_back_behind_a_pillar():
     def pair(n):
         away = 8 * abs(n - 30)
-        return [person(490 - away, look=0), person(510 + away, score=0.8, look=1)] * (away > 40)
+        return [person(490 - away, colour=0), person(510 + away, score=0.8, colour=1)] * (away > 40)
 
     assert ids([pair(n) for n in range(60)]) == [[1, 2]] * 60
 
 
-def test_a_twin_that_enters_after_one_has_left_is_new():
+def test_an_identical_object_that_enters_after_one_has_left_is_new():
     walk = [[person(30 + 20 * n)] for n in range(48)]
     assert ids(walk + [[]] * 25 + walk) == [[1]] * 48 + [[]] * 25 + [[2]] * 48
 
 
-def test_crossing_twins_keep_their_ids_and_boxes_are_smoothed(rng):
+def test_identical_objects_that_cross_keep_their_ids_and_boxes_are_smoothed(rng):
     true = np.array([[person(400 + 3 * n)[0], person(580 - 3 * n, 120)[0]] for n in range(60)])
     noisy = true + rng.normal(0, 1.5, true.shape)
     done = track([[(a, 0.9, 0), (b, 0.8, 0)] for a, b in noisy], rate=25)
@@ -145,7 +148,7 @@ def test_any_detections_give_distinct_ids_within_the_picture_and_little_is_held(
     for number in range(60):
         ours = found(random_boxes(rng, n := rng.integers(5), 60, (0, 60)), rng.uniform(0.02, 1, n))
         time += rng.choice([0.001, 0.1, 0.3, 9], p=[0.1, 0.5, 0.35, 0.05])
-        seen = Observed(ours, ours.scores / 0.5, LOOKS[rng.integers(3, size=n)])
+        seen = Observed(ours, ours.scores / 0.5, APPEARANCES[rng.integers(3, size=n)])
         done += tracker.push(Record("", 100, 100, ours, number, time), seen)
     done += tracker.flush()
     assert [record.frame for record in done] == list(range(60))
@@ -157,14 +160,17 @@ def test_any_detections_give_distinct_ids_within_the_picture_and_little_is_held(
 @given(seeds)
 def test_no_box_beyond_the_reach_of_a_state_is_likely_enough(seed):
     rng = np.random.default_rng(seed)
-    start, places = (kalman.measured(random_boxes(rng, n, 400)) for n in (3, 500))
+    start, measurements = (kalman.measured(random_boxes(rng, n, 400)) for n in (3, 500))
     states, least = (
         kalman.predicted(kalman.started(start), rng.random((3, 1)) / 5),
         rng.normal(-5, 4),
     )
     noise = kalman.BOX_NOISE * rng.choice([1, 2.5], (500, 1))
-    likely = kalman.log_density(states[:, None], places, noise) > least
-    apart = abs(places - states[:, None, 0])[..., :2] / np.exp(places[:, 2:].max(axis=1))[:, None]
+    likely = kalman.log_density(states[:, None], measurements, noise) > least
+    apart = (
+        abs(measurements - states[:, None, 0])[..., :2]
+        / np.exp(measurements[:, 2:].max(axis=1))[:, None]
+    )
     assert (apart[likely] <= kalman.reach(states, least, 2.5 * kalman.BOX_NOISE)).all()
 
 

@@ -1,4 +1,4 @@
-"""A network as plain arrays."""
+"""A convolutional network, stored as plain arrays."""
 
 import math
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ from detector.core.archive import require, require_weights
 from detector.core.arrays import Array
 
 MAX_LAYERS = 256
-MAX_MEGABYTES = 256  # of weights. Compiling a graph makes several copies of them
+MAX_MEGABYTES = 256  # Weights are limited because compiling a graph makes several copies of them.
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,12 +18,12 @@ class Conv:
     """A convolution that is padded with zeros to keep the size. Batch norm is folded into it."""
 
     weights: Array
-    """(outputs, inputs, side, side); with 1 for `inputs`, each channel is filtered alone."""
+    """The filters, as (outputs, inputs, side, side). With 1 input, the layer is depthwise."""
     bias: Array
     stride: int = 1
     relu: bool = True
     skip: int = 0
-    """The input of this many layers, counting itself, is added to its output."""
+    """The input of this many layers, counting this one, is added to the output as a residual."""
     dilation: int = 1
 
     def __post_init__(self) -> None:
@@ -35,7 +35,7 @@ class Conv:
 
 @dataclass(frozen=True)
 class Tap:
-    """A feature map. Its entry i is centred on pixel i * `stride`."""
+    """The shape of one of a backbone's feature maps. Entry i is centred on pixel i * `stride`."""
 
     stride: int
     channels: int
@@ -43,11 +43,11 @@ class Tap:
 
 @dataclass(frozen=True, eq=False)
 class Backbone:
-    """From RGB bytes, less `mean`, to the feature maps after some of its layers."""
+    """A network that turns RGB bytes, less `mean`, into the feature maps after some layers."""
 
     layers: tuple[Conv, ...]
     outputs: tuple[int, ...]
-    """How many layers lie before each map."""
+    """The number of layers that lie before each feature map."""
     mean: tuple[float, float, float] = (0.0, 0.0, 0.0)
     name: str = ""
 
@@ -72,6 +72,6 @@ class Backbone:
         )
 
     def with_outputs(self, rows: slice) -> "Backbone":
-        """With only these maps, and the layers that they need."""
+        """Return a backbone with only these feature maps, and the layers that they need."""
         outputs = self.outputs[rows]
         return replace(self, layers=self.layers[: max(outputs)], outputs=outputs)

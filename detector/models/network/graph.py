@@ -18,23 +18,23 @@ from detector.core.arrays import Array
 from detector.models.network.backbone import Backbone, Conv
 
 _OPSET, _IR_VERSION = 17, 8
-_TYPES = {"float32": 1, "uint8": 2}  # as ONNX numbers them
+_TYPES = {"float32": 1, "uint8": 2}  # These are ONNX's numbers for the types.
 _NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
 _SESSIONS_KEPT = 8
 
 _lock = threading.Lock()
 _sessions: dict[bytes, Any] = {}
-"""By their graphs' digests: a cluster's worker gets the same model with every task."""
+"""Sessions are kept by graph digest, as a cluster's worker gets its model with each task."""
 
 
 class Graph:
-    """Its input is a batch of RGB images: (n, height, width, 3) bytes."""
+    """An ONNX graph being built. Its input is RGB images, as (n, height, width, 3) bytes."""
 
     def __init__(self) -> None:
         self._graph = _schema().GraphProto(name="detect")
 
     def add(self, operator: str, *inputs: str | Array, **attributes: Any) -> str:
-        """Returns the name of its output."""
+        """Add a node, and return the name of its output. An array among `inputs` is a constant."""
         node = self._graph.node.add(op_type=operator, output=[f"n{len(self._graph.node)}"])
         for each in inputs:
             node.input.append(each if isinstance(each, str) else self._constant(each))
@@ -49,37 +49,35 @@ class Graph:
 
     def _constant(self, array: Array) -> str:
         name, kind = f"c{len(self._graph.initializer)}", _TYPES[array.dtype.name]
-        self._graph.initializer.add(
-            name=name, data_type=kind, dims=array.shape, raw_data=array.tobytes()
-        )
+        data = array.tobytes()
+        self._graph.initializer.add(name=name, data_type=kind, dims=array.shape, raw_data=data)
         return name
 
-    def conv(self, x: str, layer: Conv, alone: bool = False) -> str:
-        """With `alone`, each channel is filtered by itself."""
+    def conv(self, x: str, layer: Conv, depthwise: bool = False) -> str:
+        """Add a convolution. With `depthwise`, each channel is filtered by itself."""
         outputs, _, side, _ = layer.weights.shape
         return self.add(
             "Conv",
             x,
             layer.weights,
             layer.bias,
-            group=outputs if alone else 1,
+            group=outputs if depthwise else 1,
             strides=[layer.stride] * 2,
             dilations=[layer.dilation] * 2,
             pads=[side // 2 * layer.dilation] * 4,
         )
 
     def maps(self, network: Backbone) -> list[str]:
-        """Each (n, channels, rows, cols)."""
+        """Add a backbone, and return the names of its maps, each (n, channels, rows, cols)."""
         planes, mean = self.add("Transpose", "images", perm=[0, 3, 1, 2]), network.mean
-        if len(set(mean)) == 1 and mean[0] in range(256):  # one pass in place of two
-            values = [
-                self.add("DequantizeLinear", planes, np.array(1, "f"), np.array(mean[0], "B"))
-            ]
+        if len(set(mean)) == 1 and mean[0] in range(256):  # one pass both casts and subtracts
+            scale, zero_point = np.array(1, np.float32), np.array(mean[0], np.uint8)
+            values = [self.add("DequantizeLinear", planes, scale, zero_point)]
         else:
             planes = self.add("Cast", planes, to=_TYPES["float32"])
             values = [self.add("Sub", planes, np.array(mean, np.float32).reshape(3, 1, 1))]
         for layer in network.layers:
-            x = self.conv(values[-1], layer, alone=layer.weights.shape[1] == 1)
+            x = self.conv(values[-1], layer, depthwise=layer.weights.shape[1] == 1)
             x = self.add("Add", x, values[-layer.skip]) if layer.skip else x
             values.append(self.add("Relu", x) if layer.relu else x)
         return [values[n] for n in network.outputs]
@@ -88,6 +86,7 @@ class Graph:
         return self.add("Transpose", x, perm=[0, 2, 3, 1])
 
     def compile(self, outputs: Sequence[str]) -> "Program":
+        """Return a program that computes the values with these names."""
         model = _schema().ModelProto(
             ir_version=_IR_VERSION, opset_import=[{"version": _OPSET}], graph=self._graph
         )
@@ -102,7 +101,7 @@ class Graph:
 
 
 class Program:
-    """Safe to share among threads. A run releases the GIL."""
+    """A compiled graph. It is safe to share among threads, and a run releases the GIL."""
 
     def __init__(self, session: Any) -> None:
         self._session = session
@@ -112,7 +111,7 @@ class Program:
 
 
 class Compiled:
-    """For a class whose cached properties are programs, which cannot be pickled."""
+    """A mixin that leaves a class's cached programs out of its pickle, which cannot hold them."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if not isinstance(value, Program)}
@@ -133,7 +132,7 @@ def _session(model: bytes) -> Any:
 
 @cache
 def _schema() -> Any:
-    """ONNX's message classes alone: importing the whole package takes most of a second."""
+    """Import only ONNX's message classes, because the whole package takes most of a second."""
     package: Any = importlib.util.find_spec("onnx")
     path = Path(package.origin).with_name("onnx_ml_pb2.py")
     spec: Any = importlib.util.spec_from_file_location("onnx.onnx_ml_pb2", path)
@@ -143,7 +142,7 @@ def _schema() -> Any:
 
 @cache
 def _runtime() -> Any:
-    """onnxruntime reports its use to its makers, unless it is told not to as it starts."""
+    """Import onnxruntime with its telemetry turned off, which must be done before it starts."""
     chosen = _NO_TELEMETRY in os.environ
     os.environ.setdefault(_NO_TELEMETRY, "1")
     try:

@@ -21,31 +21,32 @@ REVISION = "331fb803779522b685cf942e15f914fb6741c1eb"
 FILE = "model.safetensors"
 SHA256 = "7a7102ec18f62bbfb555b6fe829bbb5af749516b84174926c29ffdfdfc03aec4"
 FOLDER_VARIABLE = "DETECT_WEIGHTS"
-RETRY_PAUSES = (1, 2, 4, 8, 16)  # seconds, while the hub answers that it is busy
+RETRY_PAUSES = (1, 2, 4, 8, 16)  # The seconds between attempts, while the hub says that it is busy.
 
 _BUSY = (408, 429, 500, 502, 503, 504)  # HTTP statuses
 _MEAN, _SPREAD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 _EPSILON = 1e-5
-_BLOCKS = (2, 2, 6, 6, 1)  # in each stage. All but the last stage start by halving the size
-_PARTS = {"dw_start": False, "pw_exp": True, "dw_mid": True, "pw_proj": False}  # and their ReLUs
+# The number of blocks in each stage. Every stage but the last starts by halving the size.
+_BLOCKS = (2, 2, 6, 6, 1)
+# The parts of a block in order, and whether each ends in a ReLU.
+_PARTS = {"dw_start": False, "pw_exp": True, "dw_mid": True, "pw_proj": False}
 
 
 class NoWeightsError(DetectError):
-    """They could not be downloaded."""
+    """The pretrained weights could not be downloaded."""
 
 
 def mobilenet(folder: str | os.PathLike[str] | None = None) -> Backbone:
-    """With maps of 64, 96, 128 and 960 channels, at strides of 8, 16, 32 and 32.
+    """Return MobileNetV4, with maps of 64, 96, 128 and 960 channels at strides 8, 16, 32 and 32.
 
     The weights are in `folder`, or else are downloaded once into huggingface-hub's cache.
     """
     from safetensors.numpy import load_file
 
     weights = load_file(weights_file(folder))
-    layers, ends = [_folded(weights, "conv_stem", "bn1", 2, True)], []
-    layers[0] = replace(
-        layers[0], weights=layers[0].weights / np.array(_SPREAD, np.float32).reshape(3, 1, 1)
-    )
+    stem = _folded(weights, "conv_stem", "bn1", 2, True)
+    spread = np.array(_SPREAD, np.float32).reshape(3, 1, 1)
+    layers, ends = [replace(stem, weights=stem.weights / spread)], []
     for stage, blocks in enumerate(_BLOCKS):
         for block in range(blocks):
             halves = block == 0 and stage < len(_BLOCKS) - 1
@@ -55,7 +56,7 @@ def mobilenet(folder: str | os.PathLike[str] | None = None) -> Backbone:
 
 
 def weights_file(folder: str | os.PathLike[str] | None = None) -> Path:
-    """The path of the weights, after a check of their digest."""
+    """Return the path of the weights, after checking their digest."""
     if folder := folder or os.environ.get(FOLDER_VARIABLE):
         path = Path(folder) / FILE if os.path.isdir(folder) else Path(folder)
         if not os.path.isfile(path):
@@ -101,7 +102,7 @@ def _download() -> Path:
 
 
 def _first_cause(error: BaseException) -> BaseException:
-    """The hub's client wraps most failures in one that blames the connection."""
+    """Return the underlying error. The hub's client wraps most in one that blames the network."""
     while error.__cause__ and not _status_of(error):
         error = error.__cause__
     return error
@@ -112,6 +113,7 @@ def _status_of(error: BaseException) -> int | None:
 
 
 def _explained(cause: BaseException) -> str:
+    """Say why the download failed and what to do. URLs are cut, as they may hold passwords."""
     if status := _status_of(cause):
         return f"the hub answers with HTTP status {status}" + ". Try later" * (status in _BUSY)
     if isinstance(cause, OSError) and (cause.filename or cause.errno in NO_ROOM):
@@ -131,19 +133,19 @@ def _address() -> str:
 
 
 def _block(weights: Mapping[str, Array], name: str, stride: int) -> Iterator[Conv]:
+    """Yield the layers of one block: a plain convolution, or an inverted bottleneck."""
     if f"{name}.conv.weight" in weights:
         yield _folded(weights, f"{name}.conv", f"{name}.bn1", stride, True)
         return
     parts = [part for part in _PARTS if f"{name}.{part}.conv.weight" in weights]
     for part in parts:
-        own_stride = stride if part == "dw_mid" else 1
-        layer = _folded(
-            weights, f"{name}.{part}.conv", f"{name}.{part}.bn", own_stride, _PARTS[part]
-        )
+        prefix, own_stride = f"{name}.{part}", stride if part == "dw_mid" else 1
+        layer = _folded(weights, f"{prefix}.conv", f"{prefix}.bn", own_stride, _PARTS[part])
         yield replace(layer, skip=len(parts)) if part == parts[-1] and stride == 1 else layer
 
 
 def _folded(weights: Mapping[str, Array], conv: str, norm: str, stride: int, relu: bool) -> Conv:
+    """Return a convolution with the batch norm that follows it folded into its weights."""
     gain = weights[f"{norm}.weight"] / np.sqrt(weights[f"{norm}.running_var"] + _EPSILON)
     bias = weights[f"{norm}.bias"] - gain * weights[f"{norm}.running_mean"]
     return Conv(weights[f"{conv}.weight"] * gain[:, None, None, None], bias, stride, relu)
