@@ -5,10 +5,13 @@ PEERS ?= .venv-peers
 BIN = $(VENV)/bin
 export DETECTOR_DATA
 
-.PHONY: demo test lint models bench
+.PHONY: demo quick test lint models bench
 
 demo: $(VENV)/.installed
 	$(BIN)/python -m scripts.demo
+
+quick: $(VENV)/.dev
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto -m "not slow"
 
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest

@@ -24,7 +24,7 @@ from detector.pipeline.options import RunOptions
 from detector.viz.covers import STYLES, with_covers
 from detector.viz.draw import annotated
 
-Word = str | os.PathLike[str] | int
+SourceLike = str | os.PathLike[str] | int
 Models = ModelLike | Iterable[ModelLike] | None
 Named = Mapping[str, object] | None
 
@@ -32,7 +32,7 @@ _PATHS = ("proposals", "classify", "out", "crops", "coco_ids")
 
 
 def run(
-    source: Word | Iterable[Word], model: Models = None, **options: Any
+    source: SourceLike | Iterable[SourceLike], model: Models = None, **options: Any
 ) -> Generator[RecordWithImage]:
     """Yield a record for each image or frame. Each is scanned as it is asked for.
 
@@ -43,7 +43,7 @@ def run(
     >>> [len(record.found) for record in detector.run("photo.jpg", "face")]
     [1]
     """
-    events = pipeline.run(_words(source), _options(model, options))
+    events = pipeline.run(_source_names(source), _options(model, options))
 
     def records() -> Generator[RecordWithImage]:
         errors = list[str | None]()
@@ -61,7 +61,7 @@ def run(
 
 
 def count(
-    source: Word | Iterable[Word],
+    source: SourceLike | Iterable[SourceLike],
     model: Models = None,
     *,
     lines: Named = None,
@@ -95,7 +95,9 @@ def count(
         Counter(lines, zones, interval),
     )
     counting = Counting(counter, path, take, lambda totals: errors.append(totals.error))
-    pipeline.count(_words(source), _options(model, {"retry": RETRY_SECONDS} | options), counting)
+    pipeline.count(
+        _source_names(source), _options(model, {"retry": RETRY_SECONDS} | options), counting
+    )
     _raise(errors)
     return table
 
@@ -131,19 +133,19 @@ def hide(
     return swapped(hidden) if bgr else hidden
 
 
-def _words(source: Any) -> list[str]:
+def _source_names(source: Any) -> list[str]:
     one = isinstance(source, str | bytes | np.ndarray) or not isinstance(source, Iterable)
-    words = []
+    names = []
     for each in [source] if one else source:
         if not isinstance(each, str | os.PathLike | Integral):
             raise DetectError(
                 f"A source is a path, a URL or a camera's index, not {type(each).__name__}. "
                 "For a picture in memory, use model.detect."
             )
-        words.append(os.fspath(each) if isinstance(each, os.PathLike) else str(each))
-    if not words:
+        names.append(os.fspath(each) if isinstance(each, os.PathLike) else str(each))
+    if not names:
         raise DetectError("There is no source.")
-    return words
+    return names
 
 
 def _options(model: Any, given: dict[str, Any]) -> RunOptions:

@@ -83,9 +83,9 @@ def memory(scratch):
     rows = []
     for copy in range(10):
         for path, *rest in rows_of(samples_of("pcb", "train")):
-            twin = scratch / f"{copy}-{path.name}"
-            twin.write_bytes(path.read_bytes() + bytes(copy))  # so that it is no duplicate
-            rows.append((twin, f"class {len(rows) % 80}", *rest[1:]))
+            file = scratch / f"{copy}-{path.name}"
+            file.write_bytes(path.read_bytes() + bytes(copy))  # so that it is no duplicate
+            rows.append((file, f"class {len(rows) % 80}", *rest[1:]))
     labels = write_labels(scratch / "labels.csv", rows)
     cost = command("train", labels, "--config", "best", "-o", scratch / "model.npz")
     print(f"{cost.seconds:.0f} s, {cost.megabytes:.0f} MB")

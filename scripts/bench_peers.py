@@ -111,7 +111,7 @@ def photos(_):
 
 
 def draw_speeds(people, faces):
-    title, unit = "Accuracy against speed", "Milliseconds an image, one thread"
+    title, unit = "Accuracy against speed", "Milliseconds per image, one thread"
     with plot(Path("docs/images/speed.png"), title, unit, "AP") as axes:
         for name, rows, marker, rise in (
             ("People: INRIA Test", people, "o", -8),

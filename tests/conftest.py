@@ -22,6 +22,17 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+NEED_MORE = {"data", "weights", "page", "opencv4"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test with a fixture that needs a data set, a download, a browser or a peer is slow."""
+    for item in items:
+        if NEED_MORE & set(item.fixturenames):
+            item.add_marker("slow")
+
+
 @pytest.fixture(scope="session")
 def portrait(astronaut):
     """200x160, with a head at `tests.helpers.HEAD`."""

@@ -148,6 +148,7 @@ def test_records_give_their_images_on_any_thread_and_when_pickled(example, name)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.slow
 def test_records_give_their_images_after_a_fork(example):
     program = (
         "import os, sys, detector\n"

@@ -27,6 +27,8 @@ before, (example, signs, out) = state(), sys.argv[1:]
 import detector
 """
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def python(example, signs, tmp_path):

@@ -1,1 +1,1 @@
-"""The `detect` command: one file a subcommand. It only parses and prints."""
+"""The `detect` command: one file per subcommand. It only parses and prints."""

@@ -45,6 +45,6 @@ def command(
     if folder and found.framing:
         sheet = encode_image(contact_sheet(found.samples), ".jpg")
         printing.say(f"Wrote {folder.save_sheet(sheet)}")
-    found.require_sound(_MOST_NAMED)
+    found.require_valid(_MOST_NAMED)
     found.require_readable()
     printing.say("Ready to train.")

@@ -102,7 +102,7 @@ def command(
 def _describe(totals: "Totals") -> str:
     head = totals.source + ("" if totals.seconds is None else f", {_duration(totals.seconds)}")
     head += f" (down for {_duration(totals.down)})" if totals.down > 0.05 else ""
-    # Of many classes, those that were seen; and one row for a place where none was.
+    # Show the classes that were seen, and one row for a line or zone that saw none.
     seen = [row for row in totals.rows if row["in"] or row["out"] or row["peak"]]
     firsts = {row["name"]: row for row in reversed(totals.rows)}
     rows = [
@@ -116,15 +116,15 @@ def _describe(totals: "Totals") -> str:
 
 
 def _sentence(row: "Row") -> str:
-    place = row["name"] + (f" ({row['label']})" if row["label"] else "")
+    name = row["name"] + (f" ({row['label']})" if row["label"] else "")
     if row["start"] is None:
         there = (
             "nothing crosses a line in a photo" if row["peak"] is None else f"{row['peak']} there"
         )
-        return f"{place}: {there}"
+        return f"{name}: {there}"
     if row["in"] is None:
-        return f"{place}: not counted, as the source was down"
-    text = f"{place}: {row['in']} in, {row['out']} out"
+        return f"{name}: not counted, as the source was down"
+    text = f"{name}: {row['in']} in, {row['out']} out"
     if row["peak"] is not None:
         text += f"; {row['average']:.1f} there on average, {row['peak']} at most"
     return text + (

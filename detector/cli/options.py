@@ -31,7 +31,7 @@ seed = click.option(
     "--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Seed of all random choices."
 )
 threads = click.option(
-    "--threads", type=click.IntRange(min=1), metavar="N", help="Threads.  [default: one a core]"
+    "--threads", type=click.IntRange(min=1), metavar="N", help="Threads.  [default: one per core]"
 )
 scheduler = click.option(
     "--scheduler", metavar="ADDRESS", help="Hand the scanning to the Dask cluster at this address."

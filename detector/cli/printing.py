@@ -9,17 +9,17 @@ _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def harmless(text: str) -> str:
-    """With control codes in users' names spelt out, so that they cannot drive the terminal."""
+    """Spell out the control codes in users' names, so that they cannot drive the terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def say(text: str, aside: bool = False) -> None:
-    """To standard output, or with `aside` to standard error."""
+    """Print to standard output, or with `aside` to standard error."""
     click.echo(harmless(text), err=aside)
 
 
 def table(rows: Iterable[Sequence[object]], left: int = 1) -> str:
-    """Aligned columns: the first `left` of them to the left, the rest to the right."""
+    """Align the columns: the first `left` of them to the left, the rest to the right."""
     cells = [[str(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join(

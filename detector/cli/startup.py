@@ -11,7 +11,7 @@ REUSED_BYTES = 12 << 20  # under Pillow's 16 MB blocks, or a decoded photo's wou
 
 @cache
 def prepare() -> None:
-    """For a command that looks at pixels."""
+    """Set the process up for a command that looks at pixels."""
     _load_numba()
     import cv2
     import numpy as np
@@ -28,8 +28,8 @@ def prepare() -> None:
 
 
 def _load_numba() -> None:
-    """Without its probe for BLAS, which no kernel calls and which imports much of SciPy: a quarter
-    of one photo's time."""
+    """Import numba without its probe for BLAS. No kernel calls that, and it imports much of SciPy,
+    which would take a quarter of one photo's time."""
     if "scipy.linalg" in sys.modules:
         return
     sys.modules["scipy.linalg"] = None  # type: ignore[assignment]  # makes its import fail
@@ -55,6 +55,6 @@ def _announce_compiling() -> None:
                 )
 
         def on_end(self, _: Any) -> None:
-            """Required of a listener."""
+            """A listener must have this method."""
 
     event.register("numba:compile", Announcer())

@@ -22,6 +22,6 @@ def keys_of(owner: Any) -> dict[str, dataclasses.Field[Any]]:
     return {f.name: f for f in dataclasses.fields(owner) if f.metadata or type(f.default) is bool}
 
 
-def taking_its_keys(owner: type[T], values: Mapping[str, Any], **more: Any) -> T:
+def from_keys(owner: type[T], values: Mapping[str, Any], **more: Any) -> T:
     """Build the dataclass `owner` from those of `values` that are its config keys."""
     return owner(**{key: values[key] for key in keys_of(owner) if key in values}, **more)

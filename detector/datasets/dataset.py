@@ -38,7 +38,7 @@ class Dataset:
         """Return the sorted classes that have at least one box that is not ignored."""
         return sorted({label for s in self.samples for label in s.labels[~s.ignore].tolist()})
 
-    def require_sound(self) -> "Dataset":
+    def require_valid(self) -> "Dataset":
         """Raise if the labels have errors. Otherwise return this data set."""
         if self.errors:
             raise DetectError(listing(self.errors))
@@ -66,7 +66,7 @@ class Dataset:
             raise DetectError(f"No box is labelled '{label}'. {suggestion(label, self.labels)}")
         return replace(self, samples=samples)
 
-    def account(self, most: int) -> list[str]:
+    def describe_left_out(self, most: int) -> list[str]:
         """Describe what was left out and why, naming the first `most` items of each kind."""
         unlabelled = {"Images with no label file (not used)": list(map(str, self.unlabelled))}
         return under_headings(unlabelled | dict(self.left_out), most)

@@ -153,16 +153,16 @@ def by_image(
     found: dict[Path, Record] = {}
     for record, match in zip(stills, matches, strict=True):
         if match.ambiguous:
-            raise DetectError(f"{path} has {record.source}, and {match.doubt}.")
+            raise DetectError(f"{path} has {record.source}, and {match.reason}.")
         if match.image and found.setdefault(match.image, record) is not record:
             raise DetectError(
                 f"{path} has two records for {match.image}: "
                 f"{found[match.image].source} and {record.source}."
             )
-    if uncertain := [match.doubt for match in matches if match.image and match.doubt]:
+    if uncertain := [match.reason for match in matches if match.image and match.reason]:
         log.warning("%s: %d in %s, such as %s.", OTHER_FOLDER, len(uncertain), path, uncertain[0])
     if stills and not found:
-        hint = next((f" {match.doubt}." for match in matches if match.doubt), "")
+        hint = next((f" {match.reason}." for match in matches if match.reason), "")
         raise DetectError(
             f"No file name in {path} matches any of these images: it has '{stills[0].source}', "
             f"and they have '{images[0] if images else ''}', so their detections are missing."

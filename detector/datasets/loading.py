@@ -59,7 +59,7 @@ def read_dataset(
     for layout in layouts:
         parents = {image.parent for image in layout.images}
         origins |= {folder for folder in parents if folders.is_negative(folder, layout.root)}
-    images.answer_to(origins)
+    images.set_origins(origins)
     searched = dict.fromkeys(str(folder.resolve()) for each in layouts for folder in each.searched)
     found = [reader.labelled(images) for reader in readers]
     mentioned = {images.identity(each.image) for part in found for each in part}
@@ -202,12 +202,12 @@ class _Builder:
         if not (entry.name.strip() or each.source.format.per_image) or "\0" in entry.name:
             raise DetectError(f"{entry.where}: the image has no file name.")
         if match.ambiguous:
-            raise DetectError(f"{entry.where}: {match.doubt}. Rename one, or state the folder.")
+            raise DetectError(f"{entry.where}: {match.reason}. Rename one, or state the folder.")
         if entry.has_other_shapes and not entry.marks:
             self.left_out["Images whose only shapes give no box (not used)"].append(str(image))
             return False
-        if match.image and match.doubt:
-            self.left_out[OTHER_FOLDER].append(match.doubt)
+        if match.image and match.reason:
+            self.left_out[OTHER_FOLDER].append(match.reason)
         if not match.image and each.source.format.partial:
             self.left_out["Listed images that are not here"].append(entry.name)
             return False
@@ -215,7 +215,7 @@ class _Builder:
             if not match.image:
                 name = entry.name[:200] or f"named {each.source.path.stem}"
                 missing = f"{entry.where}: the image {name} is missing from {self.searched}"
-                raise ItemError(f"{missing} ({match.doubt})." if match.doubt else f"{missing}.")
+                raise ItemError(f"{missing} ({match.reason})." if match.reason else f"{missing}.")
             self.sizes[image] = self.sizes.get(image) or image_size(image)
         except ItemError as error:
             self.unreadable[image] = str(error)

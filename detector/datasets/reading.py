@@ -314,7 +314,7 @@ def _match_by_stem(sources: list[ParsedFile], stated: list[Name], images: Images
             same_named = match.image.stem == sources[n].path.stem and match.image == stated[n].path
             if same_named or not matches[n].image:
                 matches[n] = match
-    return [m if m.doubt else images.checked(m, x) for m, x in zip(matches, stated, strict=True)]
+    return [m if m.reason else images.checked(m, x) for m, x in zip(matches, stated, strict=True)]
 
 
 def _expected(name: Name, source: ParsedFile) -> Path:

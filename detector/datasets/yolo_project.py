@@ -195,7 +195,7 @@ def _find_listed_image(line: str, folders: list[Path]) -> Path:
     return _resolved(next(filter(os.path.isfile, options), folders[0] / line))
 
 
-def numbers_for(folder: Path, labels: list[str]) -> tuple[dict[str, int], str | None]:
+def class_ids_for(folder: Path, labels: list[str]) -> tuple[dict[str, int], str | None]:
     """Choose the class numbers for new label files in `folder`.
 
     Return the numbers, and the new text of its `classes.txt` if that must change. Existing label

@@ -1,4 +1,4 @@
-"""What to do about each kind of error, given the model that made it."""
+"""Says what to do about each kind of error, given the model that made it."""
 
 import math
 from collections import Counter
@@ -17,7 +17,7 @@ MOST_LETTERS = 40
 
 
 def advice_for(result: Evaluation, mistakes: Mistakes) -> dict[int, str]:
-    """By kind of error. There is none for a kind that did not occur."""
+    """Return advice for each kind of error. It is empty for a kind that did not occur."""
     model = result.model
     card, nms = (model.card if model else {}), getattr(model, "nms", None)
     config = card.get("config", {})

@@ -61,7 +61,7 @@ def evaluate(
 
 @dataclass(frozen=True)
 class _Finder:
-    """Every model's candidates in one image, or why there are none. A task for any executor."""
+    """A worker's task: it returns every model's candidates in one image, or why there are none."""
 
     models: list[Detector]
     min_size: float | None
@@ -94,7 +94,7 @@ class Job:
         files: Sequence[PathLike],
         out: PathLike | None = None,
     ) -> list[Evaluation]:
-        """Score several on the same images, with one set of plots."""
+        """Score several models and files on the same images, with one set of plots."""
         require_protocol(self.protocol)
         if out is not None:
             require_no_hidden(as_path(out, "out"))  # the report shows sharp crops
@@ -131,8 +131,8 @@ class Job:
         return results
 
     def _read(self, data: PathsLike, besides: list[Path]) -> Dataset:
-        dataset = read_dataset(data, "test", besides).require_sound()
-        for line in dataset.account(most=3):
+        dataset = read_dataset(data, "test", besides).require_valid()
+        for line in dataset.describe_left_out(most=3):
             log.warning("%s", line)
         dataset = dataset.only(self.label)
         if self.positives_only:
@@ -193,7 +193,7 @@ class Job:
 
 
 def _crowded(dataset: Dataset, labels: Sequence[str]) -> Path | None:
-    """The first image with more objects of one class than the coco protocol can find."""
+    """Return the first image with more objects of one class than the coco protocol can find."""
     for sample in dataset.samples:
         counts = Counter(sample.labels[~sample.ignore].tolist())
         if any(count > COCO_MOST for label, count in counts.items() if label in labels):

@@ -1,4 +1,4 @@
-"""Pairing a file's detections with the labelled images, and its classes with theirs."""
+"""Pairs a file's detections with the labelled images, and its classes with theirs."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +13,7 @@ CUT_FROM = 0.1  # a detector that keeps every candidate has lower scores than th
 
 
 def detections_in(path: Path, dataset: Dataset) -> list[Detections]:
-    """For each sample."""
+    """Return the file's detections for each of the data set's images."""
     yolo = "YOLO" in dataset.formats and not dataset.image_ids
     categories = dataset.categories
     if yolo and not categories:
@@ -49,7 +49,7 @@ def detections_in(path: Path, dataset: Dataset) -> list[Detections]:
 def align_labels(
     detections: list[Detections], theirs: Sequence[str], ours: Sequence[str]
 ) -> tuple[list[Detections], list[str]]:
-    """The detections under the labels' names, and those of `ours` that `theirs` covers.
+    """Rename the detections' classes to the labels'. Also return the classes that both have.
 
     Names match in any letter case. One class on each side matches whatever its names.
     """

@@ -40,7 +40,7 @@ _PAGE = Path(__file__).with_name("report.html")
 
 
 def write_report(path: Path, results: Sequence[Evaluation]) -> None:
-    """Curves for all the results; mistakes for the first."""
+    """Write the HTML report. It has the curves of all results, and the mistakes of the first."""
     first, truth = results[0], Truth.of(results[0].samples)
     by_label = [find_mistakes(truth, score, first.min_sizes) for score in first.by_label]
     won = [gains(s, m, first.protocol) for s, m in zip(first.by_label, by_label, strict=True)]
@@ -120,18 +120,18 @@ def _data_url(picture: Array) -> str:
 
 
 def write_results(folder: Path, results: Sequence[Evaluation]) -> None:
-    with DETECTOR_REPORT.replacing(folder) as place:
-        _write(place, results)
+    with DETECTOR_REPORT.replacing(folder) as path_of:
+        _write(path_of, results)
 
 
-def _write(place: Callable[[str], Path], results: Sequence[Evaluation]) -> None:
+def _write(path_of: Callable[[str], Path], results: Sequence[Evaluation]) -> None:
     """The first result fills `metrics.json`'s top level, the confusion matrix and the report."""
     first = results[0]
     metrics = first.metrics() | (
         {"others": [r.metrics() for r in results[1:]]} if results[1:] else {}
     )
-    write_whole(place("metrics.json"), json.dumps(metrics, indent=2) + "\n")
-    write_csv(place("pr.csv"), _curve_rows(results))
+    write_whole(path_of("metrics.json"), json.dumps(metrics, indent=2) + "\n")
+    write_csv(path_of("pr.csv"), _curve_rows(results))
     precision, misses = [], []
     for result in results:
         for score in result.by_label:
@@ -149,12 +149,12 @@ def _write(place: Callable[[str], Path], results: Sequence[Evaluation]) -> None:
             fppi = np.r_[0, curve.fppi, curve.fppi.max(initial=10)]
             misses.append((f"{name}: {curve.log_average_miss_rate():.1%}", fppi, missed))
     title = f"{first.protocol} protocol, {first.images} images"
-    plots.plot_precision_recall(place("pr.png"), title, precision)
-    plots.plot_miss_rate(place("miss_rate.png"), title, misses)
+    plots.plot_precision_recall(path_of("pr.png"), title, precision)
+    plots.plot_miss_rate(path_of("miss_rate.png"), title, misses)
     if len(first.by_label) > 1:
         title = f"Scores from {first.threshold:g}, {first.images} images"
-        plots.write_confusion(place, title, *first.confusion())
-    write_report(place("report.html"), results)
+        plots.write_confusion(path_of, title, *first.confusion())
+    write_report(path_of("report.html"), results)
 
 
 def _curve_rows(results: Sequence[Evaluation]) -> Iterator[Sequence[object]]:

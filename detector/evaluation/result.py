@@ -39,16 +39,16 @@ class Evaluation:
 
     @property
     def ap(self) -> float:
-        """The mean over the labels."""
+        """The average precision, as the mean over the classes."""
         return float(np.mean([score.ap for score in self.by_label]))
 
     @property
     def log_average_miss_rate(self) -> float:
-        """With this protocol's matching; the mean over the labels."""
+        """The mean over the classes, with this protocol's matching."""
         return float(np.mean([score.curve.log_average_miss_rate() for score in self.by_label]))
 
     def confusion(self) -> tuple[list[str], Array]:
-        """The classes and "background", and counts of true (rows) against predicted."""
+        """Return the classes and "background", and the counts of true (rows) against predicted."""
         return self._confusion
 
     @cached_property
@@ -58,7 +58,7 @@ class Evaluation:
         return [*labels, "background"], counts
 
     def metrics(self) -> dict[str, Any]:
-        """What `metrics.json` holds."""
+        """Return what `metrics.json` holds."""
         labels: dict[str, dict[str, Any]] = {
             score.label: {
                 "ap": score.ap,

@@ -119,10 +119,8 @@ class TwoStageExplainer:
     def score_maps(self, pixels: Pixels, limits: SearchLimits) -> Iterator[ScoreMap]:
         network = self.model.proposals
         for tile in self.model.tiles(pixels, limits):
-            (hidden, first), step = (
-                self.model.hidden_layer(tile),
-                network.features.cell / tile.scale,
-            )
+            (hidden, first) = self.model.hidden_layer(tile)
+            step = network.features.cell / tile.scale
             if hidden.size:
                 scores = network.scores(hidden).astype(np.float32)
                 yield ScoreMap(scores, (first + 0.5) * step, step, SURE_ODDS)
@@ -138,10 +136,8 @@ class TwoStageExplainer:
             cells = self._in_cells(
                 X * (head.hidden @ (head.output_for(0)[:, OBJECT] * (units > 0)))
             )
-            window, score = (
-                geometry.scaled(box, features.context)[0],
-                head.outputs(units, 0)[OBJECT],
-            )
+            window = geometry.scaled(box, features.context)[0]
+            score = head.outputs(units, 0)[OBJECT]
             yield Evidence(window, cells, float(score - cells.sum()), float(score))
 
     def weight_maps(self) -> Iterator[tuple[str, list[WeightMap]]]:

@@ -50,7 +50,7 @@ def explain(
 
 
 def _margins(explainer: Explainer, data: Sequence[Path]) -> Iterator[tuple[str, Array]]:
-    model, dataset = explainer.model, read_dataset(data, "train").require_sound()
+    model, dataset = explainer.model, read_dataset(data, "train").require_valid()
     samples = [sample for sample in dataset.samples if sample.path not in dataset.unreadable]
     if len(model.labels) == len(dataset.labels) == 1:
         samples = [replace(s, labels=np.full(len(s.labels), model.labels[0])) for s in samples]

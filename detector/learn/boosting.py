@@ -12,7 +12,7 @@ from threading import Event
 import numpy as np
 
 from detector.core.arrays import Array
-from detector.core.jit import kernel
+from detector.core.jit import inlined, kernel
 from detector.core.progress import progress
 from detector.core.settings import between
 from detector.learn.cascade import LEAF_UNIT, Cascade
@@ -186,7 +186,7 @@ def _grow(
         width *= 2
 
 
-@kernel
+@inlined  # as a call, it would round one way when just compiled and another from the cache
 def _split_gains(histogram: Array, gains: Array) -> None:
     """Write the purity of a cut after each bin. `histogram` has the negatives, then positives."""
     negative = positive = np.float32(0)

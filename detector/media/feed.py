@@ -23,7 +23,7 @@ _MARKS_KEPT = 20_000  # frames: more than a live playlist holds
 Feed = Generator[Frame | Outage]
 
 
-def lasting(clip: Clip, reopen: Callable[[], Clip], patience: float) -> Feed:
+def reconnecting(clip: Clip, reopen: Callable[[], Clip], patience: float) -> Feed:
     """Yield the frames of a live `clip` and of its reconnections, numbered and timed as one.
 
     It closes each clip. It gives up after `patience` seconds without a frame, and it ends when a

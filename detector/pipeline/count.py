@@ -1,6 +1,7 @@
 """The step and the sink that `detect count` adds to the pipeline."""
 
 import math
+import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from detector.media.frames import Outage
 from detector.media.image_files import require_within_limit
 from detector.pipeline.frames import Canvas, FrameResult, Results
 from detector.pipeline.pictures import PictureSink
+from detector.pipeline.recorded import has_several_sources
 from detector.pipeline.sinks import Sink
 from detector.pipeline.sources import FrameSource
 
@@ -49,6 +51,13 @@ class Counting(NamedTuple):
     on_rows: Callable[[list[Row], bool], object]
     """It gets rows of the table as they become final, and whether their source is live."""
     on_totals: Callable[[Totals], object]
+
+    def step(self, names: Sequence[str]) -> "CountStep":
+        several = len(names) > 1 or os.path.isdir(names[0]) or has_several_sources(names[0])
+        return CountStep(self.counter, alone=not several)
+
+    def sink(self, may_be_live: bool, pictures: PictureSink, stack: ExitStack) -> "CountSink":
+        return CountSink(self, may_be_live, pictures, stack)
 
 
 @dataclass(frozen=True)
@@ -84,12 +93,12 @@ class CountSink(Sink):
     ) -> None:
         self._counting, self._pictures = counting, picture_sink
         self._table, self._failed = Table(counting.csv, may_be_live), False
-        self._background: Canvas | None = None
+        self._backgrounds: dict[FrameSource, Canvas] = {}
         stack.callback(lambda: self._table.close(self.finished and not self._failed))
 
     def add(self, source: FrameSource, result: FrameResult) -> None:
-        if source.counter and self._pictures.folder and not self._background:
-            self._background = canvas = source.background or _grey(source.counter)
+        if source.counter and self._pictures.folder and source not in self._backgrounds:
+            self._backgrounds[source] = canvas = source.background or _grey(source.counter)
             grid = pictures.with_grid(canvas.pixels, source.counter)
             self._pictures.save(source, "grid.jpg", canvas._replace(pixels=grid))
         if source.counter and source.live:
@@ -102,7 +111,7 @@ class CountSink(Sink):
 
     def end(self, source: FrameSource) -> None:
         """However the source ended, what was counted is handed on."""
-        canvas, self._background, summary = self._background, None, source.summary
+        canvas, summary = self._backgrounds.pop(source, None), source.summary
         totals = Totals(summary.source, source.uncounted or summary.error, written=summary.written)
         if counter := source.counter:
             counter.finish()

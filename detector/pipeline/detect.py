@@ -178,11 +178,8 @@ def detect(
             asked = motion.query(result.frame.brightness()) if motion else query
             if live and workers and not asked.light:
                 asked = asked._replace(threads=workers.count)
-            yield (
-                (result.frame.pixels, asked)
-                if asked.regions is None or len(asked.regions)
-                else None
-            )
+            nowhere = asked.regions is not None and not len(asked.regions)
+            yield None if nowhere else (result.frame.pixels, asked)
 
     ahead = 1 if live else motion.lag if motion else 0
     answers = (

@@ -121,7 +121,7 @@ class RunOptions:
         return named | {option: (_shown(value), repr(value)) for option, value in values.items()}
 
 
-def require_suitable(options: RunOptions, sources: Sources, words: Sequence[str]) -> None:
+def require_suitable(options: RunOptions, sources: Sources, names: Sequence[str]) -> None:
     """Refuse options that do not suit the sources, and outputs that would land on an input."""
     if options.resume and sources.may_be_live:
         raise DetectError("--resume is for files. A camera or stream cannot be replayed.")
@@ -134,7 +134,7 @@ def require_suitable(options: RunOptions, sources: Sources, words: Sequence[str]
         files += [path for name, path in options.export if name in FILES]
         for folder in (path for name, path in options.export if name not in FILES):
             require_writable(folder / "labels")
-    inputs = [*words, *options.models, options.proposals, options.classify, options.coco_ids]
+    inputs = [*names, *options.models, options.proposals, options.classify, options.coco_ids]
     taken = {os.path.realpath(path) for path in inputs if isinstance(path, str | os.PathLike)}
     for path in files:
         if os.path.realpath(path) in taken or is_picture(path) or path.suffix == ".npz":

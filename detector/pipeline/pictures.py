@@ -53,9 +53,8 @@ class PictureSink(Sink):
         self._review = Review(self.folder, resumed) if self.folder and hidden else None
         if self._review:
             stack.callback(self._review.finish)
-        self._source_stack = ExitStack()
-        self._copier: _Copier | None = None
-        self._shown_since: float | None = None
+        self._copies: dict[FrameSource, tuple[_Copier, ExitStack]] = {}
+        self._shown_since: dict[FrameSource, float] = {}
 
     @property
     def window_closed(self) -> bool:
@@ -70,12 +69,13 @@ class PictureSink(Sink):
         if self.folder and canvas.file:
             self._save_photo(self.folder, source, *canvas.file)
         elif self.folder and clip and frame:
-            self._copier = self._copier or self._open_copy(self.folder, source, clip, frame)
-            self._copier(frame, canvas.pixels)
+            if source not in self._copies:
+                self._copies[source] = self._open_copy(self.folder, source, clip, frame)
+            self._copies[source][0](frame, canvas.pixels)
         if self._window:
             seconds = frame.time if frame and clip and not clip.live else 0
-            self._shown_since = self._shown_since or time.monotonic() - seconds
-            self._window.show(canvas.pixels, self._shown_since + seconds - time.monotonic())
+            since = self._shown_since.setdefault(source, time.monotonic() - seconds)
+            self._window.show(canvas.pixels, since + seconds - time.monotonic())
 
     def save(self, source: FrameSource, ending: str, picture: Canvas | bytes) -> None:
         """Write one more picture for a source. Bytes are a PNG that shows no photo."""
@@ -91,8 +91,9 @@ class PictureSink(Sink):
             self._window.wait(0)
 
     def end(self, source: FrameSource) -> None:
-        self._copier = self._shown_since = None
-        self._source_stack.close()
+        self._shown_since.pop(source, None)
+        if source in self._copies:
+            self._copies.pop(source)[1].close()
 
     def linger(self, source: FrameSource) -> None:
         """Leave a photo in the window until a key is pressed."""
@@ -114,12 +115,10 @@ class PictureSink(Sink):
 
     def _open_copy(
         self, folder: PictureFolder, source: FrameSource, clip: Clip, first: Frame
-    ) -> "_Copier":
+    ) -> "tuple[_Copier, ExitStack]":
+        """Return a clip's copier, and a stack that finishes the copy when it is closed."""
         name = source.origin.name.with_suffix(clip.copy_suffix)
         start = first.time if first.index or clip.live else min(first.time, 0)
-        scratch = self._source_stack.enter_context(closing(folder.scratch(name)))
-        with writing(path := folder.path / name):
-            copier = _Copier(clip.writer(scratch.path, start, self._mute), path)
 
         def finish() -> None:  # also after Ctrl-C: what there is of the copy plays
             copier.close()
@@ -127,8 +126,11 @@ class PictureSink(Sink):
             copy = folder.keep_clip(scratch, name, original, _rank_of(source), source.ended)
             self._note(source, copy, clip.has_sound and not self._mute)
 
-        self._source_stack.callback(finish)
-        return copier
+        with ExitStack() as stack, writing(path := folder.path / name):
+            scratch = stack.enter_context(closing(folder.scratch(name)))
+            copier = _Copier(clip.writer(scratch.path, start, self._mute), path)
+            stack.callback(finish)
+            return copier, stack.pop_all()
 
     def _note(self, source: FrameSource, copy: Path, sound: bool = False) -> None:
         source.summary.written.append(copy)

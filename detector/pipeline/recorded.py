@@ -26,8 +26,8 @@ _SOURCE = re.compile(rb'"source"\s*:\s*"([^"]*)')
 _OPENS_AN_OBJECT = re.compile(rb"[\s\0\xbb\xbf\xef\xfe\xff]*\{")
 
 
-def is_records_file(word: str) -> bool:
-    path = Path(word)
+def is_records_file(name: str) -> bool:
+    path = Path(name)
     if not os.path.isfile(path) or is_picture(path):
         return False
     with suppress(OSError), path.open("rb") as file:
@@ -37,11 +37,11 @@ def is_records_file(word: str) -> bool:
     return False
 
 
-def has_several_sources(word: str) -> bool:
+def has_several_sources(name: str) -> bool:
     """Check whether it is a records file of more than one source."""
-    if not is_records_file(word):
+    if not is_records_file(name):
         return False
-    with Path(word).open("rb") as file:
+    with Path(name).open("rb") as file:
         names = (_SOURCE.search(line.replace(b"\0", b"")) for line in file)
         return len(list(islice(groupby(name[1] for name in names if name), 2))) > 1
 

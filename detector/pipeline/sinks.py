@@ -1,14 +1,19 @@
-"""The interface of the pipeline's sinks, and the sink for records and exports."""
+"""The interface of the pipeline's sinks, and the sink for records and exports, with `--resume`."""
 
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from detector.core.errors import ItemError
+import numpy as np
+
+from detector.core.errors import DetectError, ItemError
+from detector.core.progress import log
 from detector.media.frames import Outage
+from detector.media.images import read_image
 from detector.media.sources import Sources
+from detector.pipeline.detect import Search
 from detector.pipeline.frames import FrameResult
 from detector.pipeline.sources import FrameSource
 from detector.results.journal import Journal
@@ -16,6 +21,8 @@ from detector.results.records import Record
 
 if TYPE_CHECKING:
     from detector.results.export import Export
+
+_SAME_SCORE = 1e-3  # other CPUs round differently
 
 
 class Sink:
@@ -53,18 +60,18 @@ class RecordSink(Sink):
         sources: Sources,
     ) -> None:
         from detector.datasets.loading import read_dataset
-        from detector.datasets.yolo_project import numbers_for
+        from detector.datasets.yolo_project import class_ids_for
         from detector.results.export import open_export
         from detector.results.label_files import Names
         from detector.results.pairing import Images, Name
 
-        names = Names(labels, numbers_for)
+        names = Names(labels, class_ids_for)
         if path := coco_ids:
-            known = read_dataset(path).require_sound()
+            known = read_dataset(path).require_valid()
             listed = [Name(str(image), path, Path()) for image in known.image_ids.values()]
             matches = zip(known.image_ids, Images(sources.files()).pair(listed), strict=True)
             ids = {str(match.image): key for key, match in matches if match.image}
-            names = Names(labels, numbers_for, known.categories, ids)
+            names = Names(labels, class_ids_for, known.categories, ids)
         self._exports = [open_export(*item, names, sources) for item in wanted]
         for export in self._exports:
             self._stack.callback(lambda each=export: each.close(self.finished, self.journal.live))  # type: ignore[misc]
@@ -93,7 +100,51 @@ class RecordSink(Sink):
         counts = Counter[str](record.found.labels.tolist())
         summary.counts.update(counts)
         summary.peaks |= counts
-        summary.last, summary.frames = (
-            record,
-            summary.frames if summary.frames is None else summary.frames + 1,
-        )
+        summary.last = record
+        summary.frames = summary.frames if summary.frames is None else summary.frames + 1
+
+
+def resume(sink: RecordSink, search: Search, can_repeat: bool) -> None:
+    """Take over the records of the `--json` file, or refuse if they are of another search.
+
+    If the file has no receipt and the search `can_repeat`, one photo is scanned again to compare.
+    """
+    count, photo, journal = 0, None, sink.journal
+    for record in journal.earlier():
+        if not journal.same_settings:
+            _require_possible(record, search)
+        if record.frame is None and (len(record.found) or not (photo and len(photo.found))):
+            photo = record
+        sink.carry_over(record)
+        count += 1
+    if photo and can_repeat and not journal.same_settings:
+        _require_repeatable(photo, search)
+    if count:
+        log.info("Resuming after %d records. Their pictures are not written again.", count)
+
+
+def _require_possible(record: Record, search: Search) -> None:
+    """A file that was moved out of its folder has no receipt, so its records must speak for it."""
+    if strangers := set(record.found.labels.tolist()) - set(search.labels):
+        raise _refusal(f"it has '{min(strangers)}', which this --model does not find")
+    tracked = record.found.ids is not None  # weak detections continue a track
+    if not tracked and (record.found.scores < (least := min(search.thresholds))).any():
+        raise _refusal(f"it has scores under this --threshold, {least:g}")
+
+
+def _require_repeatable(record: Record, search: Search) -> None:
+    with suppress(ItemError):
+        pixels = read_image(Path(record.source), search.upsampling)
+        again, before = search.passing(search.candidates(pixels)).scores, record.found.scores
+        if len(again) != len(before) or not np.allclose(again, before, atol=_SAME_SCORE):
+            raise _refusal(
+                f"{record.source} gives other detections now, so the --model, --threshold, "
+                "--min-size or --max-size differs"
+            )
+
+
+def _refusal(reason: str) -> DetectError:
+    return DetectError(
+        f"The --json file is from a run with other settings: {reason}. "
+        "Repeat the first command with --resume, or start again without it."
+    )

@@ -14,7 +14,7 @@ import numpy as np
 from detector.core.arrays import Pixels
 from detector.core.errors import ItemError
 from detector.core.progress import progress
-from detector.media.feed import SEGMENT_SLACK, keeping_up, lasting
+from detector.media.feed import SEGMENT_SLACK, keeping_up, reconnecting
 from detector.media.folders import is_image
 from detector.media.frames import Clip, Frame, Outage, Page
 from detector.media.image_files import NotAnImageError, open_image, pages_of
@@ -54,8 +54,8 @@ class FrameSource:
     """Its frames can be decoded a second time."""
     unlisted = False
     """The file of `--proposals` does not mention it."""
-    ended = False
-    """All its frames have reached the sinks."""
+    ended = abandoned = False
+    """All its frames have reached the sinks; or a sink has failed, and takes no more of them."""
 
     # The steps leave these for the sinks.
     review: "SourceReview | None" = None
@@ -193,7 +193,7 @@ class ClipSource(FrameSource):
         assert clip is not None
         frames: Iterable[Frame | Outage] = clip.frames()
         if clip.live:
-            feed = lasting(clip, self._open_clip, self._retry)
+            feed = reconnecting(clip, self._open_clip, self._retry)
             feed = keeping_up(feed, clip.name, SEGMENT_SLACK * clip.segmented)
             frames = self._stack.enter_context(closing(feed))
         return progress(frames, self.origin.name.name, clip.length)

@@ -48,7 +48,7 @@ class Journal:
     ) -> None:
         self.live = False
         """True if the source has no end, so that each record is a finished result."""
-        self.vouched = True
+        self.same_settings = True
         """Whether the earlier records are known to come from the same settings."""
         self._target, self._resume, self._settings = target, resume, dict(settings or {})
         self._path = Path(target) if target and not is_stream(target) else None
@@ -167,8 +167,8 @@ class Journal:
 
     def _require_same_settings(self, path: Path, first_line: bytes) -> None:
         receipt, self._first = guard.receipt_of(path), _digest(first_line)
-        self.vouched = receipt.get("first") == self._first
-        before = receipt["settings"] if self.vouched else self._settings
+        self.same_settings = receipt.get("first") == self._first
+        before = receipt["settings"] if self.same_settings else self._settings
         changes = [
             f"{name} was {old[0]}, and is now {'another file' if old[0] == new[0] else new[0]}"
             for name, new in self._settings.items()

@@ -33,7 +33,7 @@ class Names:
     """The classes, and the ids that an existing COCO set gives to them and to its images."""
 
     labels: Sequence[str]
-    numbers_for: Callable[[Path, list[str]], tuple[dict[str, int], str | None]]
+    class_ids_for: Callable[[Path, list[str]], tuple[dict[str, int], str | None]]
     """A function that gives a YOLO folder's class numbers, and any new text for `classes.txt`."""
     categories: Mapping[Id, str] = field(default_factory=dict)
     image_ids: Mapping[str, Id] | None = None
@@ -47,7 +47,7 @@ class Names:
 
 
 def yolo(folder: Path, names: Names) -> Describe:
-    numbers, listed = names.numbers_for(folder, [" ".join(k.split()) for k in names.labels])
+    numbers, listed = names.class_ids_for(folder, [" ".join(k.split()) for k in names.labels])
     new = [] if listed is None else [listed]
 
     def describe(record: Record, _: Path) -> str:

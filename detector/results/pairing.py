@@ -56,7 +56,7 @@ class Match:
     """The image that a name was paired with, if any."""
 
     image: Path | None = None
-    doubt: str = ""
+    reason: str = ""
     """Why an image of that name was rejected or, if there is an image, why it may be wrong."""
     ambiguous: bool = False
     closeness: tuple[int, ...] = ()
@@ -134,9 +134,9 @@ class Images:
                     self._by_key["number", stem.lstrip("0")].append(entry)
         folders = {folder for entries in self._by_key.values() for folder, _ in entries}
         self._endings = {folder[n:] for folder in folders for n in range(len(folder))}
-        self.answer_to(origins)
+        self.set_origins(origins)
 
-    def answer_to(self, origins: Iterable[Path]) -> None:
+    def set_origins(self, origins: Iterable[Path]) -> None:
         """Set all the origins that name some of the images.
 
         A folder of images then pairs only with the origins whose paths are most like its own.
@@ -165,7 +165,7 @@ class Images:
         if not _contradict(_stated(name)[:-1], self._folder_parts(match.image.parent), name.stem):
             return match
         written = name.path if name.stem else name.text[:200]
-        return replace(match, doubt=f"{written} for {match.image}")
+        return replace(match, reason=f"{written} for {match.image}")
 
     def pair(self, names: Sequence[Name], others: bool = False) -> list[Match]:
         """Match names that compete for the images, as those of one list do.
@@ -195,7 +195,7 @@ class Images:
             return Match(path, closeness=_EXACT)
         match = self._by_ending(name, claimed)
         if elsewhere and match.image and not _same_content(path, match.image):
-            return Match(doubt=f"{path} is another picture than {match.image}")
+            return Match(reason=f"{path} is another picture than {match.image}")
         return match
 
     def _by_ending(self, name: Name, claimed: frozenset[Parts]) -> Match:
@@ -212,9 +212,9 @@ class Images:
         closeness = max((rank for rank, _ in ranked), default=())
         found = [image for rank, image in ranked if rank == closeness]
         if len(found) > 1:
-            return Match(doubt=f"it could mean {found[0]} or {found[1]}", ambiguous=True)
+            return Match(reason=f"it could mean {found[0]} or {found[1]}", ambiguous=True)
         if not found:
-            return Match(doubt=reason)
+            return Match(reason=reason)
         return self.checked(Match(found[0], closeness=closeness), name)
 
     def _folder_rank(
@@ -291,8 +291,8 @@ def _against(best: tuple[tuple[int, ...], Name], name: Name, match: Match) -> Ma
         return match
     if closeness == match.closeness:
         reason = f"it and {rival.text} could both mean {match.image}"
-        return Match(doubt=reason, ambiguous=True)
-    return Match(doubt=f"{match.image} goes with {rival.path.name if rival.stem else rival.text}")
+        return Match(reason=reason, ambiguous=True)
+    return Match(reason=f"{match.image} goes with {rival.path.name if rival.stem else rival.text}")
 
 
 def _same_content(a: Path, b: Path) -> bool:

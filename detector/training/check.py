@@ -33,7 +33,7 @@ class Check:
     errors: list[str]
     """What stops training."""
 
-    def require_sound(self, most: int = 10) -> Framing:
+    def require_valid(self, most: int = 10) -> Framing:
         if self.errors or self.framing is None:
             raise DetectError(listing(self.errors, most))
         return self.framing
@@ -95,14 +95,14 @@ class Check:
                 across = " across splits (they flatter the test score)"
                 across *= splits.get(first) != splits.get(later)
                 kinds.setdefault(heading + across, []).append(f"{later} {verb} {first}")
-        return self.dataset.account(most) + under_headings(kinds, most)
+        return self.dataset.describe_left_out(most) + under_headings(kinds, most)
 
 
 def check_data(data: PathsLike, config: Config, label: str | None, threads: int | None) -> Check:
     """Check every split. Faults in the labels are reported, unless they leave no image at all."""
     dataset = read_dataset(data)
     if not dataset.samples:
-        dataset.require_sound().require_images()
+        dataset.require_valid().require_images()
     with open_workers(threads) as workers:
         return check(dataset.only(label), config, workers)
 

@@ -16,7 +16,7 @@ from detector.core.errors import DetectError
 from detector.core.parallel import Workers
 from detector.core.progress import progress
 from detector.core.sample import Sample
-from detector.core.settings import between, keys_of, taking_its_keys
+from detector.core.settings import between, from_keys, keys_of
 from detector.metrics.protocols import LabelScore
 from detector.models.base import Detector
 from detector.models.nms import Nms
@@ -42,7 +42,7 @@ class Config:
     @classmethod
     def of(cls, values: Mapping[str, Any], **more: Any) -> Self:
         """Take this method's keys from `values`. It raises `ValueError` if they do not agree."""
-        return taking_its_keys(cls, values, augment=taking_its_keys(Augmentation, values), **more)
+        return from_keys(cls, values, augment=from_keys(Augmentation, values), **more)
 
     def sections(self) -> tuple[object, ...]:
         """Return the objects whose fields are its keys."""

@@ -55,13 +55,13 @@ def train(
     if output is not None and state:
         require_replaceable(Path(output), MODEL_FILE)
         require_replaceable(state, CHECKPOINT_FILE)
-    dataset = read_dataset(data, "train").require_sound().require_images().only(label)
+    dataset = read_dataset(data, "train").require_valid().require_images().only(label)
     with ExitStack() as stack:
         workers = stack.enter_context(open_workers(threads))
         scanners = stack.enter_context(open_workers(scheduler=scheduler)) if scheduler else workers
         found = check(dataset, settings, workers)
         log.info("%s", "\n".join(found.summary() + found.findings(most=5)))
-        framing, folder = found.require_sound(), as_path(weights, "weights") if weights else None
+        framing, folder = found.require_valid(), as_path(weights, "weights") if weights else None
         job = Job(_to_train_on(found.samples), settings, framing, seed, workers, scanners, folder)
         folds = choose_folds(job.samples, found.related(), np.random.default_rng(seed))
         checkpoint = Checkpoint(state, job, resume)

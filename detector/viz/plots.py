@@ -109,7 +109,7 @@ def plot_roc(path: Path, title: str, lines: Sequence[Line]) -> None:
 
 
 def plot_miss_rate(path: Path, title: str, lines: Sequence[Line]) -> None:
-    with plot(path, title, "False positives an image", "Miss rate") as axes:
+    with plot(path, title, "False positives per image", "Miss rate") as axes:
         axes.set(xscale="log", yscale="log", xlim=(1e-3, 10), ylim=(0.02, 1.05))
         positive = [(name, x.clip(1e-4), y.clip(1e-3)) for name, x, y in lines]
         _steps(axes, positive, "steps-post", "lower left")

@@ -9,7 +9,9 @@ from detector.training.transfer.plan import TYPICAL
 from detector.training.transfer.proposal_head import NEAR_SIZES, OWN_SIZES
 
 CENTRE = 0.25, 0.12  # of an object's width and height: the cells that answer for it
-DOUBT = 0.7  # where labels are incomplete, background that scores higher is likely an object
+MINING_CUTOFF = (
+    0.7  # where labels are incomplete, background that scores higher is likely an object
+)
 
 
 def _sizes(boxes):
@@ -50,7 +52,7 @@ def _loss(outputs, anchors, batch, recipe, owner, claim, unsure, focus):
         )
         on_unsure = ((around > 0.4) & (inside > 0.2) | (iou > 0.3)) & unsure[:, None]
         weight = ((claim * trust > 0) | ~on_unsure.any(2)).float()
-        stray = ~batch.exhaustive[:, None] & (iou.amax(2) < 0.1) & (odds.sigmoid() > DOUBT)
+        stray = ~batch.exhaustive[:, None] & (iou.amax(2) < 0.1) & (odds.sigmoid() > MINING_CUTOFF)
         weight[stray] *= 0.5
         true = batch.boxes.gather(1, owner[..., None].expand(-1, -1, 4))
         shift = (_centres(true) - _centres(anchors)) / _sizes(anchors)

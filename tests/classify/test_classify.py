@@ -13,6 +13,7 @@ from tests.helpers import assert_fails, records
 POSITIONS = {"stop": (48.85, 2.35), "yield": (-33.87, -70.65)}
 
 
+@pytest.mark.slow  # it tries the pretrained network
 def test_with_no_options_it_shows_its_table_and_labels_detections(example, signs, tmp_path, detect):
     model = tmp_path / "kinds.npz"
     assert "log loss" in detect("classify", "train", example / "kinds", "-o", model).stdout
@@ -54,6 +55,7 @@ def test_with_no_options_it_shows_its_table_and_labels_detections(example, signs
         (None, "spatial-pyramid"),
     ],
 )
+@pytest.mark.slow
 def test_each_kind_learns_and_survives_its_file(example, tmp_path, features, classifier):
     model = classify.train(
         example / "kinds", tmp_path / "m.npz", features=features, classifier=classifier

@@ -56,6 +56,7 @@ def test_every_command_has_an_example(detect, words):
     assert f"  detect {words} " in detect(*words.split(), "--help").stdout
 
 
+@pytest.mark.slow
 def test_with_nowhere_to_cache_it_compiles_says_so_and_runs(example):
     program = (
         "from numba.core import caching; caching.CacheImpl._locator_classes = []\n"
@@ -116,6 +117,7 @@ def test_nan_is_wrong_usage(example, detect, option):
     assert result.exit_code == 2 and "not a number" in result.stderr
 
 
+@pytest.mark.slow
 def test_the_python_recipes_run(example, tmp_path, monkeypatch):
     """The clip stands in for the camera, and nothing is shown."""
     pytest.importorskip("pandas"), pytest.importorskip("supervision")
@@ -135,6 +137,7 @@ def test_the_python_recipes_run(example, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "use", ["detector.load()", "detector.run", "detector.classify", "import detector.opencv"]
 )
+@pytest.mark.slow
 def test_the_library_names_a_missing_libgl_too(tmp_path, use):
     (tmp_path / "cv2.py").write_text("raise ImportError('libGL.so.1: cannot open it')")
     program = f"import detector\ntry: {use}\nexcept detector.DetectError as error: print(error)"

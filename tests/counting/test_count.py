@@ -328,6 +328,7 @@ def test_only_our_own_unedited_table_is_replaced_and_only_by_a_whole_one(tmp_pat
     assert_fails(detect(*words, "a.csv"), "has been edited")
 
 
+@pytest.mark.slow
 def test_a_video_and_its_records_give_the_same_table_and_pictures(example, tmp_path, detect):
     line = "--line", "a=50%,0,50%,100%", "--zone", "b=0,0,100%,0,100%,100%", "--interval", 1
     scan = example / "clip.mp4", "-m", "face", "--json", "a.jsonl"

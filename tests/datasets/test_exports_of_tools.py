@@ -101,7 +101,7 @@ ONE_BOX = {
 @pytest.mark.parametrize("case", ONE_BOX)
 def test_one_box(build, detect, case):
     build({"a.jpg": None} | ONE_BOX[case])
-    (only,) = read_dataset(".").require_sound().samples
+    (only,) = read_dataset(".").require_valid().samples
     np.testing.assert_allclose(only.boxes, [BOX], atol=1e-6)
     assert detect("check", ".").exit_code == 0
 
@@ -134,7 +134,7 @@ def test_kittis_dont_care_is_a_region_for_every_class(build):
         f"{name} 0 0 0 80 20 120 80 1 1 1 0 0 0 0" for name in ("Car", "Traffic cone", "DontCare")
     ]
     build({"image_2/a.png": None, "image_3/a.png": None, "label_2/a.txt": "\n".join(rows)})
-    (only,) = read_dataset(".").require_sound().samples
+    (only,) = read_dataset(".").require_valid().samples
     assert (
         only.labels[only.crowd].tolist()
         == ["Car", "Traffic cone"]
@@ -159,11 +159,11 @@ def test_a_size_from_before_exif_rotation_is_taken_only_if_the_boxes_show_it(bui
     exif[0x0112] = 6
     image(tmp_path / "a.jpg", (200, 100), exif=exif)
     build({"x.json": coco_of("a.jpg", {"bbox": [20, 120, 60, 40]})})
-    assert read_dataset(".").require_sound().samples[0].boxes.tolist() == [[20, 120, 80, 160]]
+    assert read_dataset(".").require_valid().samples[0].boxes.tolist() == [[20, 120, 80, 160]]
     for box in ([120, 20, 60, 40], [20, 20, 60, 40]):
         build({"x.json": coco_of("a.jpg", {"bbox": box})})
         with pytest.raises(DetectError, match="unrotated copy"):
-            read_dataset(".").require_sound()
+            read_dataset(".").require_valid()
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from tests.helpers import assert_fails, image, seeds
 
 
 def found(data=".", purpose=None):
-    dataset = read_dataset(data, purpose).require_sound()
+    dataset = read_dataset(data, purpose).require_valid()
     paths = (
         s.path.resolve().relative_to(Path.cwd().resolve())
         for s in dataset.samples
@@ -67,7 +67,7 @@ def test_lists_of_images_are_splits_and_an_image_in_both_is_held_out(build, yaml
     )
     build({"data.yaml": "train: train.txt\ntest: test.txt\nnames: [cat]"} if yaml else {})
     assert found(".", "train") == ["obj/a.jpg"] and found(".", "test") == ["obj/b.jpg", "obj/c.jpg"]
-    assert "obj/d.jpg" in "".join(read_dataset(".", "train").account(5))
+    assert "obj/d.jpg" in "".join(read_dataset(".", "train").describe_left_out(5))
     assert yaml or found("test.txt", "train") == ["obj/b.jpg", "obj/c.jpg"]
 
 
@@ -90,7 +90,8 @@ def test_folder_names_give_the_splits(build, train, test):
     trained, tested = ([f"set/{folder}/1.jpg" for folder in sorted(each)] for each in (train, test))
     assert found("set", "train") == trained and found("set", "test") == (tested or trained)
     assert (
-        not test or f"leaving out {len(test)} image" in read_dataset("set", "train").account(5)[0]
+        not test
+        or f"leaving out {len(test)} image" in read_dataset("set", "train").describe_left_out(5)[0]
     )
 
 
@@ -190,7 +191,7 @@ def test_no_test_image_trains_and_no_label_gets_another_image(tmp_path_factory, 
             elif rng.random() < 0.4:
                 path.unlink()
     for purpose in ("train", "test"):
-        dataset = read_dataset(top, purpose).require_sound()
+        dataset = read_dataset(top, purpose).require_valid()
         got = {
             s.path: (purpose, s.boxes[0].round(3).tolist())
             for s in dataset.samples

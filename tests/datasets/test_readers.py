@@ -23,7 +23,7 @@ def images(tmp_path):
 
 
 def boxes_in(path, purpose=None):
-    samples = read_dataset(path, purpose).require_sound().samples
+    samples = read_dataset(path, purpose).require_valid().samples
     return {sample.path.name: sample.boxes.round(4).tolist() for sample in samples}
 
 
@@ -50,7 +50,7 @@ def test_every_format_gives_the_same_boxes(tmp_path, images, write, windows):
 def test_there_is_a_writer_for_every_format(tmp_path, images):
     for write in WRITERS:
         write(tmp_path, images)
-    dataset = read_dataset(tmp_path).require_sound()
+    dataset = read_dataset(tmp_path).require_valid()
     assert sorted(dataset.formats) == sorted(each.name for each in FORMATS)
     assert len(dataset.samples) == 3
 
@@ -71,6 +71,7 @@ def test_label_files_can_be_named_directly(tmp_path, images, write):
 
 
 @pytest.mark.parametrize("write", WRITERS)
+@pytest.mark.slow
 def test_damaged_files_give_messages_and_never_crash(tmp_path, images, write, rng):
     write(tmp_path, images)
     path = max(label_files(tmp_path), key=lambda p: p.stat().st_size)
@@ -110,7 +111,7 @@ def test_the_original_inria_annotation_is_read(data, tmp_path):
     image(tmp_path / "pos" / "crop001501.png", (1060, 605))
     (tmp_path / "annotations").mkdir()
     shutil.copy(data("original_inria_annotation.txt"), tmp_path / "annotations" / "crop001501.txt")
-    (only,) = read_dataset(tmp_path).require_sound().samples
+    (only,) = read_dataset(tmp_path).require_valid().samples
     assert (len(only.boxes), only.boxes[0].tolist(), only.exhaustive) == (
         4,
         [250, 151, 300, 295],
@@ -247,7 +248,7 @@ def test_bad_labels_are_refused_with_their_location(tmp_path, name, text, messag
 def test_two_exports_count_once_if_they_agree_and_are_refused_if_not(tmp_path, images):
     writers.voc(tmp_path, images)
     writers.coco(tmp_path, images)
-    assert len(read_dataset(tmp_path).require_sound().samples) == 3
+    assert len(read_dataset(tmp_path).require_valid().samples) == 3
     writers.csv(tmp_path, dict.fromkeys(images, (64, 48, [[1, 1, 9, 9]])))
     with pytest.raises(DetectError, match="different boxes"):
         boxes_in(tmp_path)
@@ -267,7 +268,7 @@ def test_a_class_typed_in_two_cases_is_one_and_a_tools_note_is_passed_over(tmp_p
         voc_text([(n, 1, 1, 9, 9) for n in ("Car", "car", "car", "A", "a")], (64, 48)),
     )
     put(tmp_path / "notes.json", '{"categories": [{"id": 0, "name": "car"}]}')
-    assert read_dataset(tmp_path).require_sound().labels == ["A", "a", "car"]
+    assert read_dataset(tmp_path).require_valid().labels == ["A", "a", "car"]
 
 
 def test_images_of_the_other_split_are_not_called_unlabelled(tmp_path, images):

@@ -128,7 +128,7 @@ READ = {
 @pytest.mark.parametrize(("label", "files"), READ.values(), ids=READ)
 def test_the_box_is_read_with_its_class(build, label, files):
     build({"a.jpg": None} | files)
-    dataset = read_dataset(".").require_sound()
+    dataset = read_dataset(".").require_valid()
     np.testing.assert_allclose(dataset.samples[0].boxes, [BOX], atol=1e-6)
     assert dataset.labels == [label] and not dataset.unreadable
 
@@ -137,9 +137,9 @@ def test_the_box_is_read_with_its_class(build, label, files):
 def test_notes_that_quote_an_annotation_are_not_labels(build, name):
     notes = f"1. The files\n\nEach looks like this:\n{PASCAL}"
     build({"PNGImages/a.png": None, "Annotation/a.txt": PASCAL, name: notes})
-    dataset = read_dataset(".").require_sound()
+    dataset = read_dataset(".").require_valid()
     assert [s.boxes.tolist() for s in dataset.samples] == [[BOX]] and not dataset.unreadable
-    assert bool(dataset.account(9)) == (name == "about.txt")
+    assert bool(dataset.describe_left_out(9)) == (name == "about.txt")
 
 
 @pytest.mark.parametrize(
@@ -161,13 +161,13 @@ def test_a_csv_with_no_header_that_can_mean_two_things_gets_the_cause(build, det
 def test_scored_drafts_of_other_photos_with_the_same_names_are_labels(build):
     draft = coco_of("a.jpg", {"score": 0.9})
     build({"first/a.jpg": None, "first/a.txt": ROW, "more/a.jpg": None, "more/x.json": draft})
-    assert len(read_dataset(".").require_sound().samples) == 2
+    assert len(read_dataset(".").require_valid().samples) == 2
 
 
 def test_two_lists_of_names_that_differ_are_named(build):
     build({"a.jpg": None, "a.txt": ROW, "a.names": "cat", "b.names": "dog"})
     with pytest.raises(DetectError, match="both list classes"):
-        read_dataset(".").require_sound()
+        read_dataset(".").require_valid()
 
 
 @pytest.mark.parametrize("stored", ["my photo (1).jpg", "my_photo_1.jpg"])
@@ -175,7 +175,7 @@ def test_a_name_that_an_upload_changed_is_paired(build, stored):
     uploaded = task(CAT) | {"data": {"image": "/data/upload/1/0a1b2c3d-my_photo_1.jpg"}}
     build({stored: None, "x.json": [uploaded]})
     dataset = read_dataset(".")
-    assert dataset.samples[0].path.name == stored and not dataset.account(9)
+    assert dataset.samples[0].path.name == stored and not dataset.describe_left_out(9)
 
 
 @pytest.mark.parametrize(
@@ -191,9 +191,9 @@ def test_a_name_that_an_upload_changed_is_paired(build, stored):
 )
 def test_an_image_whose_shapes_give_no_box_is_not_a_negative(build, name, content):
     build({"a.jpg": None, "b.jpg": None, "b.txt": ROW, name: content})
-    dataset = read_dataset(".").require_sound()
+    dataset = read_dataset(".").require_valid()
     assert [s.path.name for s in dataset.samples] == ["b.jpg"]
-    assert "only shapes give no box (not used): 1" in "".join(dataset.account(9))
+    assert "only shapes give no box (not used): 1" in "".join(dataset.describe_left_out(9))
 
 
 @pytest.mark.parametrize(
@@ -210,7 +210,7 @@ def test_an_image_whose_shapes_give_no_box_is_not_a_negative(build, name, conten
 )
 def test_labels_for_an_image_in_another_folder_are_named(build, files, said):
     build(files)
-    assert ("another folder" in "".join(read_dataset(".").account(9))) == said
+    assert ("another folder" in "".join(read_dataset(".").describe_left_out(9))) == said
 
 
 @pytest.mark.parametrize("yolo", [ROW, ROW + "0 .1 .1 .1 .1\n"], ids=["left out", "not marked"])
@@ -218,7 +218,7 @@ def test_labels_for_an_image_in_another_folder_are_named(build, files, said):
 def test_of_two_formats_the_one_that_marks_difficult_boxes_is_read(build, yolo, folder):
     both = voc(("", BOX), ("<difficult>1</difficult>", (10, 5, 30, 15)))
     build({"images/a.jpg": None, "m_labels/a.xml": both, f"{folder}/a.txt": yolo})
-    (sample,) = read_dataset(".").require_sound().samples
+    (sample,) = read_dataset(".").require_valid().samples
     assert sample.ignore.tolist() == [False, True] and set(sample.labels) == {"cat"}
 
 

@@ -19,6 +19,7 @@ def test_an_inversion_resembles_its_photo(astronaut, kind, least):
 
 
 @pytest.mark.parametrize("name", ["face-hog", CASCADE, "face"])
+@pytest.mark.slow
 def test_cells_and_bias_add_up_to_the_score_of_the_detection(example, tmp_path, detect, name):
     detect("explain", example / "photo.jpg", "-m", name, "--out", tmp_path)
     best = json.loads((tmp_path / "photo_detections.json").read_text())[0]

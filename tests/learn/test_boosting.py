@@ -1,6 +1,11 @@
 """Tests of boosting's kernels against slow reference versions."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
+import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
@@ -52,3 +57,19 @@ def test_each_split_is_the_purest_and_each_example_reaches_its_leaf(seed, depth,
         assert gain(right) > best - 1e-3
         node[here] = 2 * n + 1 + right[here]
     assert boosting._leaves_of(by_feature, features, thresholds).tolist() == (node - size).tolist()
+
+
+@pytest.mark.slow
+def test_kernels_that_were_just_compiled_give_the_trees_of_cached_ones(tmp_path):
+    program = (
+        "import numpy as np; from detector.learn.boosting import Boosting\n"
+        "X = np.random.default_rng(0).integers(9, size=(300, 64), dtype=np.uint8)\n"
+        "X[:100, :9] += 3\n"
+        "rows = np.arange(300)\n"
+        "print(Boosting().boost(X, rows < 100, rows, (4, 4, 4), 200, 0).features.tolist())"
+    )
+    variables = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    first, second = (
+        subprocess.check_output([sys.executable, "-c", program], env=variables) for _ in range(2)
+    )
+    assert first == second

@@ -84,6 +84,7 @@ def test_the_largest_sums_do_not_overflow(sign):
     assert len(Linear(weights, 0, sign * len(weights) - 1).scan(grid, (20, 20))[0]) == 10
 
 
+@pytest.mark.slow
 def test_the_scan_is_the_same_on_a_cpu_without_avx2(example, tmp_path, detect):
     words = ["run", example / "photo.jpg", "-m", "face-hog", "--threshold", "0", "--json", "-"]
     plain = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}

@@ -92,6 +92,7 @@ def test_a_count_that_is_no_whole_number_is_refused(tmp_path, value):
     [lambda a: a.astype(float), lambda a: a * np.float32("nan"), lambda a: a.astype(np.int8)[None]],
     ids=["float64", "NaN", "bytes"],
 )
+@pytest.mark.slow
 def test_any_array_of_another_type_is_refused_or_works(tmp_path, name, spoil, portrait):
     with np.load(locate(name)) as file:
         arrays = dict(file)

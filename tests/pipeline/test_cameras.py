@@ -24,6 +24,8 @@ from tests.pipeline.servers import (
     web_server,
 )
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def compiled(monkeypatch):

@@ -361,6 +361,7 @@ def test_the_sound_is_kept_and_named_unless_it_is_muted(portrait, tmp_path, dete
 
 
 @pytest.mark.parametrize("source", ["a.mp4", "a.jsonl", "photos/sub/a.jpg", "still.jsonl"])
+@pytest.mark.slow
 def test_a_count_hides_every_picture_and_counts_the_same(portrait, tmp_path, detect, source):
     write_video(tmp_path / "a.mp4", [portrait] * 8)
     # These records have no face, and not every frame.

@@ -113,6 +113,7 @@ def test_a_full_disk_leaves_whole_lines(many, tmp_path):
     assert len(records((tmp_path / "a.jsonl").read_text())) > 3
 
 
+@pytest.mark.slow
 def test_resuming_after_a_kill_gives_the_unbroken_records(many, signs, tmp_path, detect):
     words, path = ["run", many, "-m", signs, "--json"], tmp_path / "a.jsonl"
     with subprocess.Popen([*DETECT, *words, path], stdout=subprocess.DEVNULL) as process:
@@ -125,6 +126,7 @@ def test_resuming_after_a_kill_gives_the_unbroken_records(many, signs, tmp_path,
     assert len(read_dataset(tmp_path / "a.csv").samples) == 300
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_gives_the_local_output(
     many, example, signs, tmp_path, detect
 ):
@@ -165,7 +167,7 @@ def test_exports_read_back_as_labels(example, signs, tmp_path, detect, kind, nam
         shutil.copy(photo, tmp_path)
     result = detect("run", tmp_path, "-m", signs, "--json", "-", "--export", kind, tmp_path / name)
     for record, sample in zip(
-        records(result.stdout), read_dataset(tmp_path).require_sound().samples, strict=True
+        records(result.stdout), read_dataset(tmp_path).require_valid().samples, strict=True
     ):
         np.testing.assert_allclose(
             sample.boxes, [each["box"] for each in record["detections"]], atol=0.51
@@ -182,7 +184,7 @@ def test_a_draft_in_a_folder_of_its_own_reads_back_with_the_photos(
     result = detect(
         "run", tmp_path / "photos", "-m", signs, "--json", "-", "--export", kind, tmp_path / "draft"
     )
-    samples = read_dataset([tmp_path / "draft", tmp_path / "photos"]).require_sound().samples
+    samples = read_dataset([tmp_path / "draft", tmp_path / "photos"]).require_valid().samples
     for record, sample in zip(records(result.stdout), samples, strict=True):
         assert record["source"] == str(sample.path)
         np.testing.assert_allclose(

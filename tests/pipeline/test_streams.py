@@ -27,6 +27,8 @@ from tests.helpers import (
     write_video,
 )
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def served(tmp_path):

@@ -140,6 +140,7 @@ def test_a_video_resumes_to_the_unbroken_records(example, tmp_path, detect, extr
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])
+@pytest.mark.slow
 def test_stopping_leaves_a_playable_copy_whole_records_and_the_export(astronaut, tmp_path, stop):
     write_clip(tmp_path / "long.mp4", [astronaut[:256, 100:356]] * 1500)
     words = [
@@ -200,6 +201,7 @@ def test_a_gap_is_bridged_by_tracks_and_covered_by_blur(astronaut, tmp_path, det
 
 
 @pytest.mark.skipif(not shutil.which("xvfb-run"), reason="needs Xvfb")
+@pytest.mark.slow
 def test_the_window_and_pyav_work_in_one_process(example, tmp_path):
     words = [*DETECT, "run", example / "clip.mp4", "-m", "face", "--show", "--out", tmp_path]
     subprocess.run(["xvfb-run", "-a", *words], check=True, timeout=120)
@@ -238,6 +240,7 @@ MATRICES = {  # and the stored picture that each shows upright
 
 @pytest.mark.parametrize("aspect", [Fraction(1), Fraction(2), Fraction(1, 2)], ids=float)
 @pytest.mark.parametrize("matrix", MATRICES, ids=str)
+@pytest.mark.slow
 def test_frames_are_stretched_turned_and_mirrored_as_a_player_does(
     portrait, tmp_path, detect, matrix, aspect
 ):
@@ -269,6 +272,7 @@ def with_tone(path, frames, layout):
 
 
 @pytest.mark.parametrize("kind", ["joined.ts", "b-frames.avi", "late.mkv", "late.mp4", "late.ts"])
+@pytest.mark.slow
 def test_times_rise_evenly_and_the_copy_has_the_right_length(portrait, tmp_path, detect, kind):
     frames, clip = [np.roll(portrait, n, axis=1) for n in range(20)], tmp_path / kind
     if kind == "joined.ts":  # its sound also goes from stereo to 5.1
@@ -330,6 +334,7 @@ def test_a_screen_that_is_dead_gets_a_message(example):
     not all(map(shutil.which, ["xvfb-run", "xdotool"])), reason="needs Xvfb, xdotool"
 )
 @pytest.mark.parametrize("name", ["photo.jpg", "slow.mp4"])
+@pytest.mark.slow
 def test_closing_the_window_ends_the_run_cleanly(example, portrait, tmp_path, name):
     shutil.copy(example / "photo.jpg", tmp_path)
     write_video(tmp_path / "slow.mp4", [portrait] * 300, rate=1)

@@ -280,6 +280,7 @@ def test_a_yolo_export_takes_the_numbers_of_the_set_that_it_joins(tmp_path, dete
     [["photos", "--out", "full"], ["a.mp4", "--out", "full"], ["a.mp4", "--export", "csv", "full"]],
     ids=" ".join,
 )
+@pytest.mark.slow
 def test_a_full_disk_names_the_file_and_leaves_no_part_of_it(tmp_path, portrait, words):
     write_video(tmp_path / "a.mp4", [portrait] * 200)
     command = [*DETECT, "run", "-m", "face"]

@@ -47,6 +47,7 @@ def test_two_classes_are_learned_with_no_options(example, signs):
     ],
     ids=lambda config: config.get("base", "views"),
 )
+@pytest.mark.slow
 def test_every_kind_of_model_trains_saves_and_finds(example, tmp_path, config, detect):
     detector.train(example, tmp_path / "model.npz", config=config, label="yield")
     assert detector.evaluate(example, tmp_path / "model.npz").ap > 0.85
@@ -60,6 +61,7 @@ def test_every_kind_of_model_trains_saves_and_finds(example, tmp_path, config, d
 
 
 @pytest.mark.parametrize("config", [QUICK, TREES], ids=["svm", "boost"])
+@pytest.mark.slow
 def test_neither_threads_nor_an_interruption_change_the_model(
     example, tmp_path, config, monkeypatch
 ):
@@ -90,6 +92,7 @@ def test_without_mirroring_an_arrow_is_not_its_mirror_image(tmp_path):
     assert (len(model.detect(image)), len(model.detect(image[:, ::-1]))) == (2, 0)
 
 
+@pytest.mark.slow
 def test_unlabelled_objects_do_not_wreck_the_model(example, tmp_path):
     rng, backdrops = np.random.default_rng(3), example_data.photos()
     for number in range(24):
@@ -110,6 +113,7 @@ def test_plain_crops_and_negatives_are_enough(example, tmp_path):
     assert detector.evaluate(example, model).ap > 0.85
 
 
+@pytest.mark.slow
 def test_odd_boxes_and_broken_images_are_named_and_left_out(example, tmp_path, detect):
     shutil.copytree(example / "train", folder := tmp_path / "set")
     (folder / "000.xml").write_text(

@@ -29,6 +29,8 @@ from tests.helpers import DETECT, assert_same, records, sample, seeds
 
 QUICK = {"base": "best", "effort": 0.2, "crop": 64, "rounds": 2}
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def train_toy(example, toy_network):

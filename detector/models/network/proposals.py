@@ -135,10 +135,8 @@ class ProposalNetwork:
     """These three are the arguments of `regress_boxes`."""
 
     def __post_init__(self) -> None:
-        units, arrays = (
-            len(self.features.bias),
-            (self.score_weights, self.box_weights, self.box_bias),
-        )
+        units = len(self.features.bias)
+        arrays = (self.score_weights, self.box_weights, self.box_bias)
         require_weights(*arrays)
         require([a.shape for a in arrays] == [(units,), (4, units), (4,)], "the outputs' sizes")
         require(0.5 < min(self.anchor) <= max(self.anchor) <= 256, "the anchor's size")

@@ -45,11 +45,9 @@ class Patch:
 
     def level(self, shift: Array | float = 0.0, zoom: float = 1.0, spare: int = 0) -> Level:
         """Return the window moved by `shift` cells and scaled by `zoom`, and `spare` more cells."""
-        step, rows, cols = (
-            self.step * zoom,
-            self.window.rows + 2 * spare,
-            self.window.cols + 2 * spare,
-        )
+        step = self.step * zoom
+        rows = self.window.rows + 2 * spare
+        cols = self.window.cols + 2 * spare
         origin = self.centre + (shift - np.array([cols, rows]) / 2) * step
         x, y = (origin - self.corner) * self.scale
         grid = self.extractor.grid(self.prepared, Lattice(x, y, step * self.scale, rows, cols))

@@ -25,12 +25,8 @@ def whole_windows(grid: Grid, cells: Array, size: WindowSize) -> Array:
 
 def windows_of(found: Candidates, levels: Sequence[Level], size: WindowSize) -> Array:
     """Return (n, features) for some candidates, which must be in the order of their levels."""
-    return np.concatenate(
-        [
-            whole_windows(levels[n].grid, found.cells[found.levels == n], size)
-            for n in np.unique(found.levels)
-        ]
-    )
+    parts = ((levels[n].grid, found.cells[found.levels == n]) for n in np.unique(found.levels))
+    return np.concatenate([whole_windows(grid, cells, size) for grid, cells in parts])
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,11 +60,9 @@ class Picks:
 def _read(
     memory: Array, strides: tuple[int, ...], cells: Array, positions: Array, values: Array
 ) -> None:
-    down, across, deep = (
-        strides[0] // memory.itemsize,
-        strides[1] // memory.itemsize,
-        strides[2] // memory.itemsize,
-    )
+    down = strides[0] // memory.itemsize
+    across = strides[1] // memory.itemsize
+    deep = strides[2] // memory.itemsize
     offsets = np.empty(positions.shape[1], np.uint32)
     for k in range(len(offsets)):
         offsets[k] = positions[0, k] * down + positions[1, k] * across + positions[2, k] * deep

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from detector.core.settings import between, keys_of, one_of, taking_its_keys
+from detector.core.settings import between, from_keys, keys_of, one_of
 from detector.features import EXTRACTORS
 from detector.features.extractor import Extractor
 from detector.features.pyramid import Pyramid
@@ -64,8 +64,8 @@ class SlidingConfig(Config):
 
     @classmethod
     def of(cls, values: Mapping[str, Any], **more: Any) -> Self:
-        first = taking_its_keys(LEARNERS[values.get("learner", cls.learner)], values)
-        kernel = taking_its_keys(KernelLearner, values)
+        first = from_keys(LEARNERS[values.get("learner", cls.learner)], values)
+        kernel = from_keys(KernelLearner, values)
         return super().of(values, first=first, later=() if kernel.kernel == "none" else (kernel,))
 
     @property

@@ -87,12 +87,8 @@ def choose_geometry(samples: Sequence[Sample], config: SlidingConfig) -> Geometr
     margins = {
         label: 0.0 if _only_tight_crops(samples, label) else config.margin for label in shapes
     }
-    pyramid = Pyramid(
-        config.extractor(cell),
-        config.levels_per_octave,
-        config.anchors_per_octave,
-        config.overhang,
-    )
+    levels = config.levels_per_octave, config.anchors_per_octave
+    pyramid = Pyramid(config.extractor(cell), *levels, config.overhang)
     min_size = config.min_size or step * min(heights.values())
     return Geometry(pyramid, heights, aspects, margins, min_size)
 

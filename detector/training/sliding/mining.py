@@ -38,10 +38,8 @@ def mine_hard_negatives(
     tasks, targets = _images_to_mine(job, job.config.parts), []
     for view, template in zip(views, templates, strict=True):
         typical = max(float(np.median(view.pool.score[: view.pool.positives])), 0.0)
-        count, learner = (
-            _quota(2 * view.pool.intake, tasks),
-            job.config.learners[len(template.stages)],
-        )
+        count = _quota(2 * view.pool.intake, tasks)
+        learner = job.config.learners[len(template.stages)]
         cutoff = job.config.doubt * typical
         targets.append(Target(view.label, view.window, count, template, learner, cutoff))
     return _add_negatives(job, views, targets, tasks, round_number)
@@ -216,11 +214,9 @@ class Miner:
         features = self._crop_features(pixels, target.window)
         score = target.template.decision(features) if target.template else np.zeros(1)
         origin = np.array([[self.seed[1], 0, 0, 0]])
-        return (
-            Negatives(features, score, target.priorities(score, rng), origin)
-            if score[0] > -1
-            else None
-        )
+        if score[0] <= -1:  # it is outside the margin
+            return None
+        return Negatives(features, score, target.priorities(score, rng), origin)
 
     def _crop_features(self, pixels: Pixels, window: Window) -> Array:
         size = np.array(pixels.shape[1::-1])

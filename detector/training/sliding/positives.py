@@ -94,12 +94,9 @@ class Cutter:
         """Return one augmented copy of the object, and its box in that copy."""
         config, box = self.config, completed(member.box, cut.window, pixels)
         wobble = rng.uniform(-1, 1, 3) * (not plain)
-        angle = (-cut.roll if member.flipped else cut.roll) + config.augment.tilt * wobble[0]
-        view = (
-            angle,
-            np.exp(config.augment.stretch * wobble[1]),
-            config.overhead * max(wobble[2], 0),
-        )
+        roll = (-cut.roll if member.flipped else cut.roll) + config.augment.tilt * wobble[0]
+        stretch = np.exp(config.augment.stretch * wobble[1])
+        view = roll, stretch, config.overhead * max(wobble[2], 0)
         if not plain and rng.random() < config.cropped:
             pixels, box = cropped(pixels, box, config.overhang, rng)
         centre, step = (box[:2] + box[2:]) / 2, cut.window.step_for(box)

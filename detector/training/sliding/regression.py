@@ -108,14 +108,12 @@ class Collector:
     def _of_class(
         self, templates: list[Template], pixels: Pixels, boxes: Boxes, rng: np.random.Generator
     ) -> list[list[tuple[Array, Array]]]:
-        """Only the places and scales at which a window can overlap an object enough are scanned."""
+        """Scan only the positions and scales at which a window can overlap an object enough."""
         windows = [template.window for template in templates]
         truths = [as_boxes([completed(box, window, pixels) for box in boxes]) for window in windows]
         sides = np.sqrt([window.width * window.height for window in windows])
-        steps = np.sqrt(areas(truths[0]) * [[LEAST_IOU], [1 / LEAST_IOU]]).T / (
-            sides.max(),
-            sides.min(),
-        )
+        reach = np.sqrt(areas(truths[0]) * [[LEAST_IOU], [1 / LEAST_IOU]]).T
+        steps = reach / (sides.max(), sides.min())
         regions = [Region(*row) for row in np.hstack([truths[0], steps]).tolist()]
         pending = self.geometry.pyramid.levels(
             pixels, footprint_of(windows), self.geometry.first_step, regions=regions

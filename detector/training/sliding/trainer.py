@@ -81,10 +81,8 @@ def _end_round(
 ) -> None:
     if done <= job.config.rounds:  # a kernel round would need the first stage saved, too
         checkpoint.save(done, _state(views), aligners)
-    positives, negatives = (
-        sum(v.pool.positives for v in views),
-        sum(v.pool.negatives for v in views),
-    )
+    positives = sum(v.pool.positives for v in views)
+    negatives = sum(v.pool.negatives for v in views)
     log.info(
         "Round %d of %d: mined %d hard negatives; "
         "%d positives and %d negatives in the pool (%.0f s)",

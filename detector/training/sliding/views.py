@@ -54,10 +54,8 @@ def choose_views(job: SlidingJob) -> list[View]:
 def _with_pool(job: SlidingJob, group: Group, budget: int) -> View:
     """At most half of the `budget`, in bytes, goes to positives."""
     config, extractor = job.config, job.framing.pyramid.extractor
-    shape, sides = (
-        (*group.window.size, extractor.channels),
-        1 + (config.augment.mirror and not group.paired),
-    )
+    shape = (*group.window.size, extractor.channels)
+    sides = 1 + (config.augment.mirror and not group.paired)
     room = max(budget // (math.prod(shape) * np.dtype(extractor.dtype).itemsize), 200)
     members = _some(group.members, room // 2 // sides, np.random.default_rng(job.seed))
     if len(members) < len(group.members):

@@ -65,11 +65,8 @@ def train_proposal_networks(
     for number in range(checkpoint.restore(_state(heads))[0], config.rounds):
         started = time.perf_counter()
         pool = mine(scaler.folded_into(heads[0]), scaler, views, number + 1)
-        descent = replace(
-            DESCENT,
-            steps=with_effort(job, DESCENT.steps),
-            rate=DESCENT.rate * (1 - number / config.rounds),
-        )
+        rate = DESCENT.rate * (1 - number / config.rounds)
+        descent = replace(DESCENT, steps=with_effort(job, DESCENT.steps), rate=rate)
         heads = pool.fit(job, heads, folds, descent, number)
         checkpoint.save(number + 1, _state(heads))
         log.info(
@@ -164,17 +161,13 @@ class DenseExamples:
         apart = np.linalg.norm((points[:, None] - geometry.centres(shown)) / reach, axis=2)
         own = (OWN_SIZES[0] <= octaves) & (octaves <= OWN_SIZES[1])
         positive = (apart < CENTRE) & own
-        owner, close = (
-            np.where(positive, apart - 1, apart).argmin(axis=1),
-            apart.min(axis=1) < NEAR_CENTRE,
-        )
+        owner = np.where(positive, apart - 1, apart).argmin(axis=1)
+        close = apart.min(axis=1) < NEAR_CENTRE
         targets["object"] = positive.any(axis=1)
         targets["weight"][close] = targets["object"][close]
         moves = geometry.moves(plan.anchors(cells[close]), shown[owner[close]])
-        targets["box"][close], targets["boxed"] = (
-            (moves - (0, 0, TYPICAL, TYPICAL)) / BOX_UNIT,
-            close,
-        )
+        targets["box"][close] = (moves - (0, 0, TYPICAL, TYPICAL)) / BOX_UNIT
+        targets["boxed"] = close
         return targets
 
     def _chosen(self, targets: Array, scores: Array, rng: np.random.Generator) -> Array:
