@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import closing
 from dataclasses import fields
+from datetime import datetime
 from numbers import Integral
 from typing import Any
 
@@ -43,6 +44,8 @@ def run(
     >>> [len(record.found) for record in detector.run("photo.jpg", "face")]
     [1]
     """
+    if options.get("join"):
+        raise DetectError("join is an option of count, and not of run.")
     events = pipeline.run(_source_names(source), _options(model, options))
 
     def records() -> Generator[RecordWithImage]:
@@ -68,6 +71,8 @@ def count(
     zones: Named = None,
     interval: float | None = None,
     csv: str | os.PathLike[str] | None = None,
+    visits: str | os.PathLike[str] | None = None,
+    started: str | datetime | None = None,
     on_row: Callable[[dict[str, Any]], object] | None = None,
     **options: Any,
 ) -> list[dict[str, Any]]:
@@ -90,11 +95,11 @@ def count(
             for row in rows:
                 on_row(row)
 
-    path, counter = (
-        None if csv is None else str(as_path(csv, "csv")),
-        Counter(lines, zones, interval),
-    )
-    counting = Counting(counter, path, take, lambda totals: errors.append(totals.error))
+    files = [
+        x if x is None else str(as_path(x, name)) for name, x in (("csv", csv), ("visits", visits))
+    ]
+    outputs = files[0], files[1], started, take, lambda totals: errors.append(totals.error)
+    counting = Counting(Counter(lines, zones, interval), *outputs)
     pipeline.count(
         _source_names(source), _options(model, {"retry": RETRY_SECONDS} | options), counting
     )
@@ -156,6 +161,9 @@ def _options(model: Any, given: dict[str, Any]) -> RunOptions:
     given |= {name: as_path(given[name], name) for name in _PATHS if name in given}
     if "json" in given:
         given["json"] = str(as_path(given["json"], "json"))
+    labels = given.get("label", ())
+    many = isinstance(labels, Iterable) and not isinstance(labels, str)
+    given["label"] = tuple(map(str, labels if many else [labels]))
     given["blur"] = given.get("blur") or "blur_style" in given
     given["export"] = tuple((k, as_path(v, k)) for k, v in dict(given.get("export", ())).items())
     models = tuple(model if isinstance(model, list | tuple) else [model] * (model is not None))

@@ -1,5 +1,7 @@
 """`detect count`."""
 
+import re
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -14,13 +16,15 @@ if TYPE_CHECKING:
 @click.command("count")
 @options.sources
 @options.models
+@options.labels
 @click.option(
     "--line",
     "lines",
     multiple=True,
     metavar="NAME=X1,Y1,X2,Y2",
     help='Count who crosses this. Drawn downwards, "in" is to the right; drawn to the right, '
-    "it is upwards. Coordinates are pixels, or shares such as 50%.",
+    "it is upwards. Coordinates are pixels, or shares such as 50%. End with @2 for only the "
+    "second source, or with @ and a part of its name.",
 )
 @click.option(
     "--zone",
@@ -36,6 +40,15 @@ if TYPE_CHECKING:
     help="The time that a row of the table covers.  [default: a whole file; 60 when live]",
 )
 @click.option("--csv", metavar="FILE|-", help="Write the table here.")
+@click.option(
+    "--visits", metavar="FILE|-", help="Write a row for each crossing and each stay here."
+)
+@click.option(
+    "--join", is_flag=True, help="Take the files as one recording, with no gap between them."
+)
+@click.option(
+    "--started", metavar="TIME", help="The clock time at which a file starts: '2026-05-14 08:30'."
+)
 @click.option(
     "--out",
     type=options.FOLDER,
@@ -62,6 +75,8 @@ def command(
     zones: tuple[str, ...],
     interval: float | None,
     csv: str | None,
+    visits: str | None,
+    started: str | None,
     **given: Any,
 ) -> None:
     """Count who crosses a line or stands in a zone, in videos, cameras, streams or records.
@@ -70,6 +85,7 @@ def command(
     Examples:
       detect count shop.mp4 --out counted --json shop.jsonl
       detect count shop.jsonl --line door=50%,0,50%,100% --interval 60 --csv door.csv
+      detect count day/ --join --started 06:00 -m yolo11n.onnx --label car --visits cars.csv
       detect count 0 --zone till=100,300,400,300,400,480,100,480 --csv till.csv
     """
     options.check_sizes(given["min_size"], given["max_size"])
@@ -79,12 +95,15 @@ def command(
     from detector.pipeline.options import RunOptions
     from detector.pipeline.run import count
 
-    named = [[text.rpartition("=")[::2] for text in each] for each in (lines, zones)]
-    aside, failed = "-" in (csv, given["json"]), list[str]()
+    named = [list(map(_name_and_points, each)) for each in (lines, zones)]
+    aside, failed = "-" in (csv, visits, given["json"]), list[str]()
 
     def show_rows(rows: list["Row"], live: bool) -> None:
-        for row in rows if live and csv != "-" else ():
-            printing.say(f"{row['start'][11:19]}-{row['end'][11:19]} {_sentence(row)}", aside)
+        for row in _worth_showing(rows) if live and csv != "-" else ():
+            where = f"{row['source']}, " * (len(sources) > 1)
+            printing.say(
+                f"{row['start'][11:19]}-{row['end'][11:19]} {where}{_sentence(row)}", aside
+            )
 
     def show_totals(totals: "Totals") -> None:
         if totals.rows:
@@ -93,7 +112,9 @@ def command(
             printing.say(f"Error: {totals.error}", aside=True)
             failed.append(totals.source)
 
-    counting = Counting(Counter(named[0], named[1], interval), csv, show_rows, show_totals)
+    counting = Counting(
+        Counter(named[0], named[1], interval), csv, visits, started, show_rows, show_totals
+    )
     count(sources, RunOptions(**given), counting)
     if failed:
         raise click.exceptions.Exit(1)
@@ -102,17 +123,26 @@ def command(
 def _describe(totals: "Totals") -> str:
     head = totals.source + ("" if totals.seconds is None else f", {_duration(totals.seconds)}")
     head += f" (down for {_duration(totals.down)})" if totals.down > 0.05 else ""
-    # Show the classes that were seen, and one row for a line or zone that saw none.
-    seen = [row for row in totals.rows if row["in"] or row["out"] or row["peak"]]
-    firsts = {row["name"]: row for row in reversed(totals.rows)}
-    rows = [
-        row
-        for row in totals.rows
-        if row in seen
-        or (row is firsts[row["name"]] and all(r["name"] != row["name"] for r in seen))
-    ]
+    rows = _worth_showing(totals.rows)
     written = [f"-> {', '.join(map(str, totals.written))}"] * bool(totals.written)
     return "\n  ".join([f"{head}:", *map(_sentence, rows), *written])
+
+
+def _worth_showing(rows: list["Row"]) -> list["Row"]:
+    """Keep the classes that were seen, and one row for a line or zone that saw none."""
+    shown = []
+    for _, group in groupby(rows, lambda row: (row["start"], row["name"])):
+        ours = list(group)
+        seen = [row for row in ours if row["in"] or row["out"] or row["peak"]]
+        shown += seen or [ours[0] | {"label": ""} if len(ours) > 1 else ours[0]]
+    return shown
+
+
+def _name_and_points(text: str) -> tuple[str, str]:
+    """A name may hold any sign, and so may the source after `@`. The points lie between them."""
+    if found := re.fullmatch(r"(?:(.*?)=)?([-+\d\s.,;%()\[\]]*,[-+\d\s.,;%()\[\]]*@.+)", text):
+        return found[1] or "", found[2]
+    return text.rpartition("=")[::2]
 
 
 def _sentence(row: "Row") -> str:

@@ -79,24 +79,22 @@ def _describe(result: "Evaluation") -> str:
     from detector.metrics.confusion import confusion_rows
 
     metrics, several = result.metrics(), len(result.by_label) > 1
-    rows = [["class", "objects", "AP", "miss rate", "best F1", "at threshold"]]
+    rows = [["class", "objects", "AP", "miss rate", "best F1", "at threshold", "count error"]]
     for label, figures in metrics["labels"].items():
         best = figures["best_f1"]
         peak = [f"{best['f1']:.3f}", f"{best['threshold']:.4f}"] if best else ["-", "-"]
-        rows.append(
-            [
-                label,
-                figures["objects"],
-                f"{figures['ap']:.3f}",
-                f"{figures['log_average_miss_rate']:.1%}",
-                *peak,
-            ]
-        )
+        ap, missed = f"{figures['ap']:.3f}", f"{figures['log_average_miss_rate']:.1%}"
+        error = f"{figures['count']['mean_absolute_error']:.2f}"
+        rows.append([label, figures["objects"], ap, missed, *peak, error])
+    count = metrics["count"]
+    error = f"{count['mean_absolute_error']:.2f}"
     parts = [
         f"{result.name}: {'mAP' if several else 'AP'} {result.ap:.3f}, log-average miss rate "
         f"{result.log_average_miss_rate:.1%} ({result.protocol} protocol; {result.images} images, "
         f"{metrics['negative_images']} with no objects)",
         printing.table(rows),
+        f"From a score of {result.threshold:g}, the count is off by {error} "
+        f"per image ({count['mean_error']:+.2f} with its sign), and exact in {count['exact']:.0%}.",
     ]
     if several:
         parts += [

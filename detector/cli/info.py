@@ -14,11 +14,11 @@ def command(model: str) -> None:
     Example:
       detect info person
     """
-    from detector.core.archive import kind_in
+    from detector.core.archive import is_model_file, kind_in
     from detector.models import store
 
     path = store.locate(model)
-    if kind_in(path) == "classifier":
+    if is_model_file(path) and kind_in(path) == "classifier":
         from detector.classify.model import load
 
         lines = load(path).summary()

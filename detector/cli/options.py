@@ -75,7 +75,14 @@ models = click.option(
     "models",
     multiple=True,
     metavar="MODEL",
-    help="person (the default), person-hog, face, face-hog, or a file. Repeat it to run several.",
+    help="person (the default), person-hog, face, face-hog, a model file, or a YOLO's .onnx "
+    "file. Repeat it to run several.",
+)
+labels = click.option(
+    "--label",
+    multiple=True,
+    metavar="NAME",
+    help="Keep only this class. Repeat it to keep several.",
 )
 show = click.option("--show", is_flag=True, help="Show the result in a window; q quits.")
 mute = click.option("--mute", is_flag=True, help="Leave the sound out of a video's copy.")

@@ -21,6 +21,7 @@ _SCORES_SHOWN = 5
 @click.command("run")
 @options.sources
 @options.models
+@options.labels
 @options.threshold
 @options.min_size
 @options.max_size

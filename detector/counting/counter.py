@@ -7,7 +7,7 @@ so that each object counts under the class that it turns out to have.
 import collections
 import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from numbers import Real
 from operator import itemgetter
 
@@ -16,8 +16,17 @@ import numpy as np
 from detector.core.detections import Detections
 from detector.core.errors import DetectError, UsageError
 from detector.counting.crossings import Crossing, Key, TrackedObject, Visitor
-from detector.counting.lines_and_zones import INSET, Named, Point, Reach, Zone, outlines_of
-from detector.counting.tally import COLUMNS, History, Row, Span, Tally
+from detector.counting.lines_and_zones import (
+    INSET,
+    WHOLE_PICTURE,
+    Named,
+    Point,
+    Reach,
+    Zone,
+    outlines_of,
+    require_distinct,
+)
+from detector.counting.tally import History, Row, Span, Tally, photo_row
 from detector.results.records import UNKNOWN_SIDE, Record, require_frame
 from detector.tracking.duplicates import distinct
 from detector.tracking.tracker import GAP_SECONDS, GAP_STEPS, SETTLE_SECONDS, longest_gap
@@ -62,9 +71,9 @@ class Counter:
             )
         if size is not None and not (np.shape(size) == (2,) and min(size) >= 1):
             raise UsageError(f"size is the picture's width and height, not {size!r}.")
-        self._outlines, self._interval = outlines_of(lines, zones), interval
-        self._size, self.labels = size, dict.fromkeys(labels)
-        self._needs_size = bool(lines or zones) and any(any(o.shares) for o in self._outlines)
+        self.outlines, self._interval = outlines_of(lines, zones), interval
+        self._size, self.labels, self._offset = size, dict.fromkeys(labels), 0.0
+        self._needs_size = any(any(outline.shares) for outline in self.outlines)
         self.started = False
 
     def update(self, found: Detections, time: float) -> None:
@@ -90,26 +99,45 @@ class Counter:
         self.warn()
         return list(ended.take_rows(finished=True))
 
-    def for_source(self, first: Record, labels: Sequence[str], until: float | None) -> "Counter":
+    def for_source(
+        self,
+        first: Record,
+        labels: Sequence[str],
+        until: float | None,
+        applies: Callable[[str], bool],
+        started: float | None,
+    ) -> "Counter":
         """Return a new counter with these lines and zones, for the source of this first record.
 
-        `until` is the time at which the source will end, if that is known.
+        `until` is the time at which the source will end, if that is known. `applies` says whether
+        the text after an outline's `@` means this source. `started` is a file's clock time.
         """
         counter = copy.copy(self)
-        counter.labels = dict.fromkeys(labels)
+        counter.outlines = [
+            each for each in self.outlines if not each.source or applies(each.source)
+        ]
+        counter.labels, counter._offset = dict.fromkeys(labels), started or 0.0
         counter._start(first, until, tracked_live=first.clock is not None)
         return counter
 
     def _start(self, first: Record, until: float | None, tracked_live: bool) -> None:
+        require_distinct([(outline.name, "") for outline in self.outlines])
         self.source, self.size = first.source, (first.width, first.height)
-        self.shapes = [outline.within(*self.size) for outline in self._outlines]
-        self.clock, self.timed = first.clock is not None, first.time is not None
-        self._time = self._opened = self._end = _time_of(first)
+        self.shapes = [each.within(*self.size) for each in self.outlines or [WHOLE_PICTURE]]
+        self._live, self.timed = first.clock is not None, first.time is not None
+        self.clock = self._live or bool(self._offset)
+        """Its times are those of the clock on the wall."""
+        self.tracks = 0
+        self.visits: list[Row] = []
+        """`take_rows` adds a row for each crossing and each stay."""
+        self._time = self._opened = self._end = self._time_of(first)
         self._step, self._down, self._due, self._tracked_live = 0.0, False, False, tracked_live
-        interval = self._interval or (LIVE_INTERVAL if self.clock else math.inf)
+        interval = self._interval or (LIVE_INTERVAL if self._live else math.inf)
         self.history = History(self.size)
         self.tally = Tally(self._time, interval, self.clock, self.history.sample)
-        self.tally.require_few_intervals(until if until and not self.clock else self._time)
+        self.tally.require_few_intervals(
+            until + self._offset if until and not self._live else self._time
+        )
         self.inside = collections.Counter[Key]()
         """How many objects are in each zone now."""
         self.so_far = collections.Counter[tuple[str, str, bool]]()
@@ -126,7 +154,7 @@ class Counter:
         if not self.timed:
             self._stills += self._still(record)
             return
-        now = _time_of(record)
+        now = self._time_of(record)
         if record.gap or self._down:
             self.tally.require_few_intervals(now)
             self.wait(now)
@@ -177,22 +205,24 @@ class Counter:
             for span in self._tallied(finished):
                 yield from self._rows(span)
 
-    def warn(self) -> None:
-        """Say, once, which lines and zones the objects' feet cannot reach."""
-        for reach in self._reach.values():
-            reach.warn(self.source)
+    def warn(self) -> bool:
+        """Say, once, which lines and zones feet cannot reach. Return whether there are any."""
+        return sum(reach.warn(self.source) for reach in self._reach.values()) > 0
 
     def totals(self) -> list[Row]:
         return self._rows(self.tally.total) if self.timed else self._stills
 
     def _tallied(self, finished: bool) -> Iterator[Span]:
         changes, self._changes, self._due = sorted(self._changes, key=itemgetter(0)), [], False
+        lines = {shape.name for shape in self.shapes if not isinstance(shape, Zone)}
         for time, visitor, what in changes:
             yield from self.tally.advance(time)
             if visitor is None:
                 yield from self.tally.watch(bool(what))
             elif isinstance(what, Crossing):
-                self.tally.note(visitor.key(not finished), what)
+                self.tally.note(key := visitor.key(not finished), what)
+                if what.stay is not None or visitor.name in lines:
+                    self.visits.append(self.tally.visit(self.source, visitor.id, key, what))
             else:
                 self.tally.inside[visitor.key(not finished)] += what
                 self.tally.inside += collections.Counter()  # which drops the zeros
@@ -213,7 +243,7 @@ class Counter:
 
     def _was_there(self, seconds_apart: float, at_edge: bool) -> bool:
         """Decide if an object seen this soon after the start, or before the end, was there."""
-        if self.clock:  # its first frames are not reported
+        if self._live:  # its first frames are not reported
             return seconds_apart <= max(LIVE_MISS_SECONDS, min(GAP_STEPS * self._step, GAP_SECONDS))
         return seconds_apart <= MISS_SECONDS * (not at_edge)
 
@@ -241,14 +271,11 @@ class Counter:
         self.inside = collections.Counter(
             (z.name, x) for z in zones for x, p in standing if z.distance(p) >= 0
         )
-        rows = []
-        for shape in self.shapes:
-            for label in self.labels or [""]:
-                where = {"source": self.source, "name": shape.name, "label": label}
-                number = self.inside[shape.name, label]
-                counts = {"average": float(number), "peak": number} if shape in zones else {}
-                rows.append(dict.fromkeys(COLUMNS) | where | counts)
-        return rows
+        return [
+            photo_row(self.source, s.name, x, self.inside[s.name, x] if s in zones else None)
+            for s in self.shapes
+            for x in self.labels or [""]
+        ]
 
     def _follow(
         self, number: int, label: str, box: list[float], feet: Point, present: set[Visitor]
@@ -257,7 +284,8 @@ class Counter:
         at_edge = min(x1, y1, self.size[0] - x2, self.size[1] - y2) <= NEAR_EDGE * (y2 - y1)
         if not (each := self._objects.get(number)):
             there_before = self._was_there(self._time - self._opened, at_edge)
-            each = self._objects[number] = TrackedObject(self.shapes, there_before)
+            each = self._objects[number] = TrackedObject(number, self.shapes, there_before)
+            self.tracks += 1
         each.seen, each.at_edge, each.cut_off = self._time, at_edge, False
         self._vote(each, label)
         for visitor, state in zip(each.visitors, each.states, strict=True):
@@ -288,6 +316,5 @@ class Counter:
             counted = any((visitor.name, inward) in each.crossings for inward in (True, False))
             self._reach[visitor.name].note(counted, each.touched.get(visitor.name))
 
-
-def _time_of(record: Record) -> float:
-    return record.clock or record.time or 0.0
+    def _time_of(self, record: Record) -> float:
+        return record.clock or self._offset + (record.time or 0.0)

@@ -32,6 +32,8 @@ class Crossing(NamedTuple):
     stay: float | None = None
     cut_off: bool = False
     """It did not go out: the source ended."""
+    came_in: bool = False
+    """The stay that this ends began with a crossing, and not before the source did."""
 
 
 class LineState:
@@ -89,6 +91,7 @@ class ZoneState:
         """Its time, its feet and their distance from the edge."""
         self._changed = 0.0
         """When `inside` last changed."""
+        self._came_in = False
         self._since: float | None = None
         """When its visit began."""
         self._entry: tuple[float, Array] | None = None
@@ -108,8 +111,8 @@ class ZoneState:
             return self.leave(cut_off=False)
         stays = new or distance >= deep or time - self._changed >= DWELL_SECONDS
         if self._since is None and self.inside and stays:
-            self._since = self._changed
-            return [] if new and self._there_before else [Crossing(self._since, inward=True)]
+            self._since, self._came_in = self._changed, not (new and self._there_before)
+            return [Crossing(self._since, inward=True)] * self._came_in
         return []
 
     def leave(self, cut_off: bool) -> list[Crossing]:
@@ -121,7 +124,8 @@ class ZoneState:
             went = went if self.inside or self._passed is None else self._passed
             crossings.append(Crossing(came, inward=True))
         if came is not None:
-            crossings.append(Crossing(went, False, went - came, cut_off and self.inside))
+            came_in = self._came_in or bool(crossings)
+            crossings.append(Crossing(went, False, went - came, cut_off and self.inside, came_in))
         self._since = self._entry = self._passed = None
         return crossings
 
@@ -163,6 +167,7 @@ class Visitor:
     """One object at one line or zone."""
 
     name: str
+    id: int
     votes: Votes
     counted_as: str | None = None
 
@@ -177,9 +182,9 @@ class Visitor:
 class TrackedObject:
     """All that a counter knows of one track."""
 
-    def __init__(self, shapes: Sequence[Line | Zone], there_before: bool) -> None:
+    def __init__(self, number: int, shapes: Sequence[Line | Zone], there_before: bool) -> None:
         self.votes = Votes()
-        self.visitors = [Visitor(shape.name, self.votes) for shape in shapes]
+        self.visitors = [Visitor(shape.name, number, self.votes) for shape in shapes]
         self.states = [
             LineState(s) if isinstance(s, Line) else ZoneState(s, there_before) for s in shapes
         ]

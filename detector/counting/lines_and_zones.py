@@ -41,11 +41,14 @@ class Outline:
     values: tuple[float, ...]
     shares: tuple[bool, ...]
     """Which of the values are per cent of the picture's side."""
+    source: str = ""
+    """What the user wrote after `@`, if it is for only some sources."""
 
     @staticmethod
     def of(kind: str, name: str, given: object) -> "Outline":
         """`given` is text, or numbers and strings in any nesting."""
         text = given if isinstance(given, str) else " ".join(map(str, np.array(given, object).flat))
+        text, _, source = text.partition("@")
         words = re.findall(r"[^\s,;()\[\]]+", re.sub(r"\s+%", "%", text))
         for word in words:
             if not is_number(bare := word.removesuffix("%")) or abs(float(bare)) > MAX_COORDINATE:
@@ -58,7 +61,7 @@ class Outline:
                 f"three points, and at most {MOST_CORNERS}."
             )
         values = tuple(float(word.removesuffix("%")) for word in words)
-        return Outline(name, values, tuple(word.endswith("%") for word in words))
+        return Outline(name, values, tuple(word.endswith("%") for word in words), source.strip())
 
     def within(self, width: int, height: int) -> "Line | Zone":
         units = np.where(np.reshape(self.shares, (-1, 2)), (width / 100, height / 100), 1)
@@ -78,7 +81,7 @@ Named = Mapping[str, object] | Sequence[tuple[str, object]] | None
 
 
 def outlines_of(lines: Named, zones: Named) -> list[Outline]:
-    """Read names and coordinates. With neither lines nor zones, the whole picture is one zone."""
+    """Read names and coordinates, and refuse what could fit no picture."""
     outlines = []
     for kind, given in ("line", lines or []), ("zone", zones or []):
         pairs = list(given.items()) if isinstance(given, Mapping) else given
@@ -86,14 +89,21 @@ def outlines_of(lines: Named, zones: Named) -> list[Outline]:
             raise UsageError('lines and zones map names to points: lines={"door": (0, 9, 80, 9)}.')
         for number, (name, points) in enumerate(pairs, 1):
             outlines.append(Outline.of(kind, str(name).strip() or f"{kind} {number}", points))
-    for name, times in Counter(outline.name for outline in outlines).items():
-        if times > 1:
-            raise UsageError(f"Two lines or zones are called '{name}'. Give each its own name.")
+    require_distinct([(outline.name, outline.source) for outline in outlines])
     for outline in outlines:
         if len(set(outline.shares)) == 1:  # what fits not even the largest picture will fit none
             with suppress(OutsideError):
                 outline.within(UNKNOWN_SIDE, UNKNOWN_SIDE)
-    return outlines or [Outline.of("zone", WHOLE, "0,0 100%,0 100%,100% 0,100%")]
+    return outlines
+
+
+def require_distinct(names: list[tuple[str, str]]) -> None:
+    for (name, _), times in Counter(names).items():
+        if times > 1:
+            raise UsageError(f"Two lines or zones are called '{name}'. Give each its own name.")
+
+
+WHOLE_PICTURE = Outline.of("zone", WHOLE, "0,0 100%,0 100%,100% 0,100%")
 
 
 @dataclass(frozen=True, eq=False)
@@ -224,11 +234,11 @@ class Reach:
             self._missed += 1
             self._too_tall += height > self._bottom
 
-    def warn(self, source: str) -> None:
-        """Warn once, if most objects cannot get their feet here, or none has."""
+    def warn(self, source: str) -> bool:
+        """Warn once, if most objects cannot get their feet here, or none has. Return if it has."""
         too_high = self._too_tall > self._counted
         if self._said or not (too_high or (self._missed and not self._counted)):
-            return
+            return self._said
         self._said = True
         advice = (
             "It is too near the top edge for feet to reach it: draw it lower."
@@ -245,3 +255,4 @@ class Reach:
                 advice,
             ),
         )
+        return True

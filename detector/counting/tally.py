@@ -16,6 +16,7 @@ from detector.counting.lines_and_zones import Line, Point, Zone
 from detector.results.records import clock_text
 
 COLUMNS = ("source", "start", "end", "name", "label", "in", "out", "average", "peak", "stay")
+VISIT_COLUMNS = ("source", "id", "label", "name", "start", "end", "direction", "stay")
 MOST_INTERVALS = 1_000_000
 HOUR = 3600
 _LONGEST = 1e10  # seconds: a date cannot lie much further ahead
@@ -24,6 +25,12 @@ Row = dict[str, Any]
 
 MOST_SAMPLES = 600
 MAP_CELLS = 200  # along the picture's longer side
+
+
+def photo_row(source: str, name: str, label: str, number: int | None) -> Row:
+    """Return the row of a photo, which has only a zone's `number`. A line has None."""
+    counts = {} if number is None else {"average": float(number), "peak": number}
+    return dict.fromkeys(COLUMNS) | {"source": source, "name": name, "label": label} | counts
 
 
 @dataclass
@@ -131,13 +138,24 @@ class Tally:
     def rows(
         self, span: Span, source: str, shapes: Sequence[Line | Zone], labels: Iterable[str]
     ) -> list[Row]:
-        start, end = (clock_text(t) if self._clock else round(t, 3) for t in (span.start, span.end))
-        where = {"source": source, "start": start, "end": end}
+        where = {"source": source, "start": self._shown(span.start), "end": self._shown(span.end)}
         return [
             where | {"name": shape.name, "label": label} | span.values(shape, label)
             for shape in shapes
             for label in labels
         ]
+
+    def visit(self, source: str, number: int, key: Key, crossing: Crossing) -> Row:
+        """Return the row for a line's crossing, or for the stay that a zone's crossing ends."""
+        end, stay, way = crossing.time, crossing.stay, "in" if crossing.inward else "out"
+        if stay is not None:
+            way = (("out", "none"), ("both", "in"))[crossing.came_in][crossing.cut_off]
+        times = self._shown(end - (stay or 0)), self._shown(end)
+        values = source, number, key[1], key[0], *times, way, stay and round(stay, 2)
+        return dict(zip(VISIT_COLUMNS, values, strict=True))
+
+    def _shown(self, time: float) -> str | float:
+        return clock_text(time) if self._clock else round(time, 3)
 
     def _end_of_interval(self, time: float) -> float:
         if self._interval == math.inf:

@@ -113,6 +113,14 @@ def _listed_names(path: Path) -> dict[int, str]:
     return dict(enumerate(map(as_label, listed)))
 
 
+def read_names(path: Path) -> dict[int, str]:
+    """Read only the class names, from a YAML file or from a list with one name per line."""
+    if path.suffix.lower() not in YAML_SUFFIXES:
+        return _listed_names(path)
+    document = _load_yaml(path)
+    return _names(document, path) if isinstance(document, dict) and "names" in document else {}
+
+
 def _may_list_names(path: Path) -> bool:
     """Check, without parsing it, whether a YAML file may describe a data set."""
     if not os.path.isfile(path) or path.stat().st_size > MAX_YAML_BYTES:

@@ -8,6 +8,7 @@ from detector.core.errors import DetectError, counted
 from detector.core.progress import log
 from detector.datasets.dataset import Dataset
 from detector.datasets.detections import by_image, read_detections
+from detector.models.base import NUMBERED
 
 CUT_FROM = 0.1  # a detector that keeps every candidate has lower scores than this among them
 
@@ -63,7 +64,12 @@ def align_labels(
     if theirs and not shared:
         raise DetectError(
             f"The detections are of {', '.join(theirs[:10])}, and the labels of "
-            f"{', '.join(ours[:10])}. Pick the class to score with --label."
+            f"{', '.join(ours[:10])}. "
+            + (
+                NUMBERED
+                if all(map(str.isdecimal, theirs))
+                else "Pick the class to score with --label."
+            )
         )
     if strangers := [name for name in theirs if names[name] not in ours]:
         log.warning("Not scored, as no label has the class: %s.", ", ".join(strangers[:20]))

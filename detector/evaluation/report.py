@@ -132,6 +132,7 @@ def _write(path_of: Callable[[str], Path], results: Sequence[Evaluation]) -> Non
     )
     write_whole(path_of("metrics.json"), json.dumps(metrics, indent=2) + "\n")
     write_csv(path_of("pr.csv"), _curve_rows(results))
+    write_csv(path_of("count_errors.csv"), _count_rows(first))
     precision, misses = [], []
     for result in results:
         for score in result.by_label:
@@ -163,3 +164,12 @@ def _curve_rows(results: Sequence[Evaluation]) -> Iterator[Sequence[object]]:
         for score in result.by_label:
             for point in score.curve.points().tolist():
                 yield *point, score.label, result.name
+
+
+def _count_rows(result: Evaluation) -> Iterator[Sequence[object]]:
+    """Each image has a row for each class that it has or was said to have, or else one of zeros."""
+    yield "image", "label", "true", "found", "error"
+    for sample, counts in zip(result.samples, result.counts.transpose(2, 0, 1), strict=True):
+        for row in np.flatnonzero(counts.any(axis=1)).tolist() or [0]:
+            true, found = counts[row].tolist()
+            yield str(sample.path), result.by_label[row].label, true, found, found - true

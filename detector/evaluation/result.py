@@ -10,6 +10,7 @@ from detector.core.arrays import Array
 from detector.core.detections import Detections
 from detector.core.sample import Sample
 from detector.metrics.confusion import detection_confusion
+from detector.metrics.matching import IGNORED
 from detector.metrics.protocols import LabelScore
 from detector.models.base import Detector
 
@@ -57,6 +58,19 @@ class Evaluation:
         counts = detection_confusion(self.samples, self.detections, labels, self.threshold)
         return [*labels, "background"], counts
 
+    @cached_property
+    def counts(self) -> Array:
+        """The true and the found number, at the threshold, as (classes, 2, images).
+
+        Objects that are to be ignored are in neither number, whether or not they were found.
+        """
+        counts = np.zeros((len(self.by_label), 2, self.images), np.int32)
+        for ours, score in zip(counts, self.by_label, strict=True):
+            kept = (score.found.scores >= self.threshold) & (score.outcomes != IGNORED)
+            ours[0] = np.bincount(score.truth.images[~score.truth.ignore], minlength=self.images)
+            ours[1] = np.bincount(score.found.images[kept], minlength=self.images)
+        return counts
+
     def metrics(self) -> dict[str, Any]:
         """Return what `metrics.json` holds."""
         labels: dict[str, dict[str, Any]] = {
@@ -66,8 +80,9 @@ class Evaluation:
                 "objects": score.curve.objects,
                 "detections": len(score.found),
                 "best_f1": score.curve.best_f1(),
+                "count": _count_error(*counts),
             }
-            for score in self.by_label
+            for score, counts in zip(self.by_label, self.counts, strict=True)
         }
         metrics: dict[str, Any] = {
             "name": self.name,
@@ -79,6 +94,7 @@ class Evaluation:
             "unreadable_images": len(self.unreadable),
             "objects": sum(figures["objects"] for figures in labels.values()),
             "detections": sum(figures["detections"] for figures in labels.values()),
+            "count": {"threshold": self.threshold} | _count_error(*self.counts.sum(axis=0)),
             "labels": labels,
         }
         if len(labels) > 1:
@@ -89,3 +105,13 @@ class Evaluation:
                 "counts": counts.tolist(),
             }
         return metrics
+
+
+def _count_error(true: Array, found: Array) -> dict[str, float]:
+    """Compare the number of objects in each image with the number found there."""
+    errors = found - true
+    return {
+        "mean_absolute_error": float(np.abs(errors).mean()),
+        "mean_error": float(errors.mean()),
+        "exact": float((errors == 0).mean()),
+    }

@@ -18,6 +18,7 @@ CATCH_UP = 0.1  # after a burst, frames fall due this much faster than they were
 CLOCK_CATCH_UP = 0.01  # the same for their clock times, which measure dwell times
 LONGEST_STEP = 10.0  # seconds between frames; more is a jump in the timestamps
 _STOP_SECONDS = 1.0  # a reader thread that a silent source blocks is abandoned after this
+_POLL_SECONDS = 0.2
 _MARKS_KEPT = 20_000  # frames: more than a live playlist holds
 
 Feed = Generator[Frame | Outage]
@@ -105,11 +106,11 @@ class Schedule:
         return frame_time + self._delay + self._slack
 
 
-def keeping_up(items: Feed, name: str, slack: float) -> Feed:
+def keeping_up(items: Feed, name: str, slack: float, stop: threading.Event | None = None) -> Feed:
     """Read `items` in a thread, and drop the frames that the consumer is too slow for.
 
     A frame is dropped if it has not been asked for `slack` seconds after the next one falls due. A
-    warning at the end says how many were dropped.
+    warning at the end says how many were dropped. Another thread can end it by setting `stop`.
     """
     changed, stopping, schedule = threading.Condition(), threading.Event(), Schedule(slack)
     waiting: list[Frame | Outage] = []
@@ -145,7 +146,8 @@ def keeping_up(items: Feed, name: str, slack: float) -> Feed:
     try:
         while True:
             with changed:
-                changed.wait_for(lambda: waiting or ending)
+                while not (waiting or ending or (stop and stop.is_set())):
+                    changed.wait(_POLL_SECONDS)
                 if not waiting:
                     break
                 item = waiting.pop()
@@ -153,7 +155,7 @@ def keeping_up(items: Feed, name: str, slack: float) -> Feed:
             if isinstance(item, Frame):
                 taken, total = taken + 1, item.index + 1
             yield item
-        if ending[0]:
+        if ending and ending[0]:
             raise ending[0]
     finally:
         with changed:

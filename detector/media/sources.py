@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,6 +33,12 @@ class Source:
     """The relative path after which the source's outputs are named."""
     fault: str | None = None
     """Why the source cannot be read, if that is known already."""
+    position: int = 1
+    """The number, from 1, of the argument that named it."""
+    mark: str = ""
+    """It tells apart streams whose URLs differ only in what is never shown."""
+    joined: bool = False
+    """It stands for a whole recording, of which `target` is the first file."""
 
     @property
     def still(self) -> bool:
@@ -41,7 +47,7 @@ class Source:
 
     @property
     def shown(self) -> str:
-        return shown(self.target)
+        return shown(self.target) + self.mark
 
 
 def parse_source(argument: str) -> Target:
@@ -59,18 +65,30 @@ def shown(target: Target) -> str:
 
 
 class Sources:
-    """The sources of one run. Folders are walked lazily, and copies in `outputs` are skipped."""
+    """The sources of one run. Folders are walked lazily, and copies in `outputs` are skipped.
 
-    def __init__(self, arguments: Sequence[str], outputs: Sequence[Path | None] = ()) -> None:
+    The arguments in `but` are read elsewhere, and only count towards the others' positions.
+    """
+
+    def __init__(
+        self,
+        arguments: Sequence[str],
+        outputs: Sequence[Path | None] = (),
+        but: Container[str] = (),
+    ) -> None:
         if not all(arguments):
             raise DetectError("A source is empty. Name a file, a folder, a camera or a URL.")
-        self.targets = list(dict.fromkeys(map(parse_source, arguments)))
+        self._positions: dict[Target, int] = {}
+        for position, argument in enumerate(arguments, 1):
+            if argument not in but:
+                self._positions.setdefault(parse_source(argument), position)
+        self.targets = list(self._positions)
         self.may_be_live = not all(isinstance(target, Path) for target in self.targets)
         self._outputs = [Path(os.path.realpath(folder)) for folder in outputs if folder]
         self._others, self._copies, self._hidden = Counter[str](), 0, 0
 
     def __iter__(self) -> Iterator[Source]:
-        self._others, self._copies, self._hidden, empty = Counter[str](), 0, 0, True
+        self._others, self._copies, self._hidden, empty = Counter[str](), 0, 0, bool(self.targets)
         for source in self._expanded():
             empty = False
             yield source
@@ -78,6 +96,19 @@ class Sources:
             where = ", ".join(map(shown, self.targets))
             message = f"There are no images or videos in {where}."
             raise DetectError(" ".join([message, *self._notes()]))
+
+    def streams(self) -> list[Source]:
+        """Return the cameras and the URLs."""
+        urls = Counter(shown(target) for target in self.targets if isinstance(target, str))
+        sources = []
+        for target, position in self._positions.items():
+            if isinstance(target, int):
+                sources.append(Source(target, Path(f"camera-{target}"), None, position))
+            elif isinstance(target, str):
+                name = Path("stream" + f"-{position}" * (urls.total() > 1))
+                mark = f" ({position})" * (urls[shown(target)] > 1)
+                sources.append(Source(target, name, None, position, mark))
+        return sources
 
     def files(self) -> list[Path]:
         return [source.target for source in self if isinstance(source.target, Path)]
@@ -102,24 +133,24 @@ class Sources:
         # Names that would clash keep as many of their folders as tell them apart.
         clash = len({path.name.casefold() for path in whole.values()}) < len(whole)
         shared = shared_depth(path.parent for path in whole.values())
-        for target in targets:
+        streams = {source.target: source for source in self.streams()}
+        for target, position in self._positions.items():
             if not isinstance(target, Path):
-                name = Path(f"camera-{target}" if isinstance(target, int) else "stream")
-                yield Source(target, name)
+                yield streams[target]
                 continue
             name = Path(*whole[target].parts[max(shared, 1) if clash else -1 :])
             if os.path.isdir(target):
-                yield from self._within(target, name if len(targets) > 1 else Path())
+                yield from self._within(target, name if len(targets) > 1 else Path(), position)
             else:
-                yield Source(target, name)
+                yield Source(target, name, None, position)
 
-    def _within(self, folder: Path, prefix: Path) -> Iterator[Source]:
+    def _within(self, folder: Path, prefix: Path, position: int) -> Iterator[Source]:
         real = Path(os.path.realpath(folder))
         outputs = [out.relative_to(real).parts for out in self._outputs if real in out.parents]
         for file in walk(folder, self._note_hidden):
             parts = file.parts[len(folder.parts) :]
             if fault := fault_of(file):
-                yield Source(file, prefix.joinpath(*parts), fault)
+                yield Source(file, prefix.joinpath(*parts), fault, position)
             elif not (is_picture(file) or _looks_like_an_image(file)):
                 self._others[file.suffix.lower() or "with no suffix"] += 1
             elif (stamp := Stamp.of(file)) and (
@@ -127,7 +158,7 @@ class Sources:
             ):
                 self._copies += 1
             else:
-                yield Source(file, prefix.joinpath(*parts))
+                yield Source(file, prefix.joinpath(*parts), None, position)
 
     def _note_hidden(self, path: Path) -> None:
         self._hidden += sum(map(is_picture, walk(path)))

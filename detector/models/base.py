@@ -23,6 +23,11 @@ from detector.core.parallel import thread_count
 from detector.learn.calibration import sigmoid
 from detector.media.images import ImageLike, to_pixels
 
+NUMBERED = (
+    "The model's classes have only numbers. List their names, one per line, in a .names file "
+    "beside it."
+)
+
 
 class Model(Protocol):
     """Any object like this can be given to `run`, `count` and `evaluate`.
@@ -183,16 +188,21 @@ class Detector(ABC):
 
         archive.save(as_path(path, "The model's file"), self, KINDS)
 
+    def sizes(self) -> str:
+        """Say which sizes of object it finds by default, for `detect info`."""
+        least, most = self.min_size_in(1, 1), self.min_size_in(10**6, 10**6)
+        varying = f" at 640x480 ({least:.0f} to {most:.0f} px, by the picture's size)"
+        return f"from {self.min_size:.0f} px high" + varying * (least < most)
+
     def design(self) -> list[str]:
         """Describe the model's parts, for `detect info`."""
         return []
 
     def summary(self) -> list[str]:
         """Return the lines of `detect info`."""
-        card, least, most = self.card, self.min_size_in(1, 1), self.min_size_in(10**6, 10**6)
+        card = self.card
         lines = [
-            f"Finds: {', '.join(self.labels)}, from {self.min_size:.0f} px high"
-            + f" at 640x480 ({least:.0f} to {most:.0f} px, by the picture's size)" * (least < most),
+            f"Finds: {', '.join(self.labels)}, {self.sizes()}",
             f"Reports: scores from {self.threshold:g}",
             *self.design(),
         ]
@@ -200,8 +210,8 @@ class Detector(ABC):
             lines.append(f"Trained on: {card['trained_on']}")
             if "images" in card:
                 lines[-1] += f" ({counted(card['images'], 'image')}, {card['objects']} objects)"
-        if "credit" in card:
-            lines.append(f"Data by: {card['credit']}")
+        titles = {"credit": "Data by", "description": "Its makers say", "license": "Licence"}
+        lines += [f"{title}: {card[key]}" for key, title in titles.items() if key in card]
         for name, got in {"Held-out images": card.get("held_out"), **card.get("tests", {})}.items():
             if got:
                 lines.append(f"{name}: AP {got['ap']:.3f} ")

@@ -29,6 +29,7 @@ from detector.models.sliding.windows import Picks
 
 BUNDLED = Path(__file__).parent.parent / "bundled"
 NAMES = ("person", "person-hog", "person-opencv", "face", "face-hog")
+UNREAD = (".pt", ".pth", ".engine", ".tflite", ".torchscript", ".weights")  # other programs' models
 
 KINDS: archive.Kinds = {
     **EXTRACTORS,
@@ -62,7 +63,9 @@ Tree = dict[str, Any]
 
 
 def load(model: ModelLike = "person") -> Detector:
-    """Load a bundled model by its name, or a model file. A `Model` of your own is wrapped.
+    """Load a bundled model by its name, a model file, or a YOLO's ONNX file.
+
+    A `Model` of your own is wrapped.
 
     >>> detector.load("person-hog").labels
     ('person',)
@@ -71,8 +74,16 @@ def load(model: ModelLike = "person") -> Detector:
         return model
     if is_in_memory(model):
         return CustomDetector.of(model)  # type: ignore[arg-type]
+    if (suffix := (path := locate(model)).suffix.lower()) in UNREAD and not archive.is_model_file(
+        path
+    ):
+        raise DetectError(f"We cannot run {path}. Export it to ONNX, and name the .onnx file.")
+    if suffix == ".onnx" and not archive.is_model_file(path):
+        from detector.models.onnx.reading import load_onnx
+
+        return load_onnx(path)
     migrations = {1: _from_format_1, 2: _from_format_2}
-    return archive.load(locate(model), Detector, KINDS, migrations)  # type: ignore[type-abstract]
+    return archive.load(path, Detector, KINDS, migrations)  # type: ignore[type-abstract]
 
 
 def is_in_memory(model: object) -> bool:

@@ -47,8 +47,7 @@ class Chain:
     def process(
         self, source: FrameSource, workers: Workers | None, query: Query = EVERYWHERE
     ) -> Generator[FrameResult | Outage]:
-        """Take one source's frames through the steps."""
-        source.open()
+        """Take an open source's frames through the steps."""
         options, search = self.options, None if source.recorded else self.search
         tracker, follower, motion = self._filters(source, search)
         task = FrameTask(search, self.hider, for_tracker=bool(tracker))
@@ -59,6 +58,8 @@ class Chain:
                 yield from stretch
                 continue
             results = detect(cast(Results, stretch), task, workers, query, motion, source.live)
+            if self.count and search and source.timed:
+                results = self.count.watch(results, source, search)
             if twice:
                 results = steps.without_frames(results)
             if tracker:
@@ -74,7 +75,7 @@ class Chain:
             if options.blur:
                 results = hide(results, options.blur_style, source.review)
             if self.count:
-                results = self.count(results, source, search.labels if search else ())
+                results = self.count(results, source, search.labels if search else options.label)
             if options.draws and (self.count or not options.blur):
                 results = steps.annotate(results, source)
             if options.out and not source.clip:
@@ -111,4 +112,5 @@ def _search_for(options: RunOptions) -> Search:
 
         classifier = classify.load(options.classify)
     sizes = options.min_size, options.max_size
-    return Search(models, options.least_score, *sizes, classifier, thorough=options.blur)
+    search = Search(models, options.least_score, *sizes, classifier, thorough=options.blur)
+    return search.keeping(options.label)

@@ -2,27 +2,34 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from datetime import datetime, time
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from detector.core.errors import UsageError
+from detector.core.errors import ItemError, UsageError
 from detector.counting import pictures
 from detector.counting.counter import Counter
-from detector.counting.table import Table
-from detector.counting.tally import Row
+from detector.counting.table import VISITS, PhotoCounts, Table
+from detector.counting.tally import VISIT_COLUMNS, Row
 from detector.media.frames import Outage
 from detector.media.image_files import require_within_limit
+from detector.media.sources import Source, Sources
+from detector.pipeline.activity import Activity
+from detector.pipeline.detect import Search
 from detector.pipeline.frames import Canvas, FrameResult, Results
 from detector.pipeline.pictures import PictureSink
-from detector.pipeline.recorded import has_several_sources
+from detector.pipeline.recorded import is_records_file, source_names
 from detector.pipeline.sinks import Sink
 from detector.pipeline.sources import FrameSource
+from detector.results.records import Record
 
 ROWS_AT_ONCE = 1000
 RETRY_SECONDS = math.inf  # the table shows a gap, however long
@@ -48,16 +55,50 @@ class Counting(NamedTuple):
     counter: Counter
     """It has the lines, the zones and the interval. Each source gets a new one like it."""
     csv: str | None
+    visits: str | None
+    started: str | datetime | None
+    """The clock time at which each file, or the joined recording, starts."""
     on_rows: Callable[[list[Row], bool], object]
     """It gets rows of the table as they become final, and whether their source is live."""
     on_totals: Callable[[Totals], object]
 
-    def step(self, names: Sequence[str]) -> "CountStep":
-        several = len(names) > 1 or os.path.isdir(names[0]) or has_several_sources(names[0])
-        return CountStep(self.counter, alone=not several)
+    def step(
+        self, names: Sequence[str], sources: Sources, holders: Sequence[Source], join: bool
+    ) -> "CountStep":
+        """`names` are the arguments: those of `sources`, and the records files `holders`."""
+        if self.started is not None and sources.may_be_live:
+            raise UsageError("--started is for files. A camera or stream has its own clock.")
+        step = CountStep(self.counter, names, _is_alone(names) or join, _parsed(self.started))
+        if wanted := [each for each in self.counter.outlines if each.source]:
+            known = [(origin.position, origin.shown) for origin in sources]
+            known += [(h.position, x) for h in holders for x in source_names(Path(str(h.target)))]
+            for outline in wanted:
+                if not any(step.means(outline.source, *each) for each in known):
+                    raise UsageError(
+                        f"'{outline.name}' is for a source that is not there. After @, give a "
+                        f"source's position, from 1 to {len(names)}, or a part of its name."
+                    )
+        return step
 
     def sink(self, may_be_live: bool, pictures: PictureSink, stack: ExitStack) -> "CountSink":
         return CountSink(self, may_be_live, pictures, stack)
+
+
+def _is_alone(names: Sequence[str]) -> bool:
+    if len(names) > 1 or os.path.isdir(names[0]):
+        return False
+    return not (is_records_file(names[0]) and any(islice(source_names(Path(names[0])), 1, 2)))
+
+
+def _parsed(started: str | datetime | None) -> datetime | time | None:
+    if started is None or isinstance(started, datetime):
+        return started
+    text = re.sub(r"(^|[ T])(\d:)", r"\g<1>0\2", str(started).strip())
+    with suppress(ValueError):
+        moment = time.fromisoformat(text) if text[2:3] == ":" else datetime.fromisoformat(text)
+        if isinstance(moment, time) or 1971 <= moment.year < 3000:
+            return moment
+    raise UsageError(f"--started is a time such as '2026-05-14 08:30' or 08:30, not '{text[:40]}'.")
 
 
 @dataclass(frozen=True)
@@ -65,24 +106,56 @@ class CountStep:
     """It passes each record to its source's counter."""
 
     counter: Counter
+    names: Sequence[str] = field(repr=False)
     alone: bool
     """There is only one source, so a line or zone that does not fit it is wrong usage."""
+    started: datetime | time | None
 
     def __call__(self, results: Results, source: FrameSource, labels: Sequence[str]) -> Results:
         for result in results:
             try:
                 if result.record and not (source.counter or source.uncounted):
-                    seconds = source.clip and source.clip.seconds
-                    until = min(seconds, source.sampling.end) if seconds else None
-                    source.counter = self.counter.for_source(result.record, labels, until)
-                    source.background = result.canvas
+                    source.counter = self._counter_for(source, result.record, labels)
+                    source.background, source.alone = result.canvas, self.alone
                 if result.record and source.counter:
                     source.counter.push(result.record)
             except UsageError as error:
                 source.counter, source.uncounted = None, f"{source.summary.source}: {error}"
-                if self.alone or source.live:
-                    raise UsageError(source.uncounted) from error
+                if self.alone or source.live:  # a camera would otherwise run on uncounted
+                    raise (UsageError if self.alone else ItemError)(source.uncounted) from error
             yield result
+
+    def watch(self, results: Results, source: FrameSource, search: Search) -> Results:
+        """Note whether the picture changes. This step comes before any that lets go of frames."""
+        source.activity = source.activity or Activity(search)
+        for result in results:
+            source.activity.see(result)
+            yield result
+
+    def means(self, text: str, position: int, name: str) -> bool:
+        """Decide whether the `text` after an outline's `@` means the source with this name.
+
+        It may be an argument as it was typed, an argument's position, or whole words of a name.
+        """
+        if text in self.names:
+            return self.names.index(text) + 1 == position
+        if text.isdecimal() and len(text) < 3:
+            is_camera = name.isdecimal() and self.names[position - 1] != name  # in a records file
+            return text == (name if is_camera else str(position))
+        return bool(re.search(rf"(?<![^\W_]){re.escape(text)}(?![^\W_])", name))
+
+    def _counter_for(self, source: FrameSource, first: Record, labels: Sequence[str]) -> Counter:
+        seconds, started = source.clip and source.clip.seconds, self.started
+        until = min(seconds, source.sampling.end) if seconds else None
+        if started and first.clock is not None:
+            raise UsageError("These records have their own clock times, so leave --started out.")
+        if isinstance(started, time):
+            day = datetime.fromtimestamp(os.path.getmtime(source.origin.target))  # noqa: PTH204
+            started = datetime.combine(day, started)
+        applies = partial(self.means, position=source.origin.position, name=first.source)
+        return self.counter.for_source(
+            first, labels, until, applies, started.timestamp() if started else None
+        )
 
 
 class CountSink(Sink):
@@ -94,7 +167,11 @@ class CountSink(Sink):
         self._counting, self._pictures = counting, picture_sink
         self._table, self._failed = Table(counting.csv, may_be_live), False
         self._backgrounds: dict[FrameSource, Canvas] = {}
-        stack.callback(lambda: self._table.close(self.finished and not self._failed))
+        self._visits = Table(counting.visits, may_be_live, VISITS, VISIT_COLUMNS)
+        self._photos = PhotoCounts() if counting.csv and not may_be_live else None
+        """It is None once a source has shown that the table is not of several photos."""
+        stack.callback(lambda: self._visits.close(self.finished and not self._failed))
+        stack.callback(self._close_table)
 
     def add(self, source: FrameSource, result: FrameResult) -> None:
         if source.counter and self._pictures.folder and source not in self._backgrounds:
@@ -134,14 +211,41 @@ class CountSink(Sink):
         self._counting.on_totals(totals)
 
     def _hand_on(self, source: FrameSource, counter: Counter, finished: bool) -> None:
-        rows = counter.take_rows(finished)
-        while batch := list(islice(rows, ROWS_AT_ONCE)):
-            self._table.add(batch, source.live)
+        if self._photos and (counter.timed or source.alone):
+            self._write(self._photos.usual_rows())
+            self._photos = None
+        any_rows = False
+        for batch in _batches(counter.take_rows(finished)):
+            any_rows = True
+            if not self._photos:
+                self._table.add(batch, source.live)
             self._counting.on_rows(batch, source.live)
-            if source.live:
-                counter.warn()
-        if finished:
-            counter.warn()
+        if self._photos:
+            self._photos.add(counter.totals())
+        if any_rows or finished:
+            self._visits.add(counter.visits, source.live)
+            counter.visits.clear()
+            warned, rows = counter.warn(), counter.totals() if source.activity else ()
+            if source.activity and not (
+                warned or any(r["in"] or r["out"] or r["peak"] for r in rows)
+            ):
+                source.activity.advise(source.summary.source, counter.tracks)
+
+    def _write(self, rows: Iterator[Row]) -> None:
+        for batch in _batches(rows):
+            self._table.add(batch, live=False)
+
+    def _close_table(self) -> None:
+        try:
+            if self._photos:
+                self._table.columns, rows = self._photos.plain_table()
+                self._write(rows)
+        finally:
+            self._table.close(self.finished and not self._failed)
+
+
+def _batches(rows: Iterator[Row]) -> Iterator[list[Row]]:
+    return iter(lambda: list(islice(rows, ROWS_AT_ONCE)), [])
 
 
 def _grey(counter: Counter) -> Canvas:

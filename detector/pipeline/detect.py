@@ -1,14 +1,18 @@
 """The step `detect`: runs every model on a frame, and then the classifier on what they found."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from detector.core.arrays import Array, Boxes, Pixels
-from detector.core.detections import Detections
+from detector.core.detections import Detections, as_label
+from detector.core.errors import UsageError, suggestion
 from detector.core.parallel import Workers
-from detector.models.base import Detector
+from detector.models.base import NUMBERED, Detector
 from detector.pipeline.frames import NOTHING, FrameResult, Results
 from detector.pipeline.hide import Cover
 from detector.pipeline.thorough import find_thoroughly
@@ -47,18 +51,41 @@ class Search:
     classifier: "Classifier | None" = None
     thorough: bool = False
     """What it finds is to be hidden, so it uses test-time augmentation."""
+    wanted: frozenset[str] = frozenset()
+    """The classes to keep, of the detectors and of the classifier. Naming none of one keeps all."""
 
-    @property
+    def keeping(self, names: Sequence[str]) -> "Search":
+        """Return the search for only these classes. A class may also be given by its number."""
+        known = [*self._detected, *(self.classifier.classes if self.classifier else ())]
+        spelt = {str(n): label for n, label in enumerate(known)} | {x.casefold(): x for x in known}
+        wanted = set[str]()
+        for name in map(as_label, names):
+            if name not in known and name.casefold() not in spelt:
+                hint = NUMBERED if all(map(str.isdecimal, known)) else suggestion(name, known)
+                raise UsageError(f"The model has no class '{name}'. {hint}")
+            wanted.add(name if name in known else spelt[name.casefold()])
+        models = tuple(model for model in self.models if wanted & set(model.labels))
+        return replace(self, models=models or self.models, wanted=frozenset(wanted))
+
+    @cached_property
     def labels(self) -> tuple[str, ...]:
-        if self.classifier:
-            return tuple(self.classifier.classes)
+        every = self.classifier.classes if self.classifier else self._detected
+        return tuple(x for x in every if x in self.wanted) or tuple(every)
+
+    @cached_property
+    def _detected(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(label for model in self.models for label in model.labels))
 
-    @property
+    def only_wanted(self, candidates: list[Detections]) -> list[Detections]:
+        if self.wanted.isdisjoint(self._detected):
+            return candidates
+        return [found[np.isin(found.labels, list(self.wanted))] for found in candidates]
+
+    @cached_property
     def upsampling(self) -> float:
         return max(model.upsampling(self.min_size) for model in self.models)
 
-    @property
+    @cached_property
     def thresholds(self) -> list[float]:
         return [m.threshold if self.threshold is None else self.threshold for m in self.models]
 
@@ -69,8 +96,8 @@ class Search:
         more.
         """
         candidates = [self._candidates(model, pixels, query) for model in self.models]
-        labels = [label for model in self.models for label in model.labels]
-        if self.thorough or query.proposals is not None or len(set(labels)) == len(labels):
+        shared = len(self._detected) < sum(len(model.labels) for model in self.models)
+        if self.thorough or query.proposals is not None or not shared:
             return candidates
         from detector.tracking.duplicates import merged
 
@@ -92,6 +119,7 @@ class Search:
             found = found.with_columns(
                 labels=guesses.labels, detected_as=found.labels, class_scores=guesses.scores
             )
+            found = found[np.isin(found.labels, self.labels)]
         return found.numbered(self.labels)
 
     def _candidates(self, model: Detector, pixels: Pixels, query: Query) -> Detections:
@@ -109,6 +137,8 @@ class Found(NamedTuple):
     detections: Detections = NOTHING
     observed: "Observed | None" = None
     cover: Cover | None = None
+    unwanted: Sequence[str] = ()
+    """If nothing wanted was found, the labels of what was."""
 
 
 @dataclass(frozen=True)
@@ -126,8 +156,10 @@ class FrameTask:
             return None
         (pixels, query), search, found = job, self.search, Found([])
         if search:
-            candidates = search.candidates(pixels, query)
+            candidates = search.only_wanted(every := search.candidates(pixels, query))
             found = Found(candidates, search.detections(pixels, candidates))
+            if search.wanted and not len(found.detections):
+                found = found._replace(unwanted=search.passing(every).labels.tolist())
         if search and self.for_tracker:
             found = found._replace(observed=_observed(search, pixels, found))
         if search and search.thorough:
@@ -164,8 +196,8 @@ def detect(
 ) -> Results:
     """Fill in each frame's detections. With no `workers`, this thread does the work.
 
-    `motion` narrows the query of each frame. A `live` source must not wait, so all workers share
-    one frame at a time.
+    `motion` narrows the query of each frame. A `live` source must not wait, so it has one frame
+    under way at a time, which `query.threads` threads share.
     """
     waiting: deque[FrameResult] = deque()
 
@@ -176,8 +208,7 @@ def detect(
                 yield None
                 continue
             asked = motion.query(result.frame.brightness()) if motion else query
-            if live and workers and not asked.light:
-                asked = asked._replace(threads=workers.count)
+            asked = asked._replace(threads=1 if asked.light else query.threads)
             nowhere = asked.regions is not None and not len(asked.regions)
             yield None if nowhere else (result.frame.pixels, asked)
 
@@ -189,6 +220,7 @@ def detect(
         result = waiting.popleft()
         if found:
             result.observed, result.cover = found.observed, found.cover
+            result.unwanted = found.unwanted
         if task.search and result.record:
             result.record = replace(result.record, found=found.detections if found else NOTHING)
             if motion:

@@ -1,7 +1,7 @@
 """What flows through the pipeline, and what comes out of it."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
@@ -43,6 +43,8 @@ class FrameResult:
     """An interrupted run has written its record already."""
     observed: "Observed | None" = None
     cover: "Cover | None" = None
+    unwanted: Sequence[str] = ()
+    """If `--label` has left nothing, the labels of what it left out."""
     crops: list[bytes] = field(default_factory=list)
     canvas: Canvas | None = None
     shown: Detections = NOTHING

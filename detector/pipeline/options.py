@@ -21,7 +21,19 @@ from detector.viz.covers import STYLES
 BLUR_THRESHOLD = 0.05  # a face left showing costs more than a blurred patch of wall
 BLUR_MODELS = ("face", "person")
 
-_FOR_RECORDS = ("out", "show", "blur", "blur_style", "mute", "start", "end", "retry", "threads")
+_FOR_RECORDS = (
+    "out",
+    "show",
+    "blur",
+    "blur_style",
+    "mute",
+    "start",
+    "end",
+    "retry",
+    "threads",
+    "label",
+    "join",
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +41,7 @@ class RunOptions:
     """One field for each option of `detect run`."""
 
     models: tuple[ModelLike, ...] = ()
+    label: tuple[str, ...] = ()
     threshold: float | None = None
     min_size: float | None = None
     max_size: float | None = None
@@ -54,6 +67,8 @@ class RunOptions:
     track: bool = False
     motion: bool = False
     retry: float = 30.0
+    join: bool = False
+    """Only `detect count` has this option."""
 
     def __post_init__(self) -> None:
         require_chance(0 if self.threshold is None else self.threshold, "threshold")
@@ -118,6 +133,7 @@ class RunOptions:
             "--blur": self.blur,
         }
         named = {option: _named(list(filter(None, given))) for option, given in files.items()}
+        named["--label"] = (labels := " and ".join(sorted(self.label)) or "not given"), labels
         return named | {option: (_shown(value), repr(value)) for option, value in values.items()}
 
 
@@ -125,6 +141,12 @@ def require_suitable(options: RunOptions, sources: Sources, names: Sequence[str]
     """Refuse options that do not suit the sources, and outputs that would land on an input."""
     if options.resume and sources.may_be_live:
         raise DetectError("--resume is for files. A camera or stream cannot be replayed.")
+    if options.join and sources.may_be_live:
+        raise UsageError(
+            "--join is for the files of one recording, and not for a camera or stream."
+        )
+    if options.join and 0 < len(sources.targets) < len(set(map(Path, names))):
+        raise UsageError("--join takes either videos or files of records, and not both.")
     if "mot" in dict(options.export) and len(sources.targets) > 1:
         raise UsageError("--export mot needs one video.")
     files = [Path(j) for j in [options.json] if j and not is_stream(j)]

@@ -1,5 +1,6 @@
 """The one sink for pictures: copies, crops, the pictures of a count, and the window of `--show`."""
 
+import math
 import os
 import re
 import time
@@ -19,11 +20,13 @@ from detector.pipeline.sinks import Sink
 from detector.pipeline.sources import FrameSource
 from detector.results.picture_folder import Original, PictureFolder
 from detector.results.records import Record
+from detector.viz.draw import fitted, sheet
 
 if TYPE_CHECKING:
     from detector.media.viewer import Viewer
 
 ENCODER_QUEUE = 4  # frames
+WINDOW_WIDTH = 1280  # pixels, which several cameras share
 PHOTO_SECONDS = 3600  # for which the window shows a photo: in effect, until a key is pressed
 
 
@@ -55,6 +58,8 @@ class PictureSink(Sink):
             stack.callback(self._review.finish)
         self._copies: dict[FrameSource, tuple[_Copier, ExitStack]] = {}
         self._shown_since: dict[FrameSource, float] = {}
+        self._cameras: dict[FrameSource, Pixels] = {}
+        """The latest picture of each live source, for the window."""
 
     @property
     def window_closed(self) -> bool:
@@ -72,8 +77,11 @@ class PictureSink(Sink):
             if source not in self._copies:
                 self._copies[source] = self._open_copy(self.folder, source, clip, frame)
             self._copies[source][0](frame, canvas.pixels)
-        if self._window:
-            seconds = frame.time if frame and clip and not clip.live else 0
+        if self._window and source.live:
+            self._cameras[source] = canvas.pixels
+            self._window.show(self._all_cameras() if len(self._cameras) > 1 else canvas.pixels, 0)
+        elif self._window and not self._cameras:
+            seconds = frame.time if frame and clip else 0
             since = self._shown_since.setdefault(source, time.monotonic() - seconds)
             self._window.show(canvas.pixels, since + seconds - time.monotonic())
 
@@ -83,7 +91,7 @@ class PictureSink(Sink):
             if isinstance(picture, Canvas):
                 picture = encode_image(self._checked(picture).pixels, Path(ending).suffix)
             name = source.origin.name.with_name(f"{source.origin.name.stem}-{ending}")
-            original = Original(source.origin.target, ending)
+            original = source.original(ending)
             source.summary.written.append(self.folder.save(name, picture, original))
 
     def wait(self, source: FrameSource, outage: Outage) -> None:
@@ -92,13 +100,24 @@ class PictureSink(Sink):
 
     def end(self, source: FrameSource) -> None:
         self._shown_since.pop(source, None)
+        self._cameras.pop(source, None)
         if source in self._copies:
             self._copies.pop(source)[1].close()
 
     def linger(self, source: FrameSource) -> None:
         """Leave a photo in the window until a key is pressed."""
-        if self._window and not self._window.closed and not source.clip and source.summary.last:
+        if (
+            self._window
+            and not (self._window.closed or source.clip or self._cameras)
+            and source.summary.last
+        ):
             self._window.wait(PHOTO_SECONDS)
+
+    def _all_cameras(self) -> Pixels:
+        columns = math.ceil(math.sqrt(len(self._cameras)))
+        sources = sorted(self._cameras, key=lambda source: source.origin.position)
+        pictures = [fitted(self._cameras[source], WINDOW_WIDTH // columns) for source in sources]
+        return sheet(pictures, [source.summary.source for source in sources], columns)
 
     def _checked(self, canvas: Canvas) -> Canvas:
         if self._hidden and not canvas.hidden:
@@ -122,7 +141,7 @@ class PictureSink(Sink):
 
         def finish() -> None:  # also after Ctrl-C: what there is of the copy plays
             copier.close()
-            original = Original(source.origin.target, "{1:g} to {2:g} s".format(*source.sampling))
+            original = source.original("{1:g} to {2:g} s".format(*source.sampling))
             copy = folder.keep_clip(scratch, name, original, _rank_of(source), source.ended)
             self._note(source, copy, clip.has_sound and not self._mute)
 

@@ -1,14 +1,18 @@
 """A records file as a source: its detections are there already, and its video may be at hand."""
 
+import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
-from itertools import chain, groupby, islice
+from itertools import chain, count, groupby
 from pathlib import Path
+from typing import NamedTuple
 
-from detector.core.errors import DetectError, ItemError
+import numpy as np
+
+from detector.core.errors import DetectError, ItemError, suggestion
 from detector.core.parsing import streamed_lines
 from detector.core.progress import log, progress
 from detector.media.folders import is_picture
@@ -16,13 +20,14 @@ from detector.media.frames import Frame, Outage, Page
 from detector.media.image_files import open_image
 from detector.media.images import decode
 from detector.media.sources import Source
-from detector.pipeline.frames import FrameResult, Summary
-from detector.pipeline.sources import FrameSource, Sampling, with_frames
+from detector.pipeline.frames import FrameResult
+from detector.pipeline.sources import FrameSource, Sampling, joined_origin, with_frames
 from detector.results.records import Record
 
 MOST_OVERLAP = 120.0  # seconds by which a run may begin before the one before it ends
 
-_SOURCE = re.compile(rb'"source"\s*:\s*"([^"]*)')
+_SOURCE = re.compile(r'"source"\s*:\s*("(?:[^"\\]|\\.)*")')
+_CLOCK = re.compile(r'"clock"\s*:\s*"')
 _OPENS_AN_OBJECT = re.compile(rb"[\s\0\xbb\xbf\xef\xfe\xff]*\{")
 
 
@@ -37,40 +42,74 @@ def is_records_file(name: str) -> bool:
     return False
 
 
-def has_several_sources(name: str) -> bool:
-    """Check whether it is a records file of more than one source."""
-    if not is_records_file(name):
-        return False
-    with Path(name).open("rb") as file:
-        names = (_SOURCE.search(line.replace(b"\0", b"")) for line in file)
-        return len(list(islice(groupby(name[1] for name in names if name), 2))) > 1
+def source_names(path: Path) -> Iterator[str]:
+    """Yield the name of each source in a records file, quickly, and without checking the rest."""
+    seen = set[str]()
+    with suppress(DetectError):
+        for _, line in streamed_lines(path):
+            if (found := _SOURCE.search(line)) and found[1] not in seen:
+                seen.add(found[1])
+                with suppress(ValueError):
+                    yield json.loads(found[1])
 
 
-def sources_in(path: Path, sampling: Sampling, with_pixels: bool) -> Iterator[FrameSource]:
-    """Yield a source for each video or photo that the file has records of."""
-    file = FrameSource(Source(path, Path(path.name)))
-    records = progress(_records(path, file.summary), path.name)
-    for _, ours in groupby(records, key=lambda record: record.source):
-        yield RecordsSource(ours, path, sampling, with_pixels)
-    if file.summary.error:
-        yield file
+class Reading(NamedTuple):
+    """How to read records."""
+
+    sampling: Sampling
+    with_pixels: bool
+    """The frames of their video are wanted too."""
+    labels: Sequence[str] = ()
+    """If there are any, other classes are left out."""
+
+
+def sources_in(files: Sequence[Source], reading: Reading, join: bool) -> Iterator[FrameSource]:
+    """Yield a source for each video or photo that the files have records of, or with `join` one."""
+    if join:
+        from detector.media.joined import in_recording_order
+
+        files = in_recording_order(files, lambda file: file.shown)
+    holders, seen = [FrameSource(file) for file in files], set[str]()
+    each_file = (_wanted(_records(holder), reading.labels, seen) for holder in holders)
+    if join:
+        from detector.pipeline.joining import joined
+
+        if first := next(records := joined(each_file), None):
+            yield RecordsSource(chain([first], records), joined_origin(files[0]), reading)
+    for file, records in zip(files, each_file, strict=False):
+        for _, ours in groupby(records, key=lambda record: record.source):
+            yield RecordsSource(ours, file, reading)
+    yield from (holder for holder in holders if holder.summary.error)
+    for label in (label for label in reading.labels if seen and label not in seen):
+        log.warning("No record has the class '%s'. %s", label, suggestion(label, seen))
+
+
+def _wanted(records: Iterator[Record], labels: Sequence[str], seen: set[str]) -> Iterator[Record]:
+    for record in records:
+        if labels:
+            seen.update(record.found.labels.tolist())
+        yield (
+            replace(record, found=record.found[np.isin(record.found.labels, labels)])
+            if labels
+            else record
+        )
 
 
 class RecordsSource(FrameSource):
-    """The records of one video or photo. `with_pixels` asks for its frames too."""
+    """The records of one video or photo, from the file `holder`."""
 
     recorded = True
 
-    def __init__(
-        self, records: Iterator[Record], path: Path, sampling: Sampling, with_pixels: bool
-    ) -> None:
-        self._first, self._rest, self._with_pixels = next(records), records, with_pixels
+    def __init__(self, records: Iterator[Record], holder: Source, reading: Reading) -> None:
+        self._first, self._rest, self._with_pixels = next(records), records, reading.with_pixels
+        path = Path(str(holder.target))
         name = Path(self._first.source)
         # Only a file on this machine is opened, whatever a record names.
         paths = (name, path.parent / name, path.parent / name.name)
         self._file = next((p for p in paths if not self._first.clock and os.path.isfile(p)), None)
         self.timed, file = self._first.time is not None, self._file or path
-        super().__init__(Source(file, Path(file.name)), sampling if self.timed else Sampling())
+        origin = replace(holder, target=file, name=Path(file.name) if self._file else holder.name)
+        super().__init__(origin, reading.sampling if self.timed else Sampling())
         self.summary.source = self._first.source
 
     def open(self) -> None:
@@ -107,21 +146,35 @@ class RecordsSource(FrameSource):
         return frame.size == (self._first.width, self._first.height)
 
 
-def _records(path: Path, summary: Summary) -> Iterator[Record]:
-    """Yield the file's records. A fault goes into `summary`, and ends them."""
-    last = None
+def _records(holder: FrameSource) -> Iterator[Record]:
+    """Yield a file's records. A fault goes into the summary of its `holder`, and ends them.
+
+    The records of cameras that ran at once are mixed. So each live source has a pass through the
+    file, and all other sources share one.
+    """
+    path, passes = Path(str(holder.origin.target)), list[str]()
     try:
-        for where, line in streamed_lines(path):
-            record = Record.from_json(line, path, where)
-            if min(record.width, record.height) < 1:
-                raise DetectError(f'{where}: the picture\'s "width" or "height" is missing.')
-            if last and last.source == record.source and not _follows(record, last):
-                raise DetectError(f"{where}: its time is not after that of the record before.")
-            yield (last := record)
-        if last is None:
-            raise DetectError(f"{path} holds no records.")
+        for number in count():
+            last = None
+            for where, line in progress(streamed_lines(path), path.name):
+                live = _CLOCK.search(line) and _SOURCE.search(line)
+                passes += [key] if (key := live[1] if live else "") not in passes else []
+                if key == passes[number]:
+                    yield (last := _checked(Record.from_json(line, path, where), last, where))
+            if last is None:
+                raise DetectError(f"{path} holds no records.")
+            if number + 1 == len(passes):
+                return
     except DetectError as error:
-        summary.error = str(error)
+        holder.summary.error = str(error)
+
+
+def _checked(record: Record, last: Record | None, where: str) -> Record:
+    if min(record.width, record.height) < 1:
+        raise DetectError(f'{where}: the picture\'s "width" or "height" is missing.')
+    if last and last.source == record.source and not _follows(record, last):
+        raise DetectError(f"{where}: its time is not after that of the record before.")
+    return record
 
 
 def _follows(record: Record, last: Record) -> bool:

@@ -9,12 +9,13 @@ import os
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from detector.core.errors import UsageError
 from detector.core.parallel import open_workers
 from detector.media.frames import Outage
-from detector.media.sources import Sources
+from detector.media.sources import Source, Sources
 from detector.models.store import threads_for
 from detector.pipeline import recorded
 from detector.pipeline.frames import FrameResult, RecordWithImage, Summary
@@ -42,11 +43,13 @@ def run(
 
     It yields each record, and after a source's last record, its summary.
     """
-    files = [name for name in names if counting and recorded.is_records_file(name)]
-    sources = Sources([name for name in names if name not in files], [options.out, options.crops])
+    files = [name for name in dict.fromkeys(names) if counting and recorded.is_records_file(name)]
+    sources = Sources(names, [options.out, options.crops], but=files)
+    holders = [Source(Path(f), Path(Path(f).name), None, names.index(f) + 1) for f in files]
     options = options if sources.targets else options.for_records()
     require_suitable(options, sources, names)
-    chain = Chain.of(options, counting.step(names) if counting else None, bool(sources.targets))
+    step = counting.step(names, sources, holders, options.join) if counting else None
+    chain = Chain.of(options, step, scans=bool(sources.targets))
     models, labels = (chain.search.models, chain.search.labels) if chain.search else ((), ())
     with ExitStack() as stack:
         threads = threads_for(models, options.threads)
@@ -54,7 +57,7 @@ def run(
         sinks = _Sinks(options, labels, sources, counting, stack)
         if chain.search:
             resume(sinks.records, chain.search, can_repeat=not options.proposals)
-        events = Schedule(chain, sources, workers, sinks.records.journal).events(files)
+        events = Schedule(chain, sources, workers, sinks.records.journal).events(holders)
         for source, result in stack.enter_context(closing(events)):
             if result is None:
                 yield sinks.end(source)
@@ -70,9 +73,11 @@ def run(
 
 def count(names: Sequence[str], options: RunOptions, counting: "Counting") -> None:
     """A count is a run with tracking, and with one more step and one more sink."""
-    files = [os.path.realpath(file) for file in (counting.csv, options.json) if file]
+    files = [
+        os.path.realpath(file) for file in (counting.csv, counting.visits, options.json) if file
+    ]
     if len(set(files)) < len(files):
-        raise UsageError("--csv and --json cannot go to the same place.")
+        raise UsageError("No two of --csv, --visits and --json can go to the same place.")
     deque(run(names, replace(options, track=True), counting), maxlen=0)
 
 
@@ -95,6 +100,7 @@ class _Sinks:
         if options.export:
             self.records.open_exports(options.export, options.coco_ids, labels, sources)
         self._all: list[Sink] = [*tables, self.pictures, self.records]
+        self._gives_records = counting is None
         self._labels, self._failed, self.under_way = labels, False, dict[FrameSource, None]()
         stack.callback(self._end_all)
 
@@ -108,9 +114,9 @@ class _Sinks:
                 else:
                     sink.add(source, result)
             source.abandoned = False
-        if isinstance(result, Outage) or source.abandoned or source.recorded or result.repeated:
+        if isinstance(result, Outage) or source.abandoned or result.repeated:
             return None
-        if not (record := result.record):
+        if not (self._gives_records and (record := result.record)):
             return None
         return RecordWithImage(**vars(record), labels=self._labels, read=source.reader(result))
 

@@ -1,19 +1,25 @@
 """Decides where each source's chain of steps runs, and merges their results into one stream.
 
 A clip's steps run in the main thread, and the workers scan its frames. A photo is a source of one
-frame, so all its steps run in one worker, and the workers take a photo each.
+frame, so all its steps run in one worker, and the workers take a photo each. Each of several live
+sources has a thread of its own, and they take turns at the workers.
 """
 
 import os
+import threading
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from concurrent.futures import Future
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
+from queue import SimpleQueue
 from typing import TYPE_CHECKING, cast
 
 from detector.core.boxes import as_boxes
+from detector.core.errors import UsageError, counted
 from detector.core.parallel import Workers
+from detector.core.progress import log
 from detector.media.frames import Outage
 from detector.media.sources import Source, Sources
 from detector.pipeline import recorded
@@ -22,6 +28,7 @@ from detector.pipeline.frames import FrameResult
 from detector.pipeline.sources import (
     ClipSource,
     FrameSource,
+    JoinedSource,
     LastImage,
     NotAPhotoError,
     PhotoSource,
@@ -36,6 +43,8 @@ if TYPE_CHECKING:
 from functools import partial
 
 from detector.pipeline.chain import Chain
+
+_STOP_SECONDS = 30  # for which a thread may take to finish its frame
 
 Event = tuple[FrameSource, FrameResult | Outage | None]
 """A source, and its next frame or news of its being down. None says that it has ended."""
@@ -57,13 +66,53 @@ class Schedule:
 
             self._proposals = by_image(*read_detections(path), path, sources.files())
 
-    def events(self, records_files: Sequence[str]) -> Generator[Event]:
+    def events(self, records_files: Sequence[Source]) -> Generator[Event]:
         """Yield the events of the records files' sources, and then of those to scan."""
-        for file in dict.fromkeys(records_files):
-            for source in recorded.sources_in(Path(file), self._sampling, self._options.draws):
-                yield from self._streamed(source)
-        every = self._sources if self._sources.targets else ()
-        left = (origin for origin in every if not self._journal.finished(origin.target))
+        options, streams = self._options, self._sources.streams()
+        reading = recorded.Reading(self._sampling, options.draws, options.label)
+        for source in recorded.sources_in(records_files, reading, options.join):
+            yield from self._streamed(source)
+        if options.join and self._sources.targets:
+            yield from self._streamed(self._joined())
+        elif streams and len(self._sources.targets) > 1:
+            yield from self._at_once(streams)
+        else:
+            yield from self._in_turn(self._sources)
+
+    def _at_once(self, streams: Sequence[Source]) -> Generator[Event]:
+        """Run each live source in a thread, and in one more, all the other sources in turn."""
+        clips = {origin.target: self._clip(origin) for origin in streams}
+        is_file = {target: Future[bool]() for target in clips}
+
+        def if_live(source: ClipSource) -> Generator[Event]:
+            try:
+                with source.noting_errors():
+                    source.open()
+            finally:
+                is_file[source.origin.target].set_result(bool(source.clip) and not source.live)
+            if source.live:
+                yield from self._streamed(source, max(self._workers.count // len(clips), 1))
+            elif source.clip:  # the URL of a file, which is opened again in its turn
+                source.close()
+            else:
+                yield source, None
+
+        files = (s for s in self._sources if s.target not in clips or is_file[s.target].result())
+        lanes = [*map(if_live, clips.values()), self._in_turn(files)]
+        return _interleaved(lanes, [source.stop for source in clips.values()])
+
+    def _joined(self) -> JoinedSource:
+        from detector.media.joined import in_recording_order
+
+        every = list(self._sources)
+        if not (parts := [origin for origin in every if not origin.still]):
+            raise UsageError("--join is for videos, and there is none.")
+        if len(parts) < len(every):
+            log.warning("--join passes over %s.", counted(len(every) - len(parts), "photo"))
+        return JoinedSource(in_recording_order(parts, lambda part: part.shown), self._sampling)
+
+    def _in_turn(self, origins: Iterable[Source]) -> Generator[Event]:
+        left = (origin for origin in origins if not self._journal.finished(origin.target))
         for still, group in groupby(left, key=lambda origin: origin.still):
             if still:
                 yield from self._photos(group)
@@ -71,9 +120,14 @@ class Schedule:
                 for origin in group:
                     yield from self._streamed(self._clip(origin))
 
-    def _streamed(self, source: FrameSource) -> Generator[Event]:
-        results = self._chain.process(source, self._workers)
-        with source.noting_errors(), closing(source), closing(results):
+    def _streamed(self, source: FrameSource, threads: int = 0) -> Generator[Event]:
+        """`threads` share each frame of a live source. By default, one for each worker."""
+        with source.noting_errors(), closing(source), ExitStack() as stack:
+            source.open()
+            query = Query(threads=(threads or self._workers.count) if source.live else 1)
+            results = stack.enter_context(
+                closing(self._chain.process(source, self._workers, query))
+            )
             for result in results:
                 yield source, result
                 if source.abandoned:
@@ -110,6 +164,53 @@ class Schedule:
         return ClipSource(origin, self._sampling, animation, options.retry, done, again)
 
 
+def _interleaved(
+    lanes: Sequence[Generator[Event]], stops: Sequence[threading.Event]
+) -> Generator[Event]:
+    """Run each generator in a thread, and yield their events as they come.
+
+    A thread waits while its event is being handled, so a source's steps and its sinks never run at
+    once. At the end all `stops` are set, which wakes the threads that are waiting for a frame.
+    """
+    ready = SimpleQueue[tuple[Event | BaseException | None, int]]()
+    handled, started = [threading.Semaphore(0) for _ in lanes], set[int]()
+
+    def drive(number: int) -> None:
+        try:
+            with closing(lanes[number]) as events:
+                for event in events:
+                    ready.put((event, number))
+                    handled[number].acquire()
+                    if stops[0].is_set():
+                        break
+            ready.put((None, number))
+        except BaseException as error:  # raised again in the main thread
+            ready.put((error, number))
+
+    threads = [threading.Thread(target=drive, args=[n], daemon=True) for n in range(len(lanes))]
+    try:
+        for thread in threads:
+            thread.start()
+        left = len(lanes)
+        while left:
+            event, number = ready.get()
+            if isinstance(event, BaseException):
+                raise event
+            left -= event is None
+            if event:
+                started.add(number)
+                yield event
+                handled[number].release()
+    finally:
+        for stop in stops:
+            stop.set()
+        for each in handled:
+            each.release()
+        for number, thread in enumerate(threads):  # one that has sent nothing may be connecting
+            if thread.is_alive():
+                thread.join(_STOP_SECONDS if number in started else 0.5)
+
+
 def _process_photo(
     chain: Chain, job: tuple[PhotoSource, Query]
 ) -> tuple[PhotoSource, list[FrameResult] | NotAPhotoError]:
@@ -117,6 +218,7 @@ def _process_photo(
     source, results = job[0], list[FrameResult]()
     try:
         with source.noting_errors():
+            source.open()
             results = cast(list[FrameResult], list(chain.process(source, None, job[1])))
     except NotAPhotoError as error:
         return source, NotAPhotoError(error.animation)

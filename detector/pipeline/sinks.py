@@ -135,7 +135,10 @@ def _require_possible(record: Record, search: Search) -> None:
 def _require_repeatable(record: Record, search: Search) -> None:
     with suppress(ItemError):
         pixels = read_image(Path(record.source), search.upsampling)
-        again, before = search.passing(search.candidates(pixels)).scores, record.found.scores
+        again, before = (
+            search.detections(pixels, search.only_wanted(search.candidates(pixels))).scores,
+            record.found.scores,
+        )
         if len(again) != len(before) or not np.allclose(again, before, atol=_SAME_SCORE):
             raise _refusal(
                 f"{record.source} gives other detections now, so the --model, --threshold, "

@@ -2,11 +2,12 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from threading import Event
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
@@ -21,11 +22,13 @@ from detector.media.image_files import NotAnImageError, open_image, pages_of
 from detector.media.images import Picture, decode, read_image
 from detector.media.sources import Source, Target
 from detector.pipeline.frames import NOTHING, Canvas, FrameResult, Results, Summary
+from detector.results.picture_folder import Original
 from detector.results.records import Record
 
 if TYPE_CHECKING:
     from detector.counting.counter import Counter
     from detector.media.clips import Replay
+    from detector.pipeline.activity import Activity
     from detector.pipeline.review import SourceReview
 
 F = TypeVar("F", bound=Frame | Outage)
@@ -59,9 +62,11 @@ class FrameSource:
 
     # The steps leave these for the sinks.
     review: "SourceReview | None" = None
+    activity: "Activity | None" = None
     counter: "Counter | None" = None
     background: Canvas | None = None
     uncounted: str | None = None
+    alone = False
 
     def __init__(self, origin: Source, sampling: Sampling = ALL_FRAMES) -> None:
         self.origin, self.sampling, self.summary = origin, sampling, Summary(origin.shown)
@@ -79,6 +84,10 @@ class FrameSource:
     def reader(self, result: FrameResult) -> Callable[[], Pixels]:
         """Return a function that gives a frame's pixels at any later time."""
         raise NotImplementedError
+
+    def original(self, part: str) -> Original:
+        """Say what one of its pictures is made from. A joined recording is not its first file."""
+        return Original(self.origin.target, part + " joined" * self.origin.joined)
 
     def close(self) -> None:
         self._stack.close()
@@ -106,6 +115,7 @@ class FrameSource:
         from detector.media.clips import open_clip  # PyAV is slow to import
 
         clip = open_clip(*self._opening())
+        clip.name += self.origin.mark
         return clip if clip.live else self._stack.enter_context(closing(clip))  # or its feed does
 
     def _sampled(self, frames: Iterable[F]) -> Iterator[F]:
@@ -151,10 +161,14 @@ class ClipSource(FrameSource):
         self._target = target.absolute() if isinstance(target, Path) else target
         self._animation, self._retry, self._done, self._again = animation, retry, done, again
         self._replay: Replay | None = None
+        self.stop = Event()
+        """Another thread sets this to end a live source that is waiting for a frame."""
 
     def open(self) -> None:
         from detector.media.clips import Replay
 
+        if self.clip:  # it was opened to see whether it is live
+            return
         super().open()
         self.clip = clip = self._open_clip()
         self.timed, self.live, target = clip.timed, clip.live, self.origin.target
@@ -194,9 +208,27 @@ class ClipSource(FrameSource):
         frames: Iterable[Frame | Outage] = clip.frames()
         if clip.live:
             feed = reconnecting(clip, self._open_clip, self._retry)
-            feed = keeping_up(feed, clip.name, SEGMENT_SLACK * clip.segmented)
+            feed = keeping_up(feed, clip.name, SEGMENT_SLACK * clip.segmented, self.stop)
             frames = self._stack.enter_context(closing(feed))
         return progress(frames, self.origin.name.name, clip.length)
+
+
+class JoinedSource(ClipSource):
+    """The files of one recording, for `--join`."""
+
+    def __init__(self, parts: Sequence[Source], sampling: Sampling) -> None:
+        super().__init__(joined_origin(parts[0]), sampling, False, 0, -1, True)
+        self._paths = [Path(str(part.target)) for part in parts]
+        self.summary.source += f" to {parts[-1].name.name}" * (len(parts) > 1)
+
+    def _open_clip(self) -> Clip:
+        from detector.media.joined import Joined
+
+        return self._stack.enter_context(closing(Joined(self._paths, self.summary.source)))
+
+
+def joined_origin(first: Source) -> Source:
+    return replace(first, name=first.name.with_stem(f"{first.name.stem}-joined"), joined=True)
 
 
 class NotAPhotoError(Exception):

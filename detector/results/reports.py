@@ -15,6 +15,7 @@ DETECTOR_REPORT = _report(
     {
         "metrics.json": rb'\{\n  "name": .*?\n  "protocol": ',
         "pr.csv": rb"threshold,precision,recall,fppi,label,model\r",
+        "count_errors.csv": rb"image,label,true,found,error\r",
         "report.html": rb"<!doctype html>.*?<title>Detection report</title>",
         "miss_rate.png": _PLOT,
     },

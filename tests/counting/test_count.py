@@ -1,4 +1,3 @@
-import csv
 import json
 import shutil
 import time
@@ -13,39 +12,13 @@ from hypothesis import HealthCheck, given, settings
 import detector
 from detector.core.errors import DetectError
 from detector.media.images import read_image
-from detector.results.records import Record
-from tests.helpers import assert_fails, found, frames_of, seeds, write_video
-
-DOOR = {"door": (300, 0, 300, 480)}
-SQUARE = {"till": [(200, 200), (400, 200), (400, 400), (200, 400)]}
+from tests.counting.walks import DOOR, SQUARE, along, table, walks
+from tests.helpers import assert_fails, frames_of, seeds, write_video
 
 
 @pytest.fixture(autouse=True)
 def in_scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def walks(*paths, rate=10, ids=True, clock=None, label="person"):
-    """A records file of people 100 px tall. A path has each frame's feet, or None."""
-    with open("a.jsonl", "w") as file:  # noqa: PTH123
-        for n in range(max(map(len, paths))):
-            feet = {k: p[n] for k, p in enumerate(paths, 1) if n < len(p) and p[n] is not None}
-            boxes = [[x - 20, y - 100, x + 20, y] for x, y in feet.values()]
-            ours = found(boxes, [0.9] * len(feet), label).with_columns(
-                ids=list(feet) if ids else None
-            )
-            when = n / rate, clock and clock + n / rate
-            print(Record("gone.mp4", 640, 480, ours, n, *when).to_json(), file=file)
-    return "a.jsonl"
-
-
-def along(xs, y=300):
-    return [(x, y) for x in xs]
-
-
-def table(path):
-    with open(path, encoding="utf-8", newline="") as file:  # noqa: PTH123
-        return list(csv.DictReader(file))
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ _NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
 _SESSIONS_KEPT = 8
 
 _lock = threading.Lock()
-_sessions: dict[bytes, Any] = {}
+_sessions: dict[tuple[bytes, int], Any] = {}
 """Sessions are kept by graph digest, as a cluster's worker gets its model with each task."""
 
 
@@ -31,7 +31,7 @@ class Graph:
     """An ONNX graph being built. Its input is RGB images, as (n, height, width, 3) bytes."""
 
     def __init__(self) -> None:
-        self._graph = _schema().GraphProto(name="detect")
+        self._graph = schema().GraphProto(name="detect")
 
     def add(self, operator: str, *inputs: str | Array, **attributes: Any) -> str:
         """Add a node, and return the name of its output. An array among `inputs` is a constant."""
@@ -87,7 +87,7 @@ class Graph:
 
     def compile(self, outputs: Sequence[str]) -> "Program":
         """Return a program that computes the values with these names."""
-        model = _schema().ModelProto(
+        model = schema().ModelProto(
             ir_version=_IR_VERSION, opset_import=[{"version": _OPSET}], graph=self._graph
         )
         images = model.graph.input.add(name="images").type.tensor_type
@@ -97,33 +97,41 @@ class Graph:
         images.shape.dim.add(dim_value=3)
         for name in outputs:
             model.graph.output.add(name=name).type.tensor_type.elem_type = _TYPES["float32"]
-        return Program(_session(model.SerializeToString()))
+        return Program(model.SerializeToString())
 
 
 class Program:
-    """A compiled graph. It is safe to share among threads, and a run releases the GIL."""
+    """A serialised graph with one input, ready to run. It is safe to share among threads, and a
+    run releases the GIL."""
 
-    def __init__(self, session: Any) -> None:
-        self._session = session
+    def __init__(self, model: bytes) -> None:
+        self._model, self._sessions = model, {1: _session(model, 1)}
+        self._input = self._sessions[1].get_inputs()[0].name
 
-    def __call__(self, images: Array) -> list[Array]:
-        return list(self._session.run(None, {"images": np.ascontiguousarray(images)}))
+    def __reduce__(self) -> tuple[type, tuple[bytes]]:
+        return Program, (self._model,)
+
+    def __call__(self, images: Array, threads: int = 1) -> list[Array]:
+        if threads not in self._sessions:
+            self._sessions[threads] = _session(self._model, threads)
+        return list(self._sessions[threads].run(None, {self._input: np.ascontiguousarray(images)}))
 
 
 class Compiled:
-    """A mixin that leaves a class's cached programs out of its pickle, which cannot hold them."""
+    """A mixin that leaves a class's cached programs out of its pickle: it has their weights."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if not isinstance(value, Program)}
 
 
-def _session(model: bytes) -> Any:
+def _session(model: bytes, threads: int) -> Any:
     with _lock:
-        runtime, key = _runtime(), hashlib.sha256(model).digest()
+        runtime, key = _runtime(), (hashlib.sha256(model).digest(), threads)
         if key not in _sessions:
             options = runtime.SessionOptions()
-            options.intra_op_num_threads = options.inter_op_num_threads = 1
-            options.enable_mem_pattern, options.log_severity_level = False, 3  # sizes vary
+            options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+            options.add_session_config_entry("session.force_spinning_stop", "1")
+            options.enable_mem_pattern, options.log_severity_level = False, 4  # sizes vary
             _sessions[key] = runtime.InferenceSession(model, options, ["CPUExecutionProvider"])
         if len(_sessions) > _SESSIONS_KEPT:
             del _sessions[next(iter(_sessions))]
@@ -131,7 +139,7 @@ def _session(model: bytes) -> Any:
 
 
 @cache
-def _schema() -> Any:
+def schema() -> Any:
     """Import only ONNX's message classes, because the whole package takes most of a second."""
     package: Any = importlib.util.find_spec("onnx")
     path = Path(package.origin).with_name("onnx_ml_pb2.py")

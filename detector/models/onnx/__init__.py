@@ -1,0 +1,1 @@
+"""Outside detectors: YOLO models, as their makers export them to ONNX."""
