@@ -119,9 +119,11 @@ def tiles(scratch):
 
 def traffic(scratch):
     clip = sets.DATA / "traffic" / "input_video.mp4"
+    lines = {str(y): (0, y, "100%", y) for y in (176, 200, 230, 260, 290)}
     for name, path in with_names(scratch).items():
-        rows = detector.count(clip, path, label=VEHICLES)
-        print(name, {row["label"]: (row["in"], row["out"]) for row in rows}, flush=True)
+        rows = detector.count(clip, path, label=VEHICLES, lines=lines)
+        totals = {y: sum(r["in"] + r["out"] for r in rows if r["name"] == y) for y in lines}
+        print(f"{name}: by the line's y, {totals}", flush=True)
 
 
 if __name__ == "__main__":

@@ -106,6 +106,7 @@ def test_no_detections_score_zero_but_strange_names_get_a_message(example, tmp_p
 
 
 def test_a_label_matches_however_its_accent_is_composed(tmp_path):
+    (tmp_path := tmp_path / "set").mkdir()  # a missing image is looked for in the folders beside it
     (tmp_path / "set.csv").write_text(
         "image,x1,y1,x2,y2,label\n7.jpg,0,0,9,9,v\u00e9lo\n7.jpg,20,0,29,9,bus", "utf-8"
     )
