@@ -24,16 +24,14 @@ OUTAGE = range(3, 5)  # the minutes in which one camera is down
 def cut(clip, folder):
     """Write the clip's frames, without loss, as files of `FILE_SECONDS`."""
     with av.open(clip) as source:
-        rate = source.streams.video[0].average_rate
+        rate, old = source.streams.video[0].average_rate, source.streams.video[0].codec_context
         for number, frames in groupby(
             source.decode(video=0), lambda f: int(f.time // FILE_SECONDS)
         ):
             with av.open(folder / f"part{number}.mp4", "w") as file:
                 stream = file.add_stream("libx264", rate, {"qp": "0", "preset": "ultrafast"})
-                stream.width, stream.height = (
-                    source.streams.video[0].width,
-                    source.streams.video[0].height,
-                )
+                new = stream.codec_context
+                new.width, new.height = old.width, old.height
                 for count, frame in enumerate(frames):
                     frame.pts, frame.time_base = count, 1 / rate
                     file.mux(stream.encode(frame))

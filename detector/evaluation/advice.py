@@ -22,7 +22,9 @@ def advice_for(result: Evaluation, mistakes: Mistakes) -> dict[int, str]:
     card, nms = (model.card if model else {}), getattr(model, "nms", None)
     config = card.get("config", {})
     ours = [mistakes.kinds == kind for kind in range(len(kinds.KINDS))]
-    upgrade = " Or train with --config best." * bool(nms and config.get("method") != "transfer")
+    upgrade = " Or train with --config best." * bool(
+        nms and config.get("method", "templates") == "templates"
+    )
     few = model and card.get("objects", math.inf) < FEW_OBJECTS * len(model.labels)
     count = f" It was trained on only {card['objects']}." if few else ""
     stricter = f"Train with --set overlap={0.75 * nms.overlap:.2g}." if nms else "Tighten NMS."

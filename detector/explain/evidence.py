@@ -14,10 +14,13 @@ from detector.learn.perceptron import BOX, CLASSES, OBJECT
 from detector.learn.stage import WeightMap
 from detector.models.base import NO_LIMITS, Detector, SearchLimits
 from detector.models.network.detector import TwoStageDetector
+from detector.models.network.int8 import MEAN, SCORES
+from detector.models.network.single_stage import SingleStageDetector, grids_of
 from detector.models.sliding.detector import SlidingWindowDetector
 from detector.models.sliding.windows import whole_windows
 
 SURE_ODDS = 2.0  # the log odds at which the heat map is at its brightest
+OCCLUDED = 10  # parts to a side, of the window that a single-stage network is explained in
 
 
 class Evidence(NamedTuple):
@@ -164,7 +167,54 @@ class TwoStageExplainer:
         return cells
 
 
-Explainer = SlidingExplainer | TwoStageExplainer
+@dataclass(frozen=True)
+class SingleStageExplainer:
+    """It has the same methods as `SlidingExplainer`."""
+
+    model: SingleStageDetector
+    features = "network"
+
+    def pixels_per_cell(self, min_size: float | None) -> float:
+        return self.model.network.strides[0] / self.model.upsampling(min_size)
+
+    def unsuppressed(self, pixels: Pixels, limits: SearchLimits = NO_LIMITS) -> Candidates:
+        return self.model.unsuppressed(pixels, limits)
+
+    def score_maps(self, pixels: Pixels, limits: SearchLimits) -> Iterator[ScoreMap]:
+        network = self.model.network
+        for tile in self.model.tiles(pixels, limits):
+            odds, origin = network(tile.pixels)[:, SCORES].max(axis=1), np.array(tile.corner)
+            for first, cols, stride, rows in grids_of(tile.pixels.shape[1::-1], network.strides):
+                scores = odds[first : first + rows * cols].reshape(rows, cols)
+                yield ScoreMap(scores, origin / tile.scale, stride / tile.scale, SURE_ODDS)
+
+    def evidence(
+        self, pixels: Pixels, limits: SearchLimits, found: Candidates
+    ) -> Iterator[Evidence]:
+        """It is by occlusion: each part counts for what the score loses when it is made grey."""
+        for box in found.boxes:
+            crop, window, inside = self.model.around(pixels, box)
+            cell, score, label = self.model.best_cell(crop, inside)
+            cells, whole = np.zeros((OCCLUDED, OCCLUDED)), self.model.network(crop)[cell, 4 + label]
+            for row, col in np.ndindex(cells.shape):
+                part = np.array_split(
+                    np.array_split(covered := crop.copy(), OCCLUDED)[row], OCCLUDED, 1
+                )
+                part[col][:] = MEAN
+                cells[row, col] = whole - self.model.network(covered)[cell, 4 + label]
+            yield Evidence(window, cells, score - float(cells.sum()), score)
+
+    def weight_maps(self) -> Iterator[tuple[str, list[WeightMap]]]:
+        """They are the first layer's filters, in grey."""
+        filters = self.model.network.levels[0].stage[0].weights.sum(axis=1, dtype=float)
+        maps = (each[:, :, None] - each.min() for each in filters)
+        yield "stage_1", [WeightMap(f"filter {n}", x, False) for n, x in enumerate(maps, 1)]
+
+    def margins(self, found: Candidates, side: int) -> tuple[Array, Array]:
+        return found.scores, np.zeros(len(found))
+
+
+Explainer = SlidingExplainer | TwoStageExplainer | SingleStageExplainer
 
 
 def explainer_for(model: Detector) -> Explainer:
@@ -172,6 +222,8 @@ def explainer_for(model: Detector) -> Explainer:
         return SlidingExplainer(model)
     if isinstance(model, TwoStageDetector):
         return TwoStageExplainer(model)
+    if isinstance(model, SingleStageDetector):
+        return SingleStageExplainer(model)
     raise DetectError(
         "explain can look only inside a model that is bundled, or that detect trained."
     )

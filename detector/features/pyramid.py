@@ -39,6 +39,9 @@ class Region(NamedTuple):
     def scaled(self, factor: float) -> "Region":
         return Region(*(value * factor for value in self))
 
+    def widened(self, by: float) -> "Region":
+        return Region(self.x1 - by, self.y1 - by, self.x2 + by, self.y2 + by, *self[4:])
+
     def touches(self, other: "Region") -> bool:
         across = self.x1 < other.x2 and other.x1 < self.x2
         return across and self.y1 < other.y2 and other.y1 < self.y2

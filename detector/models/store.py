@@ -19,8 +19,10 @@ from detector.models.base import Detector, Model
 from detector.models.custom import CustomDetector
 from detector.models.network.backbone import Backbone, Conv
 from detector.models.network.detector import TwoStageDetector
+from detector.models.network.int8 import Int8Conv, Int8Network, Level
 from detector.models.network.proposals import DenseFeatures, ProposalNetwork
 from detector.models.network.roi_head import RoiFeatures, RoiHead
+from detector.models.network.single_stage import SingleStageDetector
 from detector.models.nms import Nms
 from detector.models.sliding.detector import SlidingWindowDetector
 from detector.models.sliding.stages import BoxRegressor, Rescorer
@@ -55,6 +57,10 @@ KINDS: archive.Kinds = {
     "roi-features": RoiFeatures,
     "perceptron": Perceptron,
     "roi-head": RoiHead,
+    "single-stage detector": SingleStageDetector,
+    "int8-network": Int8Network,
+    "level": Level,
+    "int8-convolution": Int8Conv,
 }
 """The classes that a detector's file may hold, by their names in that file."""
 

@@ -12,6 +12,10 @@ from detector.core.settings import between
 
 CROP_CLEARANCE = 0.12  # of the object's side: the farthest that a crop's edge lies outside it
 LEAST_SHOWN = 0.6  # of an object in a `paired` photo; one with less is ignored
+BLURRED, NOISY = 0.2, 0.15  # the shares of `photographed` pictures that are so
+MOST_BLUR = 2.0  # times coarser
+
+_LUMA = np.array([0.3, 0.59, 0.11])
 
 
 @dataclass(frozen=True)
@@ -35,9 +39,26 @@ class Augmentation:
             pixels = np.asarray(cv2.LUT(pixels, table.astype(np.uint8)), np.uint8)
         return to_grey(pixels) if rng.random() < self.grey else pixels
 
-    def tilts(self, count: int, rng: np.random.Generator) -> Array:
-        """Draw small rotations, as (count, 2, 2) matrices."""
-        angles = np.radians(self.tilt) * rng.uniform(-1, 1, count)
+    def photographed(self, pixels: Pixels, rng: np.random.Generator) -> Pixels:
+        """Change the colours as well as the light, and now and then use a worse camera."""
+        if not self.light:
+            return self.relit(pixels, rng)
+        saturation, contrast = np.exp(self.light * rng.uniform((-1.2, -0.8), (0.7, 0.6)))
+        tint = np.exp(0.12 * self.light * rng.standard_normal((3, 1)))
+        colours = contrast * tint * (_LUMA + saturation * (np.eye(3) - _LUMA))
+        matrix = np.column_stack([colours, np.full(3, (1 - contrast) * rng.uniform(0, 170))])
+        changed, size = cv2.transform(pixels, matrix), np.array(pixels.shape[1::-1])
+        if rng.random() < BLURRED:
+            small = (size / MOST_BLUR ** rng.random()).astype(int).clip(1).tolist()
+            changed = cv2.resize(cv2.resize(changed, small), size.tolist())
+        if rng.random() < NOISY:
+            noise = rng.integers(-(most := rng.integers(2, 12)), most + 1, pixels.shape, np.int8)
+            changed = cv2.add(changed, noise, dtype=cv2.CV_8U)
+        return self.relit(np.asarray(changed, np.uint8), rng)
+
+    def tilts(self, count: int, rng: np.random.Generator, shares: Array | float = 1.0) -> Array:
+        """Draw small rotations, as (count, 2, 2) matrices. Each is at most its share of `tilt`."""
+        angles = np.radians(self.tilt) * rng.uniform(-1, 1, count) * shares
         cos, sin = np.cos(angles), np.sin(angles)
         return np.stack([cos, -sin, sin, cos], axis=1).reshape(-1, 2, 2)
 

@@ -1,5 +1,6 @@
 """Reads training settings from TOML files, mappings and `--set`, and picks their method."""
 
+import json
 import os
 import tomllib
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -17,6 +18,8 @@ from detector.core.settings import keys_of, one_of
 from detector.training.augment import Augmentation
 from detector.training.checkpoint import Checkpoint
 from detector.training.method import Config, Framing, Job, Trained
+from detector.training.network.config import NetworkConfig, choose_sizes
+from detector.training.network.trainer import train_network
 from detector.training.sliding.config import SlidingConfig
 from detector.training.sliding.geometry import choose_geometry
 from detector.training.sliding.learners import LEARNERS, KernelLearner
@@ -41,6 +44,7 @@ class Method(NamedTuple):
 METHODS = {
     SlidingConfig.method: Method(SlidingConfig, choose_geometry, train_sliding_window),
     TransferConfig.method: Method(TransferConfig, choose_plan, train_two_stage),
+    NetworkConfig.method: Method(NetworkConfig, choose_sizes, train_network),
 }
 KEYS: dict[str, Field[Any]] = {"method": one_of(*METHODS)} | {
     key: field
@@ -67,7 +71,9 @@ def load_config(config: ConfigLike = None, **changes: Any) -> Config:
     values, where, own = _values(config)
     values |= _checked(changes, "Setting")
     try:
-        result = METHODS[values.get("method", SlidingConfig.method)].config.of(values)
+        result = METHODS[values.get("method", SlidingConfig.method)].config.of(
+            values, name=_name_of(config, changes)
+        )
     except ValueError as error:
         raise DetectError(f"{where}: {error}") from error
     for key in (*changes, *own):
@@ -76,6 +82,16 @@ def load_config(config: ConfigLike = None, **changes: Any) -> Config:
         if cause:
             log.warning("%s: %s has no effect with %s.", where, key, cause)
     return result
+
+
+def _name_of(config: ConfigLike, changes: Mapping[str, Any]) -> str:
+    """Name a config, and the keys that were changed in it."""
+    if isinstance(config, Mapping):
+        changes = {**config, **changes}
+        name = str(changes.pop("base", "hog"))
+    else:
+        name = config.name if isinstance(config, Config) else Path(config or "hog").name
+    return ", ".join([name, *(f"{key}={json.dumps(value)}" for key, value in changes.items())])
 
 
 def _values(config: ConfigLike) -> tuple[dict[str, Any], str, list[str]]:

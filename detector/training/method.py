@@ -36,6 +36,8 @@ class Config:
     rounds: int = between(3, 1, 20)
     memory_mb: int = between(900, 10, 1000000)
     augment: Augmentation = field(default_factory=Augmentation)
+    name: str = field(default="", repr=False, compare=False)
+    """What the user called it, for the model's card. It is no key."""
 
     method: ClassVar[str]
 

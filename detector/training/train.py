@@ -74,6 +74,7 @@ def train(
             "objects": job.objects,
             "seed": seed,
             "config": settings.values(),
+            "config_name": job.config.name,
             "held_out": figures_of(known_only(scores, held)) if folds else {},
             "unreadable_images": len(found.unreadable),
         }
@@ -98,7 +99,7 @@ def verdict(model: Detector, with_best: str) -> str | None:
     judged = "That is weak." if ap >= USELESS else "This model is useless: it is mostly wrong."
     if model.card["held_out"]["objects"] < FEW_OBJECTS:
         judged += " (On so few objects, the figure is rough.)"
-    if model.card["config"]["method"] == "transfer":
+    if model.card["config"]["method"] != "templates":
         return (
             f"{judged} Look for wrong and missing boxes with `detect check`, and label more photos."
         )

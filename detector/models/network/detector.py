@@ -28,6 +28,18 @@ CONTEXT = 10  # the cells to each side that a cell's features depend on
 USUAL_AREA = 640 * 480
 
 
+def default_min_size(
+    usual: float, factors: tuple[float, float], area: float, max_size: float
+) -> float:
+    """Return the `min_size` for a picture of this area, where `usual` is that for 640x480.
+
+    It doubles as the sides grow fourfold, so that the work grows only as they do. It stays an
+    octave under `max_size`, and within the least and the greatest of `factors`.
+    """
+    factor = min((area / USUAL_AREA) ** 0.25, max_size / (2 * usual))
+    return usual * float(min(max(factor, factors[0]), factors[1]))
+
+
 class Tile(NamedTuple):
     """A part of one level of the pyramid."""
 
@@ -113,11 +125,7 @@ class ProposalDetector(Detector):
         return hidden[y1:y2, x1:x2], first
 
     def min_size_in(self, width: int, height: int, max_size: float = math.inf) -> float:
-        """The default doubles as the sides grow fourfold, so that the work grows only as they do.
-        It stays an octave under `max_size`, and within `min_size_factors`."""
-        factor = min((width * height / USUAL_AREA) ** 0.25, max_size / (2 * self.min_size))
-        least, most = self.min_size_factors
-        return self.min_size * float(min(max(factor, least), most))
+        return default_min_size(self.min_size, self.min_size_factors, width * height, max_size)
 
     def upsampling(self, min_size: float | None = None) -> float:
         return self._cell * self.proposals.anchor[1] / (min_size or self.min_size)

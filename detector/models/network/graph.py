@@ -18,7 +18,7 @@ from detector.core.arrays import Array
 from detector.models.network.backbone import Backbone, Conv
 
 _OPSET, _IR_VERSION = 17, 8
-_TYPES = {"float32": 1, "uint8": 2}  # These are ONNX's numbers for the types.
+_TYPES = {"float32": 1, "uint8": 2, "int8": 3, "int32": 6, "int64": 7}  # ONNX's numbers for them
 _NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
 _SESSIONS_KEPT = 8
 

@@ -66,7 +66,8 @@ class SlidingConfig(Config):
     def of(cls, values: Mapping[str, Any], **more: Any) -> Self:
         first = from_keys(LEARNERS[values.get("learner", cls.learner)], values)
         kernel = from_keys(KernelLearner, values)
-        return super().of(values, first=first, later=() if kernel.kernel == "none" else (kernel,))
+        later = () if kernel.kernel == "none" else (kernel,)
+        return super().of(values, first=first, later=later, **more)
 
     @property
     def extractor(self) -> type[Extractor]:

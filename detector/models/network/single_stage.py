@@ -1,0 +1,204 @@
+"""The single-stage detector: one network gives every cell a box and a score, and NMS follows.
+
+A pass over the picture finds objects of about three octaves of size. Larger ones are found by
+another pass over a quarter of its size, which takes a sixteenth of the work.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from detector.core import boxes as geometry
+from detector.core.archive import require
+from detector.core.arrays import Array, Boxes, Pixels
+from detector.core.candidates import Candidates
+from detector.core.detections import Detections
+from detector.core.parallel import map_in_threads
+from detector.features.pyramid import Region, merged, regions_of, rescale
+from detector.media.image_files import require_within_limit
+from detector.models.base import Detector, SearchLimits, as_detections
+from detector.models.network.detector import SIZE_SLACK, default_min_size
+from detector.models.network.int8 import BOX, SCORES, Int8Network
+from detector.models.nms import Nms
+
+# These are an object's longer side in a pass, over the finest level's anchor.
+LARGEST = 4.6  # that a pass answers for
+LATER_SMALLEST = 1.0  # that a pass after the first answers for, so that passes overlap
+NEXT_PASS = 4  # times smaller
+LEAST_SHOWN = 0.65
+LARGEST_OFFSET = 2.5  # of a box from its anchor, as `boxes.moved` takes it
+TILE_SIDE = 2500  # pixels; smaller tiles need less memory, but repeat more of their margins
+RESCORED_SIZE, RESCORED_CONTEXT = 1.8, 2.0  # `rescore` shows a box at this size, with this around
+EVERYWHERE = Region()
+
+
+class Tile(NamedTuple):
+    """A part of one pass, with the margin that its cells depend on."""
+
+    pixels: Pixels
+    corner: tuple[int, int]
+    """This and the rest are in the pass's pixels."""
+    scale: float
+    region: Region
+    """The tile answers for the cells whose centres lie here."""
+    smallest: float
+    """It answers for objects from this size."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SingleStageDetector(Detector):
+    """What the method `network` trains."""
+
+    network: Int8Network
+    names: tuple[str, ...]
+    anchor: float
+    """The side in pixels of the square that a cell of the finest level corrects. Each coarser level
+    doubles it."""
+    base_size: float
+    """A picture is resized so that an object of `min_size` is this many pixels high."""
+    reject_below: float = -6.0
+    """The rejection threshold: cells with lower log odds give no box."""
+    nms: Nms = field(default_factory=Nms)
+    min_size_factors: tuple[float, float] = (1.0, 1.0)
+    """The least and the greatest factor by which a picture's size may change `min_size`."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        least, most = self.min_size_factors
+        require(0.1 <= least <= 1 <= most <= 100, "the factors on min_size")
+        require(len(self.names) == self.network.classes, "one name for each class")
+        require(4 <= self.anchor <= 512 and 4 <= self.base_size <= 512, "the anchor's size")
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.names
+
+    def find(self, pixels: Pixels, limits: SearchLimits, threads: int) -> Detections:
+        size = pixels.shape[1::-1]
+        found = self.nms(self.unsuppressed(pixels, limits, threads), size, self.names)
+        return as_detections(
+            found if limits.regions is None else found[limits.in_regions(found.boxes)]
+        )
+
+    def unsuppressed(self, pixels: Pixels, limits: SearchLimits, threads: int = 1) -> Candidates:
+        """Return the box of every cell that is over the rejection threshold."""
+        tiles = list(self.tiles(pixels, limits))
+        # Threads take a tile each. If there are too few tiles for that, they share each one.
+        shared = sum(tile.scale == tiles[0].scale for tile in tiles) < threads
+        run = partial(self._in_tile, threads if shared else 1)
+        found = Candidates.joined(map_in_threads(run, tiles, 1 if shared else threads))
+        if not limits.min_size and limits.max_size == math.inf:
+            return found
+        heights, least = geometry.sizes(found.boxes)[:, 1], SIZE_SLACK * (limits.min_size or 0)
+        return found[(least <= heights) & (heights <= limits.max_size)]
+
+    def rescore(self, pixels: Pixels, boxes: Boxes) -> Candidates:
+        """Each box gets the score of the best cell whose own box is like it."""
+        odds, classes = np.zeros(len(boxes)), np.zeros(len(boxes), int)
+        for row, box in enumerate(boxes):
+            crop, _, inside = self.around(pixels, box)
+            odds[row], classes[row] = self.best_cell(crop, inside)[1:]
+        found = Candidates.at(np.zeros((len(boxes), 2)), boxes, odds, "", 0, 0)
+        return found.changed(labels=self._names[classes])
+
+    def around(self, pixels: Pixels, box: Array) -> tuple[Pixels, Array, Array]:
+        """Cut out a box with its context, at the size that suits the network best.
+
+        It returns the crop, the crop's box in the picture, and the given box in the crop.
+        """
+        side, size = (box[2:] - box[:2]).max(), pixels.shape[1::-1]
+        wide = geometry.clip(box + np.array([-1, -1, 1, 1]) * side * RESCORED_CONTEXT / 2, *size)
+        x1, y1, x2, y2 = edges = np.append(np.floor(wide[:2]), np.ceil(wide[2:])).astype(int)
+        crop = rescale(pixels[y1:y2, x1:x2], RESCORED_SIZE * self.anchor / side)
+        return crop, edges, (box - (x1, y1) * 2) * (max(crop.shape[:2]) / max(x2 - x1, y2 - y1))
+
+    def best_cell(self, crop: Pixels, box: Array) -> tuple[int, float, int]:
+        """Return the cell that answers best for a box, its log odds, and its class."""
+        outputs = self.network(crop)
+        anchors = anchors_of(
+            np.arange(len(outputs)), crop.shape[1::-1], self.network.strides, self.anchor
+        )
+        iou = geometry.iou(geometry.clip(decoded(anchors, outputs), *crop.shape[1::-1]), box[None])
+        odds = outputs[:, SCORES] + 20 * np.minimum(iou - 0.5, 0)  # a poor fit is another object
+        cell, label = np.unravel_index(odds.argmax(), odds.shape)
+        return int(cell), float(odds[cell, label]), int(label)
+
+    def min_size_in(self, width: int, height: int, max_size: float = math.inf) -> float:
+        return default_min_size(self.min_size, self.min_size_factors, width * height, max_size)
+
+    def upsampling(self, min_size: float | None = None) -> float:
+        return self.base_size / (min_size or self.min_size)
+
+    def design(self) -> list[str]:
+        strides = ", ".join(map(str, self.network.strides))
+        return [f"Single-stage network: {self.network.size:,} weights; cells of {strides} px"]
+
+    def tiles(self, pixels: Pixels, limits: SearchLimits) -> Iterator[Tile]:
+        """Yield each pass, a tile at a time."""
+        height, width = pixels.shape[:2]
+        scale = self.upsampling(limits.min_size or self.min_size_in(width, height, limits.max_size))
+        require_within_limit(width * scale, height * scale, "Upsampled for this --min-size, it")
+        factor, smallest, reach, grid = scale, 0.0, self.network.reach, self.network.strides[-1]
+        # A picture may cut an object to this share of its longer side.
+        while min(width, height) * scale >= LEAST_SHOWN * max(smallest, self.base_size):
+            pixels, size = (shrunk := rescale(pixels, factor)), shrunk.shape[1::-1]
+            # The cell that finds an object is at most two coarse cells from its centre.
+            regions = (r.scaled(scale).widened(2 * grid) for r in regions_of(limits.regions, 1, 1))
+            for part in (x for each in merged(regions) for x in each.tiles(size, (TILE_SIDE,) * 2)):
+                left, top = (int(max(edge - reach, 0)) // grid * grid for edge in part[:2])
+                right, bottom = (int(min(part[2 + k] + reach + 1, size[k])) for k in (0, 1))
+                yield Tile(pixels[top:bottom, left:right], (left, top), scale, part, smallest)
+            if min(max(width, height), 3 * limits.max_size) * scale <= LARGEST * self.anchor:
+                break
+            scale, factor, smallest = scale / NEXT_PASS, 1 / NEXT_PASS, LATER_SMALLEST * self.anchor
+
+    def _in_tile(self, threads: int, tile: Tile) -> Candidates:
+        outputs, size = self.network(tile.pixels, threads), tile.pixels.shape[1::-1]
+        cells, classes = (outputs[:, SCORES] > self.reject_below).nonzero()
+        anchors = anchors_of(cells, size, self.network.strides, self.anchor)
+        anchors[:, :2] += tile.corner
+        boxes, points = decoded(anchors, outputs[cells]), anchors[:, :2]
+        sides = np.maximum(*geometry.sizes(boxes).T)
+        kept = (tile.smallest <= sides) & (sides <= LARGEST * self.anchor)
+        if tile.region != EVERYWHERE:
+            kept &= ((tile.region[:2] <= points) & (points < tile.region[2:4])).all(axis=1)
+        cells, classes = cells[kept], classes[kept]
+        odds, indices = outputs[cells, 4 + classes].astype(float), np.zeros((len(cells), 4), int)
+        return Candidates(boxes[kept] / tile.scale, odds, self._names[classes], indices)
+
+    @cached_property
+    def _names(self) -> Array:
+        return np.array(self.names)
+
+
+def anchors_of(cells: Array, size: Sequence[int], strides: tuple[int, ...], anchor: float) -> Array:
+    """Return the x, y and side of the anchors of these cells of a picture, given by number."""
+    table = grids_of(size, strides)
+    first, cols, stride = table[table[1:, 0].searchsorted(cells, "right"), :3].T
+    anchors = np.empty((len(cells), 3))
+    anchors[:, 1], anchors[:, 0] = np.divmod(cells - first, cols)
+    anchors[:, 2] = anchor / strides[0]
+    anchors *= stride[:, None]
+    return anchors
+
+
+def grids_of(size: Sequence[int], strides: tuple[int, ...]) -> Array:
+    """Return for each level of a picture the number of its first cell, columns, stride and rows."""
+    table, first = [], 0
+    for stride in strides:
+        cols, rows = -(-size[0] // stride), -(-size[1] // stride)
+        table.append((first, cols, stride, rows))
+        first += cols * rows
+    return np.array(table)
+
+
+def decoded(anchors: Array, outputs: Array) -> Boxes:
+    """Return the boxes that cells with these anchors and outputs give."""
+    offsets, sides = outputs[..., BOX].clip(-LARGEST_OFFSET, LARGEST_OFFSET), anchors[:, 2:]
+    return geometry.around(
+        anchors[:, :2] + offsets[..., :2] * sides, np.exp(offsets[..., 2:]) * sides
+    )

@@ -1,0 +1,133 @@
+"""The int8 network and its detector, on random weights."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.lib.stride_tricks import sliding_window_view
+
+import detector
+from detector.models.base import NO_LIMITS
+from detector.models.network import single_stage
+from detector.models.network.backbone import Conv
+from detector.models.network.int8 import MEAN, Int8Conv, Int8Network, Level
+from detector.models.network.single_stage import SingleStageDetector, anchors_of, decoded
+from tests.helpers import assert_same, seeds
+
+
+@pytest.fixture(scope="module")
+def network():
+    rng = np.random.default_rng(0)
+
+    def conv(inputs, side=3, stride=1):
+        spread = (2 / inputs / side**2) ** 0.5 / (64 if inputs == 3 else 1)
+        weights = rng.normal(0, spread, (8, inputs, side, side)).astype("f")
+        return Int8Conv.of(
+            Conv(weights, rng.normal(0, 0.1, 8).astype("f"), stride), rng.uniform(5, 7)
+        )
+
+    stages = (conv(3, 5, 4), conv(8, stride=2)), (conv(8, stride=2), conv(8)), (conv(8, stride=2),)
+    laterals = conv(8, 1), conv(8, 1), None
+    heads = rng.normal(0, (0.1,) * 4 + (0.5, 0.5), (3, 8, 6)).astype("f")
+    bias = np.array([0, 0, 0, 0, -5, -5], "f")
+    parts = zip(stages, laterals, heads, strict=True)
+    return Int8Network(tuple(Level(s, lateral, conv(8), head, bias) for s, lateral, head in parts))
+
+
+@pytest.fixture(scope="module")
+def model(network):
+    sizes = {"anchor": 32, "base_size": 26, "min_size": 26}
+    return SingleStageDetector(network=network, names=("a", "b"), reject_below=-4.5, **sizes)
+
+
+def slow_outputs(network, pixels):
+    def rounded(x, step):
+        return np.rint(x / step).clip(0, 255) * step
+
+    def through(x, layer):
+        side = layer.weights.shape[2]
+        padded = np.pad(x, [(side // 2,) * 2] * 2 + [(0, 0)])
+        windows = sliding_window_view(padded, (side, side), (0, 1))[
+            :: layer.stride, :: layer.stride
+        ]
+        sums = np.einsum("yxcij,ocij->yxo", windows, layer.weights) * layer.scales + layer.bias
+        return rounded(sums, layer.step)
+
+    x, maps, rows = pixels.astype(float) - MEAN, [], []
+    for level in network.levels:
+        for layer in level.stage:
+            x = through(x, layer)
+        maps.append(x)
+    for level, own in zip(network.levels[::-1], maps[::-1], strict=True):
+        if level.lateral:
+            coarser = (
+                through(x, level.lateral).repeat(2, 0).repeat(2, 1)[: len(own), : own.shape[1]]
+            )
+            own = rounded(own + coarser, level.stage[-1].step + level.lateral.step)
+        x = through(own, level.neck)
+        rows.insert(0, x.reshape(-1, x.shape[2]) @ level.head + level.head_bias)
+    return np.vstack(rows)
+
+
+@given(seeds, st.integers(1, 90), st.integers(1, 90))
+def test_the_graph_computes_what_the_layers_say_at_any_size(network, seed, width, height):
+    pixels = np.random.default_rng(seed).integers(0, 256, (height, width, 3), np.uint8)
+    errors = np.abs(network(pixels) - slow_outputs(network, pixels))
+    assert errors.max() < 0.3 and errors.mean() < 0.03  # the graph also rounds each bias
+
+
+@given(st.integers(1, 200), st.integers(1, 200))
+def test_anchors_come_by_level_and_then_by_row(width, height):
+    wanted = [
+        [x, y, 5 * stride]
+        for stride in (8, 16, 32)
+        for y in range(0, height, stride)
+        for x in range(0, width, stride)
+    ]
+    assert anchors_of(np.arange(len(wanted)), (width, height), (8, 16, 32), 40).tolist() == wanted
+
+
+def test_offsets_are_in_units_of_the_anchor():
+    outputs = np.array([[0.5, -0.25, np.log(2), 0, 9]])
+    assert decoded(np.array([[100, 50, 20]]), outputs) == pytest.approx(
+        np.array([[90, 35, 130, 55]])
+    )
+
+
+def test_tiles_and_threads_give_the_result_of_the_whole(model, astronaut, monkeypatch):
+    whole = model.detect(astronaut, 0)
+    assert len(whole) > 50 and set(whole.labels) == {"a", "b"}
+    assert_same(model.detect(astronaut, 0, threads=2), whole)
+    monkeypatch.setattr(single_stage, "TILE_SIDE", 90)
+    assert len(list(model.tiles(astronaut, NO_LIMITS))) == 6 * 6 + 2 * 2
+    assert_same(model.detect(astronaut, 0, threads=2), whole, 1e-4)
+
+
+@pytest.mark.parametrize(("side", "passes"), [(16, 0), (140, 1), (500, 2), (2000, 3)])
+def test_there_is_a_pass_for_an_object_that_fills_the_picture(model, side, passes):
+    tiles = model.tiles(np.zeros((side, side, 3), np.uint8), NO_LIMITS)
+    assert [tile.scale for tile in tiles] == [1, 1 / 4, 1 / 16][:passes]
+
+
+def test_a_saved_model_gives_the_same(model, astronaut, tmp_path):
+    model.save(tmp_path / "model.npz")
+    assert_same(
+        detector.load(tmp_path / "model.npz").detect(astronaut, 0), model.detect(astronaut, 0)
+    )
+
+
+def test_parts_that_do_not_fit_each_other_are_refused(model, network):
+    first, second, last = network.levels
+    for change in (
+        lambda: Int8Network((first, last, second)),
+        lambda: Int8Network((second, last)),
+        lambda: Int8Network(()),
+        lambda: replace(first, head=first.head[:4]),
+        lambda: replace(first.neck, weights=first.neck.weights * 2),
+        lambda: replace(first.neck, step=0),
+        lambda: replace(model, names=("a",)),
+    ):
+        with pytest.raises(ValueError, match=r"\w"):
+            change()
