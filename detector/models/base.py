@@ -62,17 +62,18 @@ class SearchLimits:
     def covers(self, height: float) -> bool:
         return (self.min_size or 0) <= height <= self.max_size
 
-    def in_regions(self, boxes: Boxes, height: float | None = None) -> Array:
-        """Mark the boxes that are centred in a region, of those for `height` if that is given."""
+    def in_regions(self, boxes: Boxes, heights: Array | float | None = None) -> Array:
+        """Mark the boxes that are centred in a region, of those for their `heights` if given."""
         regions = self.regions
         if regions is None:
             return np.ones(len(boxes), bool)
-        if height is not None:
-            regions = regions[(regions[:, 4] <= height) & (height <= regions[:, 5])]
         reach = boxes.min(initial=0), boxes.max(initial=0)  # a region may be endless
         rows, cols = touching(boxes, regions[:, :4].clip(*reach))
         points, near = geometry.centres(boxes)[rows], regions[cols]
         inside = ((near[:, :2] <= points) & (points <= near[:, 2:4])).all(axis=1)
+        if heights is not None:
+            own = np.broadcast_to(heights, len(boxes))[rows]
+            inside &= (near[:, 4] <= own) & (own <= near[:, 5])
         return np.bincount(rows[inside], minlength=len(boxes)) > 0
 
 
@@ -144,7 +145,7 @@ class Detector(ABC):
         smallest = min_size or self.min_size_in(1, 1)
         if max_size is not None and max_size < smallest:
             raise DetectError(
-                f"The largest size, {max_size:g} px, is under the smallest, {smallest:g} px. "
+                f"The largest size, {max_size:g} px, is under the smallest, {smallest:.3g} px. "
                 "Lower --min-size too."
             )
         most = math.inf if max_size is None else max_size * (1 + 1e-9)

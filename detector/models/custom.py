@@ -46,7 +46,7 @@ class CustomDetector(Detector):
         found = self._checked(self.model.detect(pixels, **wanted))
         boxes = geometry.clip(found.boxes, *pixels.shape[1::-1])
         widths, heights = geometry.sizes(boxes).T
-        kept = (widths > 0) & (heights > 0) & limits.in_regions(boxes)
+        kept = (widths > 0) & (heights > 0) & limits.in_regions(boxes, heights)
         kept &= ((limits.min_size or 0) <= heights) & (heights <= limits.max_size)
         return Detections(boxes, found.scores, found.labels)[kept].best_first()
 

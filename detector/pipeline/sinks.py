@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from detector.results.export import Export
 
 _SAME_SCORE = 1e-3  # other CPUs round differently
+_SAME_EDGE = 0.5  # pixels
 
 
 class Sink:
@@ -135,11 +136,12 @@ def _require_possible(record: Record, search: Search) -> None:
 def _require_repeatable(record: Record, search: Search) -> None:
     with suppress(ItemError):
         pixels = read_image(Path(record.source), search.upsampling)
-        again, before = (
-            search.detections(pixels, search.only_wanted(search.candidates(pixels))).scores,
-            record.found.scores,
-        )
-        if len(again) != len(before) or not np.allclose(again, before, atol=_SAME_SCORE):
+        again = search.detections(pixels, search.only_wanted(search.candidates(pixels)))
+        if not (
+            len(again) == len(record.found)
+            and np.allclose(again.scores, record.found.scores, atol=_SAME_SCORE)
+            and np.allclose(again.boxes, record.found.boxes, atol=_SAME_EDGE)
+        ):
             raise _refusal(
                 f"{record.source} gives other detections now, so the --model, --threshold, "
                 "--min-size or --max-size differs"

@@ -13,6 +13,7 @@ from detector.cli.main import COMMANDS
 from detector.datasets.loading import read_dataset
 from scripts import example_data
 from tests.datasets import writers
+from tests.models.tiny_yolos import tiny_yolo
 
 ROOT = Path(__file__).parents[2]
 
@@ -95,6 +96,8 @@ def test_every_command_and_snippet_in_the_docs_runs(page, tmp_path, monkeypatch,
     example_data.main(tmp_path / "example")
     monkeypatch.chdir(tmp_path / "example")
     signs_as_inria()
+    shutil.copy("clip.mp4", "road.mp4")
+    tiny_yolo("yolo11n.onnx", metadata={"names": "{0: 'car', 1: 'bus'}"})
     lines = [
         line
         for block in re.findall(r"```sh\n(.*?)```", text, re.DOTALL)

@@ -248,7 +248,7 @@ def test_a_report_replaces_the_whole_of_an_earlier_one_and_nothing_else(
     assert (tmp_path / "scored" / "confusion.csv").exists()
     assert detect(*words, "scored", "--label", "stop").exit_code == 0
     kept = ["metrics.json", "miss_rate.png", "notes.txt", "pr.csv", "pr.png", "report.html"]
-    assert sorted(os.listdir("scored")) == kept
+    assert sorted(os.listdir("scored")) == ["count_errors.csv", *kept]
     for name in ("metrics.json", "report.html", "confusion.csv", "pr.png"):
         write_whole(tmp_path / f"with {name}" / name, "mine")
         assert_fails(detect(*words, f"with {name}"), f"{name} exists")

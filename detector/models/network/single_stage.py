@@ -80,9 +80,9 @@ class SingleStageDetector(Detector):
     def find(self, pixels: Pixels, limits: SearchLimits, threads: int) -> Detections:
         size = pixels.shape[1::-1]
         found = self.nms(self.unsuppressed(pixels, limits, threads), size, self.names)
-        return as_detections(
-            found if limits.regions is None else found[limits.in_regions(found.boxes)]
-        )
+        if limits.regions is not None:
+            found = found[limits.in_regions(found.boxes, geometry.sizes(found.boxes)[:, 1])]
+        return as_detections(found)
 
     def unsuppressed(self, pixels: Pixels, limits: SearchLimits, threads: int = 1) -> Candidates:
         """Return the box of every cell that is over the rejection threshold."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import product
 from typing import NamedTuple
 
@@ -81,11 +81,12 @@ class OnnxDetector(Detector):
         rows = np.flatnonzero(kept & (heights <= limits.max_size) & (scores >= LOWEST_SCORE))
         if len(tiles) > 1 or not self.layout.suppressed:
             # Each class gets a square of its own, so that one call suppresses within each.
-            squares = np.transpose(np.divmod(classes[rows], math.isqrt(len(self.names)) + 1))
-            apart = boxes[rows] + np.tile(squares * (width + 1, height + 1), 2)
+            x, y = np.divmod(classes[rows, None], math.isqrt(len(self.names)) + 1)
+            apart = boxes[rows] + (x * (1, 0, 1, 0) + y * (0, 1, 0, 1)) * (max(width, height) + 1)
             rows = rows[suppress(apart, scores[rows], 1.0, iou=NMS_IOU)[0]]
-        rows = rows[np.argsort(-scores[rows], kind="stable")]
-        rows = rows[limits.in_regions(boxes[rows])]
+        else:
+            rows = rows[np.argsort(-scores[rows], kind="stable")]
+        rows = rows[limits.in_regions(boxes[rows], heights[rows])]
         return Detections(boxes[rows], scores[rows].clip(0, 1), self._names[classes[rows]])
 
     def min_size_in(self, width: int, height: int, max_size: float = math.inf) -> float:
@@ -134,15 +135,13 @@ class OnnxDetector(Detector):
         boxes, scores, classes = self.layout.decode(output, (images.shape[3], images.shape[2]))
         if self.layout.suppressed:
             self._check_rows(len(output), scores, classes)
-        size = np.array(part.shape[1::-1])
-        boxes = geometry.clip((boxes - np.tile(corner, 2)) / np.tile(zoom, 2), *size)
-        inner = np.not_equal(tile[:4], (0, 0, *pixels.shape[1::-1]))
-        if inner.any():
-            near = np.abs(boxes - (0, 0, *size)) <= CUT * np.tile(size, 2)
-            boxes, scores, classes = (
-                x[~(near & inner).any(axis=1)] for x in (boxes, scores, classes)
-            )
-        return boxes + tile[:2] * 2, scores.astype(float), classes
+        size = part.shape[1::-1]
+        boxes = geometry.clip((boxes - corner * 2) / (zoom * 2), *size)
+        if size == pixels.shape[1::-1]:
+            return boxes, scores.astype(float), classes
+        near = np.abs(boxes - (0, 0, *size)) <= CUT * np.array(size * 2)
+        whole = ~(near & np.not_equal(tile[:4], (0, 0, *pixels.shape[1::-1]))).any(axis=1)
+        return boxes[whole] + tile[:2] * 2, scores[whole].astype(float), classes[whole]
 
     def _check_rows(self, room: int, scores: Array, classes: Array) -> None:
         """A graph with its own NMS has room for only so many objects, and may hide its classes."""
@@ -166,32 +165,36 @@ class OnnxDetector(Detector):
 
 def letterboxed(
     pixels: Pixels, scale: float, given: Input, yolox: bool
-) -> tuple[Array, Array, Array]:
+) -> tuple[Array, tuple[int, int], tuple[float, float]]:
     """Resize a picture and pad it, as the makers do in training.
 
     It returns a batch of (channels, height, width), the picture's corner in it, and the exact
     factors on x and y.
     """
-    before = np.array(pixels.shape[1::-1])
-    after = (before * scale).round().clip(1, given.size).astype(int)
+    before = pixels.shape[1::-1]
+    after = tuple(min(max(round(before[k] * scale), 1), given.size[k]) for k in (0, 1))
     if scale < 0.5:  # halving first keeps aliasing out
         pixels = rescale(pixels, 2.0 ** math.ceil(math.log2(scale)))
-    if pixels.shape[1::-1] != tuple(after):
-        pixels = np.asarray(cv2.resize(pixels, after.tolist()), np.uint8)
+    if pixels.shape[1::-1] != after:
+        pixels = np.asarray(cv2.resize(pixels, after), np.uint8)
     if given.channels == 1:
         pixels = np.asarray(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)[:, :, None], np.uint8)
-    width, height = -(-after // given.stride) * given.stride if given.stride else given.size
-    corner = ((width, height) - after) // 2 * (not yolox)
-    images = np.empty((given.batch, given.channels, height, width), given.dtype)
-    table, bits = (
-        (np.arange(256) / (1 if yolox else 255)).astype(given.dtype),
-        f"u{images.itemsize}",
-    )
+    size = [side + -side % given.stride for side in after] if given.stride else given.size
+    left, top = (0 if yolox else (size[k] - after[k]) // 2 for k in (0, 1))
+    images = np.empty((given.batch, given.channels, size[1], size[0]), given.dtype)
+    table = _table(given.dtype, 1 if yolox else 255)
     planes = np.array([2, 1, 0] if yolox and given.channels == 3 else [0, 1, 2])
     pixels = np.require(pixels, requirements=["C", "W"])  # so that it is compiled only once
-    _fill(pixels, table.view(bits), planes, corner[0], corner[1], images[0].view(bits))
+    _fill(pixels, table, planes, left, top, images[0].view(table.dtype))
     images[1:] = images[0]
-    return images, corner, after / before
+    return images, (left, top), (after[0] / before[0], after[1] / before[1])
+
+
+@cache
+def _table(dtype: str, divisor: int) -> Array:
+    """Return the bits of each byte's value. They are integers, because numba has no float16."""
+    values = (np.arange(256) / divisor).astype(dtype)
+    return values.view(f"u{values.itemsize}")
 
 
 @kernel

@@ -15,7 +15,7 @@ from functools import lru_cache
 import numpy as np
 
 from detector.core.arrays import Array, Boxes
-from detector.core.boxes import around
+from detector.core.jit import small_kernel
 
 LOWEST_SCORE = 0.001  # the makers score their own models from here; lower adds no AP
 STRIDES = (8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32)  # usual, P6, P2 and tiny models
@@ -49,18 +49,34 @@ class Layout:
         """Return the candidates' boxes in the input's pixels, their scores and their classes."""
         table = output.T if self.transposed else output
         bound = table[:, 4] if self.objectness or self.suppressed else table[:, 4:].max(axis=1)
-        numbers = np.flatnonzero(bound.astype(np.float32) >= LOWEST_SCORE)
+        numbers = (bound.astype(np.float32) >= LOWEST_SCORE).nonzero()[0]
         rows = table[numbers].astype(np.float32, copy=False)
-        boxes = rows[:, :4].astype(float)
         if self.suppressed:
-            return boxes, rows[:, 4], rows[:, 5].astype(int)
-        chances = rows[:, 4 + self.objectness :]
-        classes = chances.argmax(axis=1)
-        scores = chances[np.arange(len(rows)), classes] * (rows[:, 4] if self.objectness else 1)
-        if self.strides:
-            cells = _cells(size, self.strides)[numbers]
-            boxes = np.hstack([boxes[:, :2] + cells[:, :2], np.exp(boxes[:, 2:])]) * cells[:, 2:]
-        return around(boxes[:, :2], boxes[:, 2:]), scores, classes
+            return rows[:, :4].astype(float), rows[:, 4], rows[:, 5].astype(int)
+        cells = _cells(size, self.strides)[numbers] if self.strides else np.zeros((0, 3), int)
+        return _decoded(np.ascontiguousarray(rows), 4 + self.objectness, cells)
+
+
+@small_kernel
+def _decoded(rows: Array, first: int, cells: Array) -> tuple[Boxes, Array, Array]:
+    """Decode rows whose class scores start at column `first`. With `cells`, boxes are offsets."""
+    boxes, scores = np.empty((len(rows), 4)), np.empty(len(rows), np.float32)
+    classes, count = np.empty(len(rows), np.intp), 0
+    for i in range(len(rows)):
+        row, best, top = rows[i], first, rows[i, first]
+        for column in range(first + 1, len(row)):
+            if row[column] > top:
+                best, top = column, row[column]
+        scores[count], classes[count] = top * row[4] if first > 4 else top, best - first
+        if scores[count] >= LOWEST_SCORE:
+            for axis in range(2):
+                centre, side = np.float64(row[axis]), np.float64(row[2 + axis])
+                if len(cells):
+                    stride = cells[i, 2]
+                    centre, side = (centre + cells[i, axis]) * stride, np.exp(side) * stride
+                boxes[count, axis], boxes[count, 2 + axis] = centre - side / 2, centre + side / 2
+            count += 1
+    return boxes[:count], scores[:count], classes[:count]
 
 
 def layout_of(
