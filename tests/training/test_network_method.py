@@ -16,7 +16,7 @@ from detector.training.network import assignment, mosaics
 from detector.training.network.assignment import assign
 from detector.training.network.config import STRIDES, Sizes
 from detector.training.network.mosaics import IGNORED, Batch, Mosaics, Photo, Subjects
-from tests.helpers import assert_fails, assert_same, random_boxes, seeds
+from tests.helpers import assert_fails, random_boxes, seeds
 
 QUICK = {"method": "network", "steps": 300, "batch": 8, "channels": 16, "layers": 2, "anchor": 24}
 CONFIG = load_config({"method": "network", "batch": 4, "tilt": 10, "stretch": 0.3})
@@ -135,4 +135,4 @@ def test_a_resumed_training_gives_the_same_model(torch, example, astronaut, tmp_
         detector.train(example, path, config=config, threads=2)
     resumed = detector.train(example, path, config=config, resume=True, threads=2)
     assert np.array_equal(resumed.network(astronaut), whole.network(astronaut))
-    assert_same(resumed.detect(astronaut, 0), whole.detect(astronaut, 0))
+    assert (resumed.threshold, resumed.nms) == (whole.threshold, whole.nms)

@@ -11,7 +11,7 @@ from detector.training.method import Config, Framing, Job, sizes_by_label
 
 STRIDES = 8, 16, 32
 MOSAIC = 6  # anchors: about the side of a mosaic, and the largest object that is learned
-BASE_SIZE = 0.8125  # of the anchor: the height to which an object of `min_size` is resized
+BASE_SIZE = 0.8125  # of the anchor, unless the config gives it
 SMALL_PERCENTILE = 5
 
 
@@ -31,6 +31,8 @@ class NetworkConfig(Config):
     """The convolutions before the finest level, on cells of half its stride."""
     balance: float = between(0.4, 0, 1)
     """With 0 every object is drawn equally often, and with 1 every photo."""
+    base_size: float = between(0.0, 0, 512)
+    """The height to which an object of `min_size` is resized."""
     min_size_factor: float = between(1.0, 1, 10)
     """A picture's size may change the default `min_size` by this factor, either way."""
     nms_iou: float = between(0.4, 0.05, 1)
@@ -77,7 +79,7 @@ NetworkJob = Job[NetworkConfig, Sizes]
 def choose_sizes(samples: Sequence[Sample], config: NetworkConfig) -> Sizes:
     by_label = sizes_by_label(samples)
     widths, heights = np.concatenate(list(by_label.values())).T
-    base_size = BASE_SIZE * config.anchor
+    base_size = config.base_size or BASE_SIZE * config.anchor
     smallest = max(float(np.percentile(heights, SMALL_PERCENTILE)), base_size / 2)
     aspect = float(np.median(widths / heights))
     return Sizes(tuple(by_label), config.min_size or smallest, base_size, aspect)
