@@ -1,5 +1,6 @@
 """Speed and accuracy of the bundled models beside the peers."""
 
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from detector.media.images import read_image
 from detector.metrics.protocols import score_label
 from detector.models.nms import suppress
 from detector.pipeline.detect import Query, Search
-from detector.pipeline.options import BLUR_THRESHOLD
+from detector.pipeline.options import BLUR_MODELS, BLUR_THRESHOLD
 from detector.training.augment import to_grey
 from detector.viz.covers import MARGIN
 from detector.viz.draw import region
@@ -74,8 +75,11 @@ def time_of(name, label, frame, min_size):
     return 1000 * peer("seconds", name, [frame])
 
 
-def comparison(label, peers, frames, images, samples, min_size=None):
-    """Rows of name, milliseconds and AP; prints those and more. Speeds are against the first."""
+def comparison(label, peers, frames, images, samples, min_size=None, brows=False):
+    """Rows of name, milliseconds and AP; prints those and more. Speeds are against the first.
+
+    With `brows` the labels run from brow to chin, and our boxes are moved to that style.
+    """
     names, rows = [*peers, *BUNDLED[label]], []
     times = [
         median_of(5, *(lambda n=n, f=frame: time_of(n, label, f, min_size) for n in names))
@@ -83,13 +87,15 @@ def comparison(label, peers, frames, images, samples, min_size=None):
     ]
     for name, time in zip(names, np.mean(times, axis=0), strict=True):
         ways = detections_of(name, label, images, min_size)
+        if brows and name in BUNDLED[label]:
+            ways = [[x.with_columns(boxes=sets.as_brows(x.boxes)) for x in ways[0]]]
         ap = max(score_label(samples, found, label).ap for found in ways)
         rows.append((name, time, ap))
         line = f"{name}: {time:.1f} ms, {rows[0][1] / time:.2f} times {names[0]}; AP {ap:.3f}"
         if label == "person":
             curves = (score_label(samples, found, label, "caltech").curve for found in ways)
             line += f", miss rate {min(each.log_average_miss_rate() for each in curves):.1%}"
-        if name in BUNDLED[label]:
+        if name in BUNDLED[label] and not brows:
             (grey,) = detections_of(name, label, map(to_grey, images), min_size)
             line += f", on grey AP {score_label(samples, grey, label).ap:.3f}"
         print(line, flush=True)
@@ -120,8 +126,8 @@ def draw_speeds(people, faces):
             axes.scatter(*np.transpose([row[1:] for row in rows]), marker=marker, label=name)
             for text, *place in rows:
                 axes.annotate(text, place, xytext=(6, rise), textcoords="offset points", size=8)
-        axes.set(xscale="log", xlim=(4, 330))
-        axes.set_xticks([5, 10, 20, 50, 100, 200], ["5", "10", "20", "50", "100", "200"])
+        axes.set(xscale="log", xlim=(1.2, 130))
+        axes.set_xticks([2, 5, 10, 20, 50, 100], ["2", "5", "10", "20", "50", "100"])
         axes.grid(alpha=0.3)
         axes.legend(loc="lower left")
 
@@ -133,16 +139,66 @@ def streets(_):
         comparison("person", PEOPLE_NETWORKS, frames[:: len(frames) // 18], frames, samples)
 
 
+def everyday_people(_):
+    """On test splits, with no options."""
+    for name in ("voc756", "crowdhuman"):
+        print(name)
+        samples = read_dataset(sets.DATA / name / "test").only("person").samples
+        images = [read_image(sample.path) for sample in samples]
+        comparison("person", PEOPLE_NETWORKS, images[:20], images, samples)
+    counts = [
+        len(record.found) for record in detector.run(sets.DATA / "traffic/preview/classroom.gif")
+    ]
+    print("classroom.gif: frames with 0, 1 ... people:", np.bincount(counts))
+
+
+def wider():
+    """WIDER FACE's test photos. Faces under 20 px are ignored."""
+    samples = read_dataset(sets.WIDER / "test").samples
+    samples = [replace(s, ignore=s.ignore | (sizes(s.boxes)[:, 1] < 20)) for s in samples]
+    return [read_image(sample.path) for sample in samples], samples
+
+
+def everyday_faces(_):
+    comparison("face", ["YuNet"], (photos := wider())[0][::20], *photos, brows=True)
+
+
+def patches(search, pixels):
+    return scaled(search.passing(search.candidates(pixels, Query())).boxes, MARGIN)
+
+
 def hiding_figures(search, images, samples):
     """The share of objects with under 90% of their box covered, and the number of patches that
     lie on no object."""
     visible, strays = [], 0
     for pixels, sample in zip(images, samples, strict=True):
-        boxes = search.passing(search.candidates(pixels, Query())).boxes
-        visible += (covered(sample.boxes, scaled(boxes, MARGIN)) < 0.9).all(axis=1).tolist()
+        boxes = patches(search, pixels)
+        visible += (covered(sample.boxes[~sample.ignore], boxes) < 0.9).all(axis=1).tolist()
+        boxes = scaled(boxes, 1 / MARGIN)
         on_object = np.maximum(covered(boxes, sample.boxes), covered(sample.boxes, boxes).T) > 0.3
         strays += (~on_object.any(axis=1)).sum()
     return np.mean(visible), strays
+
+
+def area_covered(search, pixels):
+    mask = np.zeros(pixels.shape[:2], bool)
+    for box in patches(search, pixels):
+        region(mask, box)[:] = True
+    return mask.mean()
+
+
+def hiding_by_default(_):
+    """What `--blur` with no model hides, and what it spoils."""
+    search = Search(tuple(map(load, BLUR_MODELS)), BLUR_THRESHOLD, thorough=True, heads=True)
+    print(f"WIDER FACE: {hiding_figures(search, *wider())[0]:.1%} left visible")
+    for folder in (sets.DATA / "coco128" / "train", sets.DATA / "voc756" / "test"):
+        samples = read_dataset(folder).samples
+        areas = np.array([area_covered(search, read_image(sample.path)) for sample in samples])
+        empty = np.array(["person" not in sample.labels for sample in samples])
+        print(
+            f"{folder.parent.name}: {areas.mean():.1%} of the area is covered, and "
+            f"{(areas[empty] > 0).mean():.0%} of {empty.sum()} photos without people are touched"
+        )
 
 
 def hiding(_):
@@ -189,4 +245,13 @@ def mit_set_b(_):
 
 
 if __name__ == "__main__":
-    main(photos, streets, hiding, hiding_in_the_dark, mit_set_b)
+    main(
+        photos,
+        streets,
+        everyday_people,
+        everyday_faces,
+        hiding_by_default,
+        hiding,
+        hiding_in_the_dark,
+        mit_set_b,
+    )

@@ -17,52 +17,46 @@ from detector.metrics.protocols import score_label
 from detector.models.store import BUNDLED
 from scripts.sets import FDDB_TEST, FDDB_TRAIN, INRIA
 
-PEOPLE = INRIA, "INRIA Person, Train", INRIA, "INRIA Person, Test", "Dalal and Triggs, 2005"
-FACES = (
-    FDDB_TRAIN,
-    "FDDB folds 1-6",
-    FDDB_TEST,
-    "FDDB folds 7-8",
-    "Jain and DenseFeatures-Miller, 2010",
+INRIA_CREDIT, FDDB_CREDIT = "Dalal and Triggs, 2005", "Jain and Learned-Miller, 2010"
+SHARED_CREDIT = (
+    f"Yang, Luo, Loy and Tang (WIDER FACE); {FDDB_CREDIT}; {INRIA_CREDIT}; ImageNet's photographers"
 )
+TESTS = {"person": (INRIA, "INRIA Person, Test"), "face": (FDDB_TEST, "FDDB folds 7-8")}
 MODELS = {
-    "person": (None, PEOPLE),
-    "person-hog": ("person-hog", PEOPLE),
-    "person-opencv": ("person-opencv", PEOPLE),
-    "face": (None, FACES),
-    "face-hog": ("face-hog", FACES),
-}
-"""Each one's config, or None for a network of scripts/networks, and its data."""
-MORE_DATA = {
     "person": (
-        "; hazy_people; model-labelled boxes and outlines",
-        "; GitHub YoungYoung619/pedestrian-detection-in-hazy-weather",
+        "person-network",
+        "CrowdHuman, capston, falls and INRIA Train; WIDER FACE, FDDB folds 1-6 and ImageNet "
+        "samples, with model-labelled people",
+        f"Shao and others (CrowdHuman); siwookim and Laifi on Roboflow; {SHARED_CREDIT}",
     ),
+    "person-hog": ("person-hog", "INRIA Person, Train", INRIA_CREDIT),
+    "person-opencv": ("person-opencv", "INRIA Person, Train", INRIA_CREDIT),
     "face": (
-        "; masked_faces, train; INRIA Person's backgrounds",
-        "; GitHub jolignier/face-mask-dataset-ilc-2021; Dalal and Triggs, 2005",
+        "face-network",
+        "WIDER FACE, FDDB folds 1-6 and masked_faces; INRIA's backgrounds and ImageNet samples",
+        f"{SHARED_CREDIT}; GitHub jolignier/face-mask-dataset-ilc-2021",
     ),
+    "face-hog": ("face-hog", "FDDB folds 1-6", FDDB_CREDIT),
 }
+"""Each one's config, its training data, and who made those."""
 
 
 def build_model(name):
-    config, (train, *_) = MODELS[name]
-    started = time.perf_counter()
-    if config:
-        model = detector.train(train, config=config)
-    else:
-        from scripts.networks import recipes, training  # only these need PyTorch
+    """A network takes over an hour, so an interrupted build goes on from its checkpoint."""
+    data, started = FDDB_TRAIN if name == "face-hog" else INRIA, time.perf_counter()
+    if name in ("person", "face"):
+        from scripts import training_sets  # only these need PyTorch
 
-        model = training.train(recipes.RECIPES[name])
+        photos = training_sets.people() if name == "person" else training_sets.faces()
+        data = training_sets.written(name, photos)
+    model = detector.train(data, f"out/{name}.npz", config=MODELS[name][0], resume=True)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     print(f"{name}: trained in {time.perf_counter() - started:.0f} s; peak so far {peak:.2f} GB")
     bundle(name, model)
 
 
 def bundle(name, model):
-    _, train_name, test, test_name, credit = MODELS[name][1]
-    more_data, more_credit = MORE_DATA.get(name, ("", ""))
-    train_name, credit = train_name + more_data, credit + more_credit
+    (_, trained_on, credit), (test, test_name) = MODELS[name], TESTS[model.labels[0]]
     # INRIA leaves smaller people unlabelled.
     min_size = 100 if name == "person" else None
     result = detector.evaluate(test, model, positives_only=True, min_size=min_size)
@@ -71,7 +65,7 @@ def bundle(name, model):
     if model.labels == ("person",):
         caltech = score_label(result.samples, result.detections, "person", "caltech")
         figures["caltech_miss_rate"] = caltech.curve.log_average_miss_rate()
-    card = {**model.card, "trained_on": train_name, "credit": credit, "tests": {test_name: figures}}
+    card = {**model.card, "trained_on": trained_on, "credit": credit, "tests": {test_name: figures}}
     # They run on all kinds of picture, not only on those of the set that chose a threshold.
     replace(model, card=card, threshold=0.5).save(BUNDLED / f"{name}.npz")
     print(f"{name}: {figures}")

@@ -50,7 +50,10 @@ def _on_openvino(path, shape):
     """At its default precision, which is bfloat16 on a CPU that has it."""
     core = openvino.Core()
     (model := core.read_model(path)).reshape(list(shape))
-    request = core.compile_model(model, "CPU", {"INFERENCE_NUM_THREADS": 1}).create_infer_request()
+    options = {"INFERENCE_NUM_THREADS": 1}
+    if os.environ.get("ONEDNN_MAX_CPU_ISA") == "AVX2":  # it would still ask for bfloat16, and fail
+        options["INFERENCE_PRECISION_HINT"] = "f32"
+    request = core.compile_model(model, "CPU", options).create_infer_request()
     return lambda blob: request.infer(blob, share_inputs=True, share_outputs=True).to_tuple()
 
 

@@ -11,12 +11,13 @@ from tempfile import TemporaryDirectory
 import av
 import numpy as np
 
-from detector.core.boxes import areas
+from detector.core.boxes import areas, moved
 from detector.core.boxes import clip as clip_boxes
 from detector.core.sample import Sample
 
 DATA = Path(os.environ.get("DETECTOR_DATA", "data")).resolve()
-INRIA, HAZY, MASKED = DATA / "INRIAPerson", DATA / "hazy_people", DATA / "masked_faces"
+INRIA, MASKED, WIDER = DATA / "INRIAPerson", DATA / "masked_faces", DATA / "wider"
+BROW_TO_HEAD = 0.0, -0.14, 0.14, 0.32  # the median move to a box in FDDB's style, as `moves` gives
 CLIP = DATA / "video" / "one-by-one-person-detection.mp4"
 
 
@@ -25,6 +26,17 @@ def fddb(*folds):
 
 
 FDDB_TRAIN, FDDB_TEST = fddb(1, 2, 3, 4, 5, 6), fddb(7, 8)
+
+
+def as_heads(boxes):
+    """Turn boxes that run from brow to chin into boxes around whole heads."""
+    return moved(boxes, np.array([BROW_TO_HEAD]))
+
+
+def as_brows(boxes):
+    """The inverse of `as_heads`."""
+    shift, growth = np.reshape(BROW_TO_HEAD, (2, 2))
+    return moved(boxes, np.array([[*(-shift / np.exp(growth)), *-growth]]))
 
 
 @contextmanager

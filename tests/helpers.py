@@ -115,3 +115,24 @@ def image(path, size=(64, 48), **options):
 
 CASCADE = str(Path(__file__).parent / "released" / "format-1" / "bundled" / "face.npz")
 """A boosted cascade for faces."""
+TWO_STAGE = str(Path(__file__).parent / "released" / "format-2" / "two-stage.npz")
+SCENE = Path(__file__).parent / "released" / "format-1" / "scene.png"
+"""A two-stage detector of signs, and a picture of some."""
+
+
+def slow_anchors(width, height, anchor):
+    """The x, y and side for each cell of a single-stage network: by level, and then by row."""
+    return np.array(
+        [
+            [x, y, anchor * stride / 8]
+            for stride in (8, 16, 32)
+            for y in range(0, height, stride)
+            for x in range(0, width, stride)
+        ]
+    )
+
+
+def slow_boxes(anchors, outputs):
+    offsets, sides = outputs[:, :4].astype(float).clip(-2.5, 2.5), anchors[:, 2:]
+    centres, halves = anchors[:, :2] + offsets[:, :2] * sides, np.exp(offsets[:, 2:]) * sides / 2
+    return np.hstack([centres - halves, centres + halves])

@@ -33,7 +33,7 @@ _SCORES_SHOWN = 5
 @click.option(
     "--blur",
     is_flag=True,
-    help="Hide detections in the copies: with no -m, faces and people. It also finds dark, small "
+    help="Hide detections in the copies: with no -m, faces and heads. It also finds dark, small "
     "and sideways ones, and writes a contact sheet to review.",
 )
 @click.option(

@@ -13,9 +13,10 @@ from detector.core.errors import DetectError
 from detector.learn.perceptron import BOX, CLASSES, OBJECT
 from detector.learn.stage import WeightMap
 from detector.models.base import NO_LIMITS, Detector, SearchLimits
+from detector.models.network.cells import grids_of
 from detector.models.network.detector import TwoStageDetector
 from detector.models.network.int8 import MEAN, SCORES
-from detector.models.network.single_stage import SingleStageDetector, grids_of
+from detector.models.network.single_stage import SingleStageDetector
 from detector.models.sliding.detector import SlidingWindowDetector
 from detector.models.sliding.windows import whole_windows
 

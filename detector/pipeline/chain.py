@@ -15,15 +15,14 @@ from detector.pipeline.hide import Follower, follow, hide
 from detector.pipeline.motion import Motion
 from detector.pipeline.options import BLUR_MODELS, BLUR_THRESHOLD, RunOptions
 from detector.pipeline.review import SourceReview
-from detector.pipeline.sources import (
-    FrameSource,
-)
+from detector.pipeline.sources import FrameSource
 
 if TYPE_CHECKING:
     from detector.pipeline.count import CountStep
     from detector.tracking.tracker import Tracker
 
 MOST_HELD = 32  # frames. A file whose steps answer later than that is decoded a second time
+MOST_NAMED = 8  # classes, in a message
 
 
 @dataclass(frozen=True)
@@ -43,6 +42,18 @@ class Chain:
             hider = Search(tuple(map(load, BLUR_MODELS)), BLUR_THRESHOLD, thorough=True)
         search = _search_for(replace(options, blur=False) if hider else options) if scans else None
         return Chain(options, search, hider, count)
+
+    def what_is_hidden(self) -> str:
+        """Say it in a sentence, for a run with `--blur`."""
+        if self.hider or not self.search:
+            return "Hiding faces, whole people, and what is counted."
+        if self.options.proposals:
+            return f"Hiding the boxes in {self.options.proposals}."
+        if self.search.heads:
+            return "Hiding faces and heads. To hide whole people, give -m face -m person."
+        labels = self.search.labels
+        more = f", and {len(labels) - MOST_NAMED} more classes" * (len(labels) > MOST_NAMED)
+        return f"Hiding only: {', '.join(labels[:MOST_NAMED])}{more}."
 
     def process(
         self, source: FrameSource, workers: Workers | None, query: Query = EVERYWHERE
@@ -113,4 +124,4 @@ def _search_for(options: RunOptions) -> Search:
         classifier = classify.load(options.classify)
     sizes = options.min_size, options.max_size
     search = Search(models, options.least_score, *sizes, classifier, thorough=options.blur)
-    return search.keeping(options.label)
+    return replace(search, heads=True) if options.hides_heads else search.keeping(options.label)

@@ -13,6 +13,7 @@ from detector.core.detections import Detections, as_label
 from detector.core.errors import UsageError, suggestion
 from detector.core.parallel import Workers
 from detector.models.base import NUMBERED, Detector
+from detector.pipeline import heads
 from detector.pipeline.frames import NOTHING, FrameResult, Results
 from detector.pipeline.hide import Cover
 from detector.pipeline.thorough import find_thoroughly
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from detector.pipeline.motion import Motion
     from detector.tracking.matching import Observed
 
-NEAR_MISS = 0.25  # of the threshold: a reviewer is shown such candidates
+NEAR_MISS, LEAST_DOUBT = 0.25, 0.25  # a reviewer sees candidates from this share, and this score
 
 
 class Query(NamedTuple):
@@ -53,6 +54,8 @@ class Search:
     """What it finds is to be hidden, so it uses test-time augmentation."""
     wanted: frozenset[str] = frozenset()
     """The classes to keep, of the detectors and of the classifier. Naming none of one keeps all."""
+    heads: bool = False
+    """The models are `face` and `person`, and of a person only the head is to be hidden."""
 
     def keeping(self, names: Sequence[str]) -> "Search":
         """Return the search for only these classes. A class may also be given by its number."""
@@ -74,6 +77,8 @@ class Search:
 
     @cached_property
     def _detected(self) -> tuple[str, ...]:
+        if self.heads:
+            return heads.LABELS
         return tuple(dict.fromkeys(label for model in self.models for label in model.labels))
 
     def only_wanted(self, candidates: list[Detections]) -> list[Detections]:
@@ -89,13 +94,23 @@ class Search:
     def thresholds(self) -> list[float]:
         return [m.threshold if self.threshold is None else self.threshold for m in self.models]
 
+    def scanned(self, pixels: Pixels, query: Query = EVERYWHERE) -> list[Detections]:
+        """Return each model's candidates, however low their scores."""
+        return [self._candidates(model, pixels, query) for model in self.models]
+
     def candidates(self, pixels: Pixels, query: Query = EVERYWHERE) -> list[Detections]:
-        """Return each model's candidates, however low their scores.
+        return self.combined(self.scanned(pixels, query), pixels, query)
+
+    def combined(
+        self, candidates: list[Detections], pixels: Pixels, query: Query = EVERYWHERE
+    ) -> list[Detections]:
+        """Weigh each model's candidates against those of the others.
 
         An object that several models find is kept once, unless it is to be hidden: more boxes hide
         more.
         """
-        candidates = [self._candidates(model, pixels, query) for model in self.models]
+        if self.heads:
+            return heads.faces_and_heads(candidates[0], candidates[1], pixels.size // 3)
         shared = len(self._detected) < sum(len(model.labels) for model in self.models)
         if self.thorough or query.proposals is not None or not shared:
             return candidates
@@ -109,6 +124,13 @@ class Search:
             found[found.scores >= share * least]
             for found, least in zip(candidates, self.thresholds, strict=True)
         ).best_first()
+
+    def doubtful(self, scanned: list[Detections]) -> Detections:
+        """Return the candidates that a reviewer should see, unless they have been covered."""
+        if self.heads:
+            return heads.doubtful(scanned[0], scanned[1], LEAST_DOUBT)
+        found = self.passing(self.only_wanted(scanned), NEAR_MISS)
+        return found[found.scores >= LEAST_DOUBT]
 
     def detections(self, pixels: Pixels, candidates: list[Detections]) -> Detections:
         """Return the candidates that pass, with the classifier's labels if there is one."""
@@ -125,7 +147,8 @@ class Search:
     def _candidates(self, model: Detector, pixels: Pixels, query: Query) -> Detections:
         if query.proposals is not None:
             return model.score_boxes(pixels, query.proposals)
-        if self.thorough:
+        for_heads = self.heads and model is self.models[1]  # only plain people tell of a head
+        if self.thorough and not for_heads:
             return find_thoroughly(model, pixels, self.min_size, self.max_size, query.threads)
         return model.detect(pixels, 0, self.min_size, self.max_size, query.threads, query.regions)
 
@@ -156,18 +179,19 @@ class FrameTask:
             return None
         (pixels, query), search, found = job, self.search, Found([])
         if search:
-            candidates = search.only_wanted(every := search.candidates(pixels, query))
+            every = search.combined(scanned := search.scanned(pixels, query), pixels, query)
+            candidates = search.only_wanted(every)
             found = Found(candidates, search.detections(pixels, candidates))
             if search.wanted and not len(found.detections):
                 found = found._replace(unwanted=search.passing(every).labels.tolist())
         if search and self.for_tracker:
             found = found._replace(observed=_observed(search, pixels, found))
         if search and search.thorough:
-            return found._replace(cover=_cover(search, found, query.proposals))
-        if self.hider:
-            candidates = self.hider.candidates(pixels, Query(threads=query.threads))
-            guessed = Found(candidates, self.hider.passing(candidates))
-            return found._replace(cover=_cover(self.hider, guessed, None))
+            return found._replace(cover=_cover(search, scanned, found.detections, query.proposals))
+        if hider := self.hider:
+            scanned = hider.scanned(pixels, Query(threads=query.threads))
+            guesses = hider.passing(hider.combined(scanned, pixels))
+            return found._replace(cover=_cover(hider, scanned, guesses))
         return found
 
 
@@ -180,10 +204,11 @@ def _observed(search: Search, pixels: Pixels, found: Found) -> "Observed":
     return Observed.of([found.detections, *weak], [0, *search.thresholds], pixels)
 
 
-def _cover(search: Search, found: Found, given: Boxes | None) -> Cover:
-    boxes = found.detections.boxes if given is None else given
-    weak = search.passing(found.candidates, NEAR_MISS)
-    return Cover(found.detections, weak, boxes, given is not None)
+def _cover(
+    search: Search, scanned: list[Detections], found: Detections, given: Boxes | None = None
+) -> Cover:
+    boxes = found.boxes if given is None else given
+    return Cover(found, search.doubtful(scanned), boxes, given is not None)
 
 
 def detect(

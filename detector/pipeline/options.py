@@ -95,6 +95,11 @@ class RunOptions:
         return tuple(once.values()) or (BLUR_MODELS if self.blur else ("person",))
 
     @property
+    def hides_heads(self) -> bool:
+        """Whether it is left to us what to hide."""
+        return self.blur and not (self.models or self.label or self.proposals)
+
+    @property
     def least_score(self) -> float | None:
         """The threshold to use. None stands for each model's own."""
         if self.threshold is None and self.blur:
@@ -133,6 +138,8 @@ class RunOptions:
             "--blur": self.blur,
         }
         named = {option: _named(list(filter(None, given))) for option, given in files.items()}
+        if self.hides_heads:  # its records differ from those of the same two models by name
+            named["--model"] = "not given", named["--model"][1] + " heads"
         named["--label"] = (labels := " and ".join(sorted(self.label)) or "not given"), labels
         return named | {option: (_shown(value), repr(value)) for option, value in values.items()}
 

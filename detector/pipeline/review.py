@@ -29,11 +29,12 @@ FROM_A_CLIP, CLIP_SECONDS = 12, 2.0  # frames at most, and one from each stretch
 AMBER = 1
 
 # A copy's rank is one of these, and a fraction that orders the copies of that kind.
-ALL_HIDDEN, NEAR_MISSES, ONLY_GUESSES, NOTHING_HIDDEN = range(4)
+ALL_HIDDEN, NOBODY_SEEN, ONLY_GUESSES, NEAR_MISSES, ONLY_NEAR_MISSES = range(5)
 _REASONS = {
-    NEAR_MISSES: "some left in doubt",
+    NOBODY_SEEN: "nobody seen",
     ONLY_GUESSES: "only guesses",
-    NOTHING_HIDDEN: "nothing hidden",
+    NEAR_MISSES: "some left in doubt",
+    ONLY_NEAR_MISSES: "in doubt, none hidden",
 }
 
 
@@ -57,7 +58,9 @@ class ReviewRank:
 
 def _raised(rank: float, hid: bool, sure: bool) -> float:
     """Raise the rank if nothing, or nothing sure, is hidden anywhere in the copy."""
-    return rank if sure else (ONLY_GUESSES if hid else NOTHING_HIDDEN) + rank / 4
+    if rank >= NEAR_MISSES:
+        return rank if hid else ONLY_NEAR_MISSES + rank % 1
+    return rank if sure else (ONLY_GUESSES if hid else NOBODY_SEEN) + rank
 
 
 @dataclass(frozen=True, order=True)
@@ -85,7 +88,7 @@ class Review:
     def __init__(self, folder: PictureFolder, resumed: bool) -> None:
         self._folder, self._resumed = folder, resumed
         self._tiles, self._offered = list[Tile](), 0
-        self._listed: dict[int, list[str]] = {NOTHING_HIDDEN: [], ONLY_GUESSES: []}
+        self._listed: dict[int, list[str]] = {kind: [] for kind in _REASONS}
         self._with_sound = list[str]()
 
     def add(self, source: str, copy: Path, tiles: list[Tile], sound: bool = False) -> None:
@@ -105,9 +108,10 @@ class Review:
         if paths:
             names = ", ".join(map(str, paths))
             log.info("Review %sthe copies, doubtful ones first: %s", some, names)
-        look = "Look at these copies before you share them"
-        _say("Only faint guesses were hidden in", look, self._listed[ONLY_GUESSES])
-        _say("Nothing was hidden in", look, self._listed[NOTHING_HIDDEN])
+        look, listed = "Look at these copies before you share them", self._listed
+        _say("Someone may be left visible in", look, listed[NEAR_MISSES])
+        _say("Only faint guesses were hidden in", look, listed[ONLY_GUESSES])
+        _say("Nothing was hidden in", look, listed[ONLY_NEAR_MISSES] + listed[NOBODY_SEEN])
         _say("The sound was kept in", "It can name people; --mute drops it", self._with_sound)
 
     def _offer(self, tile: Tile) -> None:

@@ -6,6 +6,7 @@
 """
 
 import os
+from collections import deque
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -14,26 +15,22 @@ from typing import TYPE_CHECKING
 
 from detector.core.errors import UsageError
 from detector.core.parallel import open_workers
+from detector.core.progress import log
 from detector.media.frames import Outage
 from detector.media.sources import Source, Sources
 from detector.models.store import threads_for
 from detector.pipeline import recorded
+from detector.pipeline.chain import Chain
 from detector.pipeline.frames import FrameResult, RecordWithImage, Summary
 from detector.pipeline.options import RunOptions, require_suitable
 from detector.pipeline.pictures import PictureSink
+from detector.pipeline.schedule import Schedule
 from detector.pipeline.sinks import RecordSink, Sink, resume
-from detector.pipeline.sources import (
-    FrameSource,
-)
+from detector.pipeline.sources import FrameSource
 from detector.results.journal import Journal
 
 if TYPE_CHECKING:
     from detector.pipeline.count import Counting
-
-from collections import deque
-
-from detector.pipeline.chain import Chain
-from detector.pipeline.schedule import Schedule
 
 
 def run(
@@ -55,6 +52,8 @@ def run(
         threads = threads_for(models, options.threads)
         workers = stack.enter_context(open_workers(threads, options.scheduler))
         sinks = _Sinks(options, labels, sources, counting, stack)
+        if options.blur:
+            log.info("%s", chain.what_is_hidden())
         if chain.search:
             resume(sinks.records, chain.search, can_repeat=not options.proposals)
         events = Schedule(chain, sources, workers, sinks.records.journal).events(holders)

@@ -19,6 +19,7 @@ SMALLER = 0.55  # times the model's usual smallest size; lower takes longer
 # Few objects are small, turned or in shadow, so such a candidate's log odds are lowered. The first
 # penalty is for each octave under the usual size. Lower ones hide more, rightly and wrongly.
 SIZE_PENALTY, TURN_PENALTY, SHADOW_PENALTY = 1.8, 2.5, 1.0
+SAME_BOX = 0.5  # IoU
 SAME_OBJECT = 0.6  # of the smaller box
 FLAT = 128  # grey levels: a picture that spans fewer is stretched
 SHADOW = 40  # grey levels: a box that is darker on average lies in shadow
@@ -39,19 +40,23 @@ def find_thoroughly(
     find = partial(model.detect, threshold=0, min_size=min_size, max_size=max_size, threads=threads)
     pixels = _stretched(pixels)
     usual = min_size or model.min_size_in(pixels.shape[1], len(pixels), max_size or math.inf)
-    upright = find(pixels, min_size=min_size or _smaller(model, pixels, usual))
-    octaves = np.log2(usual / geometry.sizes(upright.boxes).max(axis=1))
-    parts = [_penalised(upright, SIZE_PENALTY * octaves.clip(0, 1))]
+    upright = find(pixels)
+    if not min_size:
+        small = find(pixels, min_size=_smaller(model, pixels, usual))
+        octaves = np.log2(usual / geometry.sizes(small.boxes).max(axis=1))
+        upright += penalised(small, SIZE_PENALTY * octaves.clip(0, 1))
+        upright = upright[suppress(upright.boxes, upright.scores, 1.0, iou=SAME_BOX)[0]]
+    parts = [upright]
     if (grey := _thumbnail(pixels)).min() < SHADOW:  # such as a face against a bright window
         found = find(cv2.LUT(pixels, _BRIGHTENED))
         dark = _means(grey, geometry.scaled(found.boxes, 0.5) / _THUMBNAIL_STEP) < SHADOW
-        parts.append(_penalised(found[dark], SHADOW_PENALTY))
+        parts.append(penalised(found[dark], SHADOW_PENALTY))
     for turns in (1, 2, 3):
         pixels = np.asarray(cv2.rotate(pixels, cv2.ROTATE_90_CLOCKWISE), np.uint8)
         boxes = (found := find(pixels)).boxes
         for turn in range(turns):
             boxes = geometry.quarter_turned(boxes, pixels.shape[1 - turn % 2])
-        parts.append(_penalised(found.with_columns(boxes=boxes), TURN_PENALTY))
+        parts.append(penalised(found.with_columns(boxes=boxes), TURN_PENALTY))
     found = Detections.concatenate(parts)
     rows = np.union1d(np.arange(len(upright)), suppress(found.boxes, found.scores, SAME_OBJECT)[0])
     return found[rows].best_first()
@@ -69,7 +74,8 @@ def _smaller(model: Detector, pixels: Pixels, usual: float) -> float:
     return min(max(SMALLER, possible), 1) * usual
 
 
-def _penalised(found: Detections, log_odds: Array | float) -> Detections:
+def penalised(found: Detections, log_odds: Array | float) -> Detections:
+    """Lower each detection's log odds by this much."""
     against = (1 - found.scores) * np.exp(log_odds)
     return found.with_columns(scores=found.scores / (found.scores + against))
 

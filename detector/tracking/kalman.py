@@ -10,7 +10,7 @@ import numpy as np
 from detector.core.arrays import Array, Boxes
 
 # Larger variances tolerate wilder motion, but confuse neighbours more easily.
-BOX_NOISE = np.array([0.025, 0.025, 0.12, 0.04]) ** 2  # The measurement noise.
+BOX_NOISE = np.array([0.021, 0.021, 0.1, 0.033]) ** 2  # The measurement noise.
 DRIFT = np.array([0.35, 0.12, 0.07, 0.07]) ** 2  # The process noise of a rate, per second.
 ANY_RATE = np.array([0.8, 0.4, 0.2, 0.2]) ** 2  # The prior variance of an unknown rate.
 # The prior variance of the move between two frames, however close in time they are.

@@ -9,14 +9,17 @@ import numpy as np
 from detector.core.arrays import Array, Pixels
 from detector.core.boxes import areas, around
 from detector.core.detections import NO_ID, Detections
-from detector.core.overlaps import shared_areas, touching
+from detector.core.overlaps import greatest, shared_areas, touching
 from detector.tracking import appearance, kalman
 from detector.tracking.assignment import best_pairs, gains_of
 from detector.tracking.duplicates import distinct
 
 # A detection needs the first share of its threshold to continue a tracklet, and the second to keep
 # it from ending. Lower shares hold tracks through poor frames, but let them drift onto clutter.
-WEAK, FIRM = 0.02, 0.4
+WEAK, FIRM = 0.25, 0.4
+# A strong box with a greater IoU with a weak one that continues a tracklet is a poor box of that
+# object, and starts no other.
+POOR_BOX = 0.4
 LOST_SECONDS = 0.5  # A longer wait bridges more misses, but risks taking another object.
 WEAK_NOISE = 2.5  # A weak box has this many times the variance of a strong one.
 APPEARANCE_SECONDS = 2.0  # A longer average of an appearance is steadier, but adapts more slowly.
@@ -142,7 +145,11 @@ class Matcher:
         old["seen"][rows] = old["firm"][rows[seen.strengths[cols] >= FIRM]] = time
         numbers[cols] = old["number"][rows]
         old["kind"][rows[strong[cols]]] = kinds[cols[strong[cols]]]
-        if not len(fresh := (strong & (numbers == NO_ID)).nonzero()[0]):
+        fresh, held = (strong & (numbers == NO_ID)).nonzero()[0], cols[~strong[cols]]
+        if len(fresh) and len(held):
+            boxes = seen.found.boxes
+            fresh = fresh[greatest(boxes[fresh], boxes[held]) <= POOR_BOX]
+        if not len(fresh):
             return old
         new = np.zeros(len(fresh), _TRACKLET)
         numbers[fresh] = new["number"] = self._count + np.arange(len(new))

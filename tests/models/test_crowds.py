@@ -75,5 +75,5 @@ def test_the_largest_size_may_be_under_the_usual_smallest_if_the_model_scans_fro
     model, blank = detector.load("person"), np.zeros((240, 320, 3), np.uint8)
     assert model.min_size > 50 > model.min_size_in(320, 240)
     assert not model.detect(blank, max_size=50)
-    with pytest.raises(detector.DetectError, match="under the smallest, 32 px"):
-        model.detect(blank, max_size=30)
+    with pytest.raises(detector.DetectError, match=r"under the smallest, 29\.2 px"):
+        model.detect(blank, max_size=25)

@@ -14,12 +14,14 @@ from detector.core.boxes import as_boxes, centres, iou, mirrored, sizes
 from detector.core.candidates import Candidates
 from detector.features import pyramid
 from detector.learn.calibration import sigmoid
+from detector.media.images import read_image
 from detector.metrics.protocols import score_label
 from detector.models.base import NO_LIMITS
 from detector.models.network import detector as two_stage
+from detector.models.network import single_stage
 from detector.models.store import NAMES
 from scripts import sets
-from tests.helpers import CASCADE, assert_same
+from tests.helpers import CASCADE, SCENE, TWO_STAGE, assert_same
 
 FACE = as_boxes([175, 60, 275, 180])  # the astronaut's head
 faces = pytest.mark.parametrize(
@@ -89,7 +91,7 @@ def test_tiles_give_the_result_of_the_whole(name, astronaut, monkeypatch):
     counts, results = [], []
     for side in (10000, 250):
         monkeypatch.setattr(pyramid, "TILE_PIXELS", side)
-        monkeypatch.setattr(two_stage, "TILE_PIXELS", side)
+        monkeypatch.setattr(single_stage, "TILE_SIDE", side)
         monkeypatch.setattr(pyramid, "TILE_WINDOWS", 0)
         counts.append(
             len(list((model.tiles if name == "face" else model.levels)(large, NO_LIMITS)))
@@ -243,7 +245,7 @@ def test_a_rolled_face_is_found(astronaut, degrees):
 def test_the_default_size_follows_the_picture_within_its_bounds():
     model = detector.load("person")
     heights = [model.min_size_in(w, w * 3 // 4) for w in (64, 640, 1280, 8000)]
-    assert heights == pytest.approx([32, model.min_size, model.min_size * 2**0.5, 100])
+    assert heights == pytest.approx([54 / 1.85, 54, 54 * 2**0.5, 54 * 1.85])
     assert model.min_size_in(8000, 6000, max_size=120) == pytest.approx(60)
     for width, height in zip((640, 1280), heights[1:3], strict=True):
         tile = next(model.tiles(np.zeros((width * 3 // 4, width, 3), np.uint8), NO_LIMITS))
@@ -261,12 +263,22 @@ def test_soft_suppression_keeps_a_box_behind_another_and_drops_a_duplicate():
     assert np.exp(soft.scores) == pytest.approx([np.exp(5), 1, 0.1 * sigmoid(np.array(4))])
 
 
-def test_proposals_that_the_roi_head_skips_stay_with_low_scores(astronaut):
-    model = detector.load("face")
-    for odds, kept in ((None, False), (-9, True)):
+def test_proposals_that_the_roi_head_skips_stay_with_low_scores():
+    model = detector.load(TWO_STAGE)
+    best = model.detect(SCENE).boxes[:1]
+    for odds, kept in ((None, False), (-19, True)):
         blind = replace(model, roi_head=replace(model.roi_head, reject_below=99, skipped_odds=odds))
-        assert (iou(blind.detect(astronaut, 0).boxes, FACE) > 0.5).any() == kept
-        assert not len(blind.detect(astronaut, 0.05))
+        assert (iou(blind.detect(SCENE, 0).boxes, best) > 0.5).any() == kept
+        assert not len(blind.detect(SCENE, 0.05))
+
+
+def test_a_two_stage_models_tiles_and_regions_give_the_result_of_the_whole(monkeypatch):
+    model, large = detector.load(TWO_STAGE), np.tile(read_image(SCENE), (2, 2, 1))
+    whole, count = model.detect(large, 0), len(list(model.tiles(large, NO_LIMITS)))
+    assert iou(model.detect(large, regions=whole.boxes[:1]).boxes, whole.boxes[:1]) > 0.95
+    monkeypatch.setattr(two_stage, "TILE_PIXELS", 150)
+    assert len(list(model.tiles(large, NO_LIMITS))) > count
+    assert_same(*(f[np.lexsort(f.boxes.round().T)] for f in (model.detect(large, 0), whole)), 1e-3)
 
 
 @pytest.mark.parametrize("name", NAMES)

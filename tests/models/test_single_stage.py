@@ -12,9 +12,10 @@ import detector
 from detector.models.base import NO_LIMITS
 from detector.models.network import single_stage
 from detector.models.network.backbone import Conv
+from detector.models.network.cells import boxes_over, grids_of
 from detector.models.network.int8 import MEAN, Int8Conv, Int8Network, Level
-from detector.models.network.single_stage import SingleStageDetector, anchors_of, decoded
-from tests.helpers import assert_same, seeds
+from detector.models.network.single_stage import SingleStageDetector
+from tests.helpers import assert_same, seeds, slow_anchors, slow_boxes
 
 
 @pytest.fixture(scope="module")
@@ -78,22 +79,22 @@ def test_the_graph_computes_what_the_layers_say_at_any_size(network, seed, width
     assert errors.max() < 0.3 and errors.mean() < 0.03  # the graph also rounds each bias
 
 
-@given(st.integers(1, 200), st.integers(1, 200))
-def test_anchors_come_by_level_and_then_by_row(width, height):
-    wanted = [
-        [x, y, 5 * stride]
-        for stride in (8, 16, 32)
-        for y in range(0, height, stride)
-        for x in range(0, width, stride)
-    ]
-    assert anchors_of(np.arange(len(wanted)), (width, height), (8, 16, 32), 40).tolist() == wanted
+@given(seeds, st.integers(1, 200), st.integers(1, 200))
+def test_the_kernel_decodes_as_the_obvious_way_does(seed, width, height):
+    anchors = slow_anchors(width, height, 40)
+    outputs = np.random.default_rng(seed).normal(size=(len(anchors), 6)).astype("f")
+    boxes = slow_boxes(anchors, outputs)
+    sides = (boxes[:, 2:] - boxes[:, :2]).max(axis=1)
+    prior = np.array([(-2.0, 0, 1, 2), (-3, 0, 0, -1)])
+    odds = outputs[:, 4:] + np.interp(np.log2(sides / 40), *prior)[:, None]
+    inside = ((anchors[:, :2] >= (8, 0)) & (anchors[:, :2] < (96, 150))).all(axis=1)
+    cells, classes = ((odds > -1) & (inside & (sides >= 20) & (sides <= 170))[:, None]).nonzero()
 
-
-def test_offsets_are_in_units_of_the_anchor():
-    outputs = np.array([[0.5, -0.25, np.log(2), 0, 9]])
-    assert decoded(np.array([[100, 50, 20]]), outputs) == pytest.approx(
-        np.array([[90, 35, 130, 55]])
-    )
+    grids, limits = grids_of((width, height), (8, 16, 32)), np.array([8.0, 0, 96, 150, 20, 170])
+    found = boxes_over(outputs, grids, 40.0, -1.0, limits, prior)
+    assert found[0] == pytest.approx(boxes[cells], abs=1e-6)
+    assert found[1] == pytest.approx(odds[cells, classes], abs=1e-6)
+    assert found[2][:, :2].T.tolist() == [cells.tolist(), classes.tolist()]
 
 
 def test_tiles_and_threads_give_the_result_of_the_whole(model, astronaut, monkeypatch):
@@ -101,14 +102,14 @@ def test_tiles_and_threads_give_the_result_of_the_whole(model, astronaut, monkey
     assert len(whole) > 50 and set(whole.labels) == {"a", "b"}
     assert_same(model.detect(astronaut, 0, threads=2), whole)
     monkeypatch.setattr(single_stage, "TILE_SIDE", 90)
-    assert len(list(model.tiles(astronaut, NO_LIMITS))) == 6 * 6 + 2 * 2
+    assert len(list(model.tiles(astronaut, NO_LIMITS))) == 6 * 6 + 2 * 2 + 1
     assert_same(model.detect(astronaut, 0, threads=2), whole, 1e-4)
 
 
-@pytest.mark.parametrize(("side", "passes"), [(16, 0), (140, 1), (500, 2), (2000, 3)])
+@pytest.mark.parametrize(("side", "passes"), [(16, 0), (140, 1), (400, 2), (1200, 3)])
 def test_there_is_a_pass_for_an_object_that_fills_the_picture(model, side, passes):
     tiles = model.tiles(np.zeros((side, side, 3), np.uint8), NO_LIMITS)
-    assert [tile.scale for tile in tiles] == [1, 1 / 4, 1 / 16][:passes]
+    assert [tile.scale for tile in tiles] == pytest.approx([1, 1 / 3, 1 / 9][:passes])
 
 
 def test_a_saved_model_gives_the_same(model, astronaut, tmp_path):

@@ -7,7 +7,7 @@ import detector
 from detector import DetectError
 from detector.core import archive
 from detector.models.store import BUNDLED, NAMES, locate
-from tests.helpers import CASCADE, assert_same
+from tests.helpers import CASCADE, TWO_STAGE, assert_same
 
 
 def edited(tmp_path, name, change):
@@ -122,4 +122,4 @@ def test_an_array_is_unpacked_once_and_counts_each_time_that_it_is_named(tmp_pat
 )
 def test_a_proposal_network_whose_parts_do_not_fit_is_refused(tmp_path, change):
     with pytest.raises(DetectError, match="damaged"):
-        detector.load(edited(tmp_path, "person", lambda s: s["model"]["proposals"].update(change)))
+        detector.load(edited(tmp_path, TWO_STAGE, lambda s: s["model"]["proposals"].update(change)))

@@ -196,16 +196,33 @@ def test_the_contact_sheet_shows_hidden_copies_with_the_doubtful_first(tmp_path,
     assert face[90:230, 100:210].max() < 20
 
 
-def test_the_review_ranks_empty_copies_then_guesses_then_near_misses_then_low_scores():
-    none, elsewhere = found([], []), found(HEAD + 300, [0.03])
+def test_the_review_ranks_near_misses_then_guesses_then_empty_copies_then_low_scores():
+    none, elsewhere = found([], []), found(HEAD + 300, [0.3])
     sure, fair, weak = (found(HEAD, [score]) for score in (0.99, 0.6, 0.1))
-    pairs = (none, none), (weak, weak), (sure + elsewhere, sure), (fair, fair), (sure, sure)
+    pairs = [(elsewhere, none), (sure + elsewhere, sure)]
+    pairs += [(each, each) for each in (weak, none, fair, sure)]
     page, ranks = Page(0, 0, Picture(np.zeros((600, 600, 3), np.uint8))), []
     for candidates, kept in pairs:
         photo = review.SourceReview("a", timed=False, photo=True)
         photo.see(page.pixels, page, Cover(kept, candidates, kept.boxes))
         ranks += [tile.rank for tile in photo.tiles()]
     assert ranks == sorted(set(ranks), reverse=True)
+
+
+def test_what_was_left_in_doubt_is_listed_and_a_faint_guess_is_not(tmp_path, caplog):
+    class Guesser:
+        labels, threshold = ("face",), 0.5
+
+        def __init__(self, score):
+            self.score = score
+
+        def detect(self, image, **options):
+            return found([[0, 0, 40, 40], [100, 100, 140, 140]], [0.9, self.score], "face")
+
+    for score in 0.15, 0.4:
+        caplog.clear()
+        list(detector.run("photos/sub", Guesser(score), blur=True, threshold=0.5, out="o"))
+        assert ("Someone may be left visible" in caplog.text) == (score == 0.4)
 
 
 def test_many_copies_keep_the_most_doubtful_on_several_sheets(monkeypatch, tmp_path, detect):

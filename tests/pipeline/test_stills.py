@@ -293,7 +293,8 @@ def test_a_copy_that_cannot_be_written_does_not_end_the_batch(portrait, tmp_path
 
 @pytest.mark.parametrize("suffix", ["gif", "png", "webp", "tif"])
 def test_every_frame_or_page_is_scanned_and_copied(portrait, tmp_path, detect, suffix):
-    first, *rest = map(Image.fromarray, [np.full_like(portrait, 90), portrait, 0 * portrait])
+    pages = np.full_like(portrait, 160), portrait, np.full_like(portrait, 250)
+    first, *rest = map(Image.fromarray, pages)
     first.save(
         path := tmp_path / f"a.{suffix}", save_all=True, append_images=rest, duration=[50, 200, 80]
     )

@@ -10,10 +10,9 @@ import detector
 from detector import Detections, classify
 from detector.media.images import read_image
 from detector.training.config import load_config
-from tests.helpers import assert_same
+from tests.helpers import SCENE, assert_same
 
 FIRST, SECOND = (Path(__file__).with_name(f"format-{n}") for n in (1, 2))
-SCENE = FIRST / "scene.png"
 EXPECTED = {
     folder / name: wanted
     for folder in (FIRST, SECOND)

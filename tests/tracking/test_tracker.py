@@ -105,6 +105,12 @@ def test_unconfirmed_tracks_are_dropped_unless_frames_are_too_sparse_to_tell(rat
     assert sum(map(len, ids([[]] * 9 + [[person(99)]] * sightings + [[]] * 9, rate=rate))) == kept
 
 
+def test_a_poor_strong_box_on_a_weakly_seen_object_starts_no_track():
+    upper_half = [80, 100, 120, 150], 0.9, 0
+    frames = [[person(100)]] * 5 + [[person(100, score=0.3), upper_half]] * 5 + [[person(100)]] * 5
+    assert ids(frames) == [[1]] * 15
+
+
 def test_a_clip_of_one_frame_keeps_what_it_has():
     assert ids([[person(99)]]) == [[1]]
 

@@ -9,18 +9,17 @@ from hypothesis import given, settings
 
 import detector
 from detector.core import boxes as geometry
-from detector.models.network.single_stage import anchors_of, decoded
 from detector.training.checkpoint import Checkpoint
 from detector.training.config import load_config
 from detector.training.network import assignment, mosaics
 from detector.training.network.assignment import assign
-from detector.training.network.config import STRIDES, Sizes
+from detector.training.network.config import Sizes
 from detector.training.network.mosaics import IGNORED, Batch, Mosaics, Photo, Subjects
-from tests.helpers import assert_fails, random_boxes, seeds
+from tests.helpers import assert_fails, random_boxes, seeds, slow_anchors, slow_boxes
 
 QUICK = {"method": "network", "steps": 300, "batch": 8, "channels": 16, "layers": 2, "anchor": 24}
 CONFIG = load_config({"method": "network", "batch": 4, "tilt": 10, "stretch": 0.3})
-ANCHORS = anchors_of(np.arange(24**2 + 12**2 + 6**2), (192, 192), STRIDES, 32)
+ANCHORS = slow_anchors(192, 192, 32)
 
 
 @pytest.fixture(scope="module")
@@ -71,12 +70,13 @@ def test_an_object_takes_the_cells_near_its_centre_that_suit_it_best(seed):
     able = np.abs(np.log2(strides[:, 0] / 8) - octave) <= assignment.OCTAVES
     able &= (np.abs(points - geometry.centres(box)) <= assignment.NEAR * strides).all(axis=1)
     able &= ((box[:, :2] - strides / 2 < points) & (points <= box[:, 2:] + strides / 2)).all(axis=1)
-    iou = geometry.iou(decoded(ANCHORS, outputs[0]), box)[:, 0]
+    iou = geometry.iou(slow_boxes(ANCHORS, outputs[0]), box)[:, 0]
     merits = (1 + np.exp(-outputs[0, :, 5])) ** -0.5 * iou**assignment.IOU_POWER
     best = np.sort(np.argsort(-merits * able)[: assignment.CELLS_PER_OBJECT])
 
     assert np.flatnonzero(targets.owners[0] == 0).tolist() == best.tolist()
     assert targets.scores[0, best, 1] == pytest.approx((iou[best] / assignment.GOOD_IOU).clip(0, 1))
+    assert assignment.anchors_of(best, CONFIG).tolist() == ANCHORS[best].tolist()
     assert np.count_nonzero(targets.scores) == len(best) and targets.weights.all()
 
 

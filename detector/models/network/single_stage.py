@@ -1,7 +1,7 @@
 """The single-stage detector: one network gives every cell a box and a score, and NMS follows.
 
 A pass over the picture finds objects of about three octaves of size. Larger ones are found by
-another pass over a quarter of its size, which takes a sixteenth of the work.
+another pass over a third of its size, which takes a ninth of the work.
 """
 
 import math
@@ -21,16 +21,16 @@ from detector.core.parallel import map_in_threads
 from detector.features.pyramid import Region, merged, regions_of, rescale
 from detector.media.image_files import require_within_limit
 from detector.models.base import Detector, SearchLimits, as_detections
+from detector.models.network.cells import boxes_over, grids_of
 from detector.models.network.detector import SIZE_SLACK, default_min_size
-from detector.models.network.int8 import BOX, SCORES, Int8Network
+from detector.models.network.int8 import Int8Network
 from detector.models.nms import Nms
 
 # These are an object's longer side in a pass, over the finest level's anchor.
 LARGEST = 4.6  # that a pass answers for
-LATER_SMALLEST = 1.0  # that a pass after the first answers for, so that passes overlap
-NEXT_PASS = 4  # times smaller
+LATER_SMALLEST = 1.25  # that a pass after the first answers for, so that passes overlap
+NEXT_PASS = 3  # times smaller
 LEAST_SHOWN = 0.65
-LARGEST_OFFSET = 2.5  # of a box from its anchor, as `boxes.moved` takes it
 TILE_SIDE = 2500  # pixels; smaller tiles need less memory, but repeat more of their margins
 RESCORED_SIZE, RESCORED_CONTEXT = 1.8, 2.0  # `rescore` shows a box at this size, with this around
 EVERYWHERE = Region()
@@ -62,6 +62,12 @@ class SingleStageDetector(Detector):
     """A picture is resized so that an object of `min_size` is this many pixels high."""
     reject_below: float = -6.0
     """The rejection threshold: cells with lower log odds give no box."""
+    size_penalty: float = 0.0
+    """A box loses these log odds for each octave by which it is under the anchor. A network gives
+    too large a box to what is smaller than all that it has learned."""
+    large_penalty: float = 0.0
+    """A box loses up to these log odds as it grows from two anchors to four. Photos have more large
+    things that only look like objects than training shows."""
     nms: Nms = field(default_factory=Nms)
     min_size_factors: tuple[float, float] = (1.0, 1.0)
     """The least and the greatest factor by which a picture's size may change `min_size`."""
@@ -70,6 +76,7 @@ class SingleStageDetector(Detector):
         super().__post_init__()
         least, most = self.min_size_factors
         require(0.1 <= least <= 1 <= most <= 100, "the factors on min_size")
+        require(0 <= self.size_penalty < 100 and 0 <= self.large_penalty < 100, "its penalties")
         require(len(self.names) == self.network.classes, "one name for each class")
         require(4 <= self.anchor <= 512 and 4 <= self.base_size <= 512, "the anchor's size")
 
@@ -118,14 +125,11 @@ class SingleStageDetector(Detector):
 
     def best_cell(self, crop: Pixels, box: Array) -> tuple[int, float, int]:
         """Return the cell that answers best for a box, its log odds, and its class."""
-        outputs = self.network(crop)
-        anchors = anchors_of(
-            np.arange(len(outputs)), crop.shape[1::-1], self.network.strides, self.anchor
-        )
-        iou = geometry.iou(geometry.clip(decoded(anchors, outputs), *crop.shape[1::-1]), box[None])
-        odds = outputs[:, SCORES] + 20 * np.minimum(iou - 0.5, 0)  # a poor fit is another object
-        cell, label = np.unravel_index(odds.argmax(), odds.shape)
-        return int(cell), float(odds[cell, label]), int(label)
+        boxes, odds, indices = self._decoded(crop, 1, -math.inf, EVERYWHERE, np.zeros((2, 1)))
+        iou = geometry.iou(geometry.clip(boxes, *crop.shape[1::-1]), box[None])[:, 0]
+        odds += 20 * np.minimum(iou - 0.5, 0)  # a poor fit is another object
+        cell, label = indices[odds.argmax(), :2].tolist()
+        return cell, float(odds.max()), label
 
     def min_size_in(self, width: int, height: int, max_size: float = math.inf) -> float:
         return default_min_size(self.min_size, self.min_size_factors, width * height, max_size)
@@ -157,48 +161,27 @@ class SingleStageDetector(Detector):
             scale, factor, smallest = scale / NEXT_PASS, 1 / NEXT_PASS, LATER_SMALLEST * self.anchor
 
     def _in_tile(self, threads: int, tile: Tile) -> Candidates:
-        outputs, size = self.network(tile.pixels, threads), tile.pixels.shape[1::-1]
-        cells, classes = (outputs[:, SCORES] > self.reject_below).nonzero()
-        anchors = anchors_of(cells, size, self.network.strides, self.anchor)
-        anchors[:, :2] += tile.corner
-        boxes, points = decoded(anchors, outputs[cells]), anchors[:, :2]
-        sides = np.maximum(*geometry.sizes(boxes).T)
-        kept = (tile.smallest <= sides) & (sides <= LARGEST * self.anchor)
-        if tile.region != EVERYWHERE:
-            kept &= ((tile.region[:2] <= points) & (points < tile.region[2:4])).all(axis=1)
-        cells, classes = cells[kept], classes[kept]
-        odds, indices = outputs[cells, 4 + classes].astype(float), np.zeros((len(cells), 4), int)
-        return Candidates(boxes[kept] / tile.scale, odds, self._names[classes], indices)
+        corner = tile.corner * 2
+        region = (edge - start for edge, start in zip(tile.region, corner, strict=False))
+        limits = *region, tile.smallest, LARGEST * self.anchor
+        prior = self._priors[tile.smallest > 0]
+        boxes, odds, indices = self._decoded(tile.pixels, threads, self.reject_below, limits, prior)
+        return Candidates((boxes + corner) / tile.scale, odds, self._names[indices[:, 1]], indices)
+
+    def _decoded(
+        self, pixels: Pixels, threads: int, least: float, limits: Sequence[float], prior: Array
+    ) -> tuple[Boxes, Array, Array]:
+        outputs, size = self.network(pixels, threads), pixels.shape[1::-1]
+        grids, anchor = grids_of(size, self.network.strides), float(self.anchor)
+        return boxes_over(outputs, grids, anchor, float(least), np.array(limits), prior)
+
+    @cached_property
+    def _priors(self) -> tuple[Array, Array]:
+        """The penalties as curves: for the first pass, and for later ones, where all is large."""
+        small, large = -self.size_penalty, -self.large_penalty
+        first = np.array([(-4, 0, 1, 2), (4 * small, 0, 0, large)], float)
+        return first, np.array([[0], [large]], float)
 
     @cached_property
     def _names(self) -> Array:
         return np.array(self.names)
-
-
-def anchors_of(cells: Array, size: Sequence[int], strides: tuple[int, ...], anchor: float) -> Array:
-    """Return the x, y and side of the anchors of these cells of a picture, given by number."""
-    table = grids_of(size, strides)
-    first, cols, stride = table[table[1:, 0].searchsorted(cells, "right"), :3].T
-    anchors = np.empty((len(cells), 3))
-    anchors[:, 1], anchors[:, 0] = np.divmod(cells - first, cols)
-    anchors[:, 2] = anchor / strides[0]
-    anchors *= stride[:, None]
-    return anchors
-
-
-def grids_of(size: Sequence[int], strides: tuple[int, ...]) -> Array:
-    """Return for each level of a picture the number of its first cell, columns, stride and rows."""
-    table, first = [], 0
-    for stride in strides:
-        cols, rows = -(-size[0] // stride), -(-size[1] // stride)
-        table.append((first, cols, stride, rows))
-        first += cols * rows
-    return np.array(table)
-
-
-def decoded(anchors: Array, outputs: Array) -> Boxes:
-    """Return the boxes that cells with these anchors and outputs give."""
-    offsets, sides = outputs[..., BOX].clip(-LARGEST_OFFSET, LARGEST_OFFSET), anchors[:, 2:]
-    return geometry.around(
-        anchors[:, :2] + offsets[..., :2] * sides, np.exp(offsets[..., 2:]) * sides
-    )

@@ -11,8 +11,8 @@ import numpy as np
 
 from detector.core.arrays import Array, Boxes
 from detector.core.jit import kernel
+from detector.models.network.cells import anchor_of, box_of, grids_of
 from detector.models.network.int8 import SCORES
-from detector.models.network.single_stage import anchors_of, decoded
 from detector.training.network.config import MOSAIC, STRIDES, NetworkConfig
 from detector.training.network.mosaics import IGNORED, Batch
 
@@ -37,45 +37,51 @@ class Targets(NamedTuple):
 
 def assign(outputs: Array, batch: Batch, config: NetworkConfig) -> Targets:
     """Choose the targets, given the network's (mosaics, cells, 4 + classes) outputs."""
-    anchors = anchors_of(np.arange(outputs.shape[1]), (config.mosaic,) * 2, STRIDES, config.anchor)
     owners, fits = np.full(outputs.shape[:2], -1), np.zeros(outputs.shape[:2])
-    weights, odds = np.ones(outputs.shape[:2], np.float32), outputs[..., SCORES].astype(float)
+    weights, grids = np.ones(outputs.shape[:2], np.float32), _grids(config)
     sides = (batch.boxes[:, 2:] - batch.boxes[:, :2]).max(axis=1) / config.anchor
     octaves = np.log2(sides.clip(1e-3))
     unfit = (sides < SMALLEST) | (sides > MOSAIC * 1.1)
-    classes, grid = np.where(unfit, IGNORED, batch.classes), np.array(STRIDES)
-    _ignore(batch.mosaics, batch.boxes, classes, octaves, grid, config.mosaic, weights)
-    boxes = decoded(anchors, outputs)
-    _take(
-        batch.mosaics, batch.boxes, classes, octaves, grid, config.mosaic, boxes, odds, owners, fits
-    )
-    scores, taken = np.zeros(odds.shape, np.float32), owners >= 0
+    classes = np.where(unfit, IGNORED, batch.classes)
+    objects = batch.mosaics, batch.boxes, classes, octaves
+    _ignore(*objects, grids, weights)
+    _take(*objects, grids, config.anchor, outputs, owners, fits)
+    scores, taken = np.zeros(outputs[..., SCORES].shape, np.float32), owners >= 0
     scores[taken, classes[owners[taken]]] = (fits[taken] / GOOD_IOU).clip(0, 1)
     weights[taken] = 1
     return Targets(owners, scores, weights)
 
 
+def anchors_of(cells: Array, config: NetworkConfig) -> Array:
+    """Return the x, y and side of the anchors of these cells of a mosaic."""
+    return _anchors(cells, _grids(config), config.anchor)
+
+
+def _grids(config: NetworkConfig) -> Array:
+    return grids_of((config.mosaic, config.mosaic), STRIDES)
+
+
+@kernel
+def _anchors(cells: Array, grids: Array, anchor: int) -> Array:
+    anchors = np.empty((len(cells), 3))
+    for i in range(len(cells)):
+        anchors[i, 0], anchors[i, 1], anchors[i, 2] = anchor_of(cells[i], grids, anchor)
+    return anchors
+
+
 @kernel
 def _ignore(
-    mosaics: Array,
-    boxes: Boxes,
-    classes: Array,
-    octaves: Array,
-    strides: Array,
-    side: int,
-    weights: Array,
+    mosaics: Array, boxes: Boxes, classes: Array, octaves: Array, grids: Array, weights: Array
 ) -> None:
     """Clear the weights of the cells on ignored boxes, except on levels for far larger objects."""
     for i in range(len(boxes)):
-        first = 0
-        for level in range(len(strides) if classes[i] == IGNORED else 0):
-            stride, count = strides[level], side // strides[level]
+        for level in range(len(grids) if classes[i] == IGNORED else 0):
+            first, count, stride, _ = grids[level]
             if octaves[i] > level - 2:
                 for row in range(*_span(boxes[i, 1], boxes[i, 3], stride, count)):
                     left, right = _span(boxes[i, 0], boxes[i, 2], stride, count)
                     start = first + row * count
                     weights[mosaics[i], start + left : start + right] = 0
-            first += count * count
 
 
 @kernel
@@ -90,40 +96,37 @@ def _take(
     truth: Boxes,
     classes: Array,
     octaves: Array,
-    strides: Array,
-    side: int,
-    boxes: Array,
-    odds: Array,
+    grids: Array,
+    anchor: int,
+    outputs: Array,
     owners: Array,
     fits: Array,
 ) -> None:
     """Give each object its best cells. One that two objects want goes to the one it fits better."""
-    cells = np.empty(len(strides) * 4 * NEAR * NEAR, np.intp)
+    cells = np.empty(len(grids) * 4 * NEAR * NEAR, np.intp)
     ious, merits = np.empty(len(cells)), np.empty(len(cells))
     for i in range(len(truth)):
         if classes[i] == IGNORED:
             continue
-        (x1, y1, x2, y2), mosaic, first, found = truth[i], mosaics[i], 0, 0
-        octave = min(max(octaves[i], 0), len(strides) - 1)
-        for level in range(len(strides)):
-            stride, count = strides[level], side // strides[level]
-            (left, right), (top, bottom) = (
-                _span(x1, x2, stride, count),
-                _span(y1, y2, stride, count),
-            )
+        (x1, y1, x2, y2), mosaic, found = truth[i], mosaics[i], 0
+        octave = min(max(octaves[i], 0), len(grids) - 1)
+        for level in range(len(grids)):
+            first, count, stride, _ = grids[level]
+            left, right = _span(x1, x2, stride, count)
+            top, bottom = _span(y1, y2, stride, count)
             col, row = int((x1 + x2) / 2 / stride) + 1, int((y1 + y2) / 2 / stride) + 1
             bottom *= abs(octave - level) <= OCTAVES
             for y in range(max(row - NEAR, top), min(row + NEAR, bottom)):
                 for x in range(max(col - NEAR, left), min(col + NEAR, right)):
                     cell = first + y * count + x
-                    a1, b1, a2, b2 = boxes[mosaic, cell]
+                    middle_x, middle_y, side = anchor_of(cell, grids, anchor)
+                    a1, b1, a2, b2 = box_of(outputs[mosaic, cell], middle_x, middle_y, side)
                     shared = max(min(x2, a2) - max(x1, a1), 0) * max(min(y2, b2) - max(y1, b1), 0)
                     iou = shared / ((x2 - x1) * (y2 - y1) + (a2 - a1) * (b2 - b1) - shared)
-                    chance = 1 / (1 + math.exp(-odds[mosaic, cell, classes[i]]))
+                    chance = 1 / (1 + math.exp(-outputs[mosaic, cell, 4 + classes[i]]))
                     cells[found], ious[found] = cell, iou
                     merits[found] = math.sqrt(chance) * iou**IOU_POWER
                     found += 1
-            first += count * count
         for _ in range(min(found, CELLS_PER_OBJECT)):
             best = merits[:found].argmax()
             merits[best], cell = -1, cells[best]

@@ -35,7 +35,12 @@ class NetworkConfig(Config):
     """The height to which an object of `min_size` is resized."""
     min_size_factor: float = between(1.0, 1, 10)
     """A picture's size may change the default `min_size` by this factor, either way."""
+    size_penalty: float = between(2.0, 0, 20)
+    """The log odds that a box loses for each octave by which it is under the anchor."""
+    large_penalty: float = between(0.0, 0, 20)
+    """Those that it loses as it grows from two anchors to four."""
     nms_iou: float = between(0.4, 0.05, 1)
+    nms_soft: float = between(0.0, 0, 1)
 
     method = "network"
 

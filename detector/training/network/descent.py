@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from detector.core.arrays import Array
+from detector.models.network.cells import LARGEST_OFFSET
 from detector.models.network.int8 import BOX, SCORES, Int8Network
-from detector.models.network.single_stage import LARGEST_OFFSET, anchors_of
-from detector.training.network.assignment import assign
-from detector.training.network.config import STRIDES, NetworkConfig
+from detector.training.network.assignment import anchors_of, assign
+from detector.training.network.config import NetworkConfig
 from detector.training.network.modules import FAST_TYPE, Network
 from detector.training.network.mosaics import Batch
 
@@ -76,7 +76,7 @@ def losses(outputs: Tensor, batch: Batch, config: NetworkConfig) -> tuple[Tensor
     wanted, odds = torch.from_numpy(targets.scores), outputs[..., SCORES]
     errors = functional.binary_cross_entropy_with_logits(odds, wanted, reduction="none")
     mosaics, cells = (targets.owners >= 0).nonzero()
-    anchors = anchors_of(cells, (config.mosaic,) * 2, STRIDES, config.anchor)
+    anchors = anchors_of(cells, config)
     boxes = batch.boxes[targets.owners[mosaics, cells]]
     truth = torch.from_numpy((boxes - np.tile(anchors[:, :2], 2)) / anchors[:, 2:]).float()
     offsets = outputs[mosaics, cells, BOX]

@@ -21,10 +21,11 @@ from detector.models.network.int8 import MEAN
 from detector.training.network.config import NetworkConfig, Sizes
 
 IGNORED = -1  # in place of a class
-# A mosaic has one of these layouts: its share, its rows, and the least and the greatest size of the
-# object that a crop is cut around, in anchors.
-LAYOUTS = (0.22, 1, 1.3, 6.0), (0.43, 2, 0.7, 2.9), (0.35, 3, 0.6, 1.5)
-HARD_NEGATIVES, BACKGROUNDS = 0.18, 0.08  # shares of the crops
+# A mosaic has one of these layouts: its share, its rows, the least and the greatest size in anchors
+# of what a crop is cut around, and the share of its crops in which that is a hard negative.
+# The coarsest level sees large things only in the first, so that needs the most negatives.
+LAYOUTS = (0.3, 1, 1.3, 5.2, 0.48), (0.4, 2, 0.7, 2.9, 0.25), (0.3, 3, 0.6, 1.5, 0.15)
+BACKGROUNDS = 0.08  # the share of crops that are cut anywhere
 MOST_ENLARGED = 1.4  # an object is shown at most this many times as large as it was photographed
 STORED_SIZE = 0.7  # of a mosaic: a photo whose objects are all larger is shrunk, to save memory
 STORED_SIDE = 4  # mosaics: the same for the mean side of a photo with no objects
@@ -107,8 +108,8 @@ class Mosaics:
 
     def batch(self, rng: np.random.Generator) -> Batch:
         config, side = self._config, self._config.mosaic
-        mosaics, places, sizes = self._layouts(rng)
-        photos, subjects = self._subjects(sizes, rng)
+        mosaics, places, sizes, hard_shares = self._layouts(rng)
+        photos, subjects = self._subjects(sizes, hard_shares, rng)
         warps = self._warps(photos, subjects, places, sizes, rng)
         pixels = np.empty((config.batch, side, side, 3), np.uint8)
         shown = _warped_boxes(subjects, warps)
@@ -124,8 +125,8 @@ class Mosaics:
         crops, boxes, classes = self._objects_in(photos, warps, geometry.sizes(places))
         return Batch(pixels, mosaics[crops], boxes + np.tile(places[crops, :2], 2), classes)
 
-    def _layouts(self, rng: np.random.Generator) -> tuple[Array, Array, Array]:
-        """Return each crop's mosaic, its place in it, and the size of its subject."""
+    def _layouts(self, rng: np.random.Generator) -> tuple[Array, Array, Array, Array]:
+        """Return each crop's mosaic, its place in it, its subject's size, and its hard share."""
         config, crops = self._config, []
 
         def cuts(count: int) -> list[tuple[int, int]]:
@@ -133,21 +134,21 @@ class Mosaics:
             return list(pairwise([0, *(inner * config.mosaic).astype(int), config.mosaic]))
 
         chosen = rng.choice(len(LAYOUTS), config.batch, p=[layout[0] for layout in LAYOUTS])
-        for mosaic, (_, rows, least, most) in enumerate(LAYOUTS[n] for n in chosen):
+        for mosaic, (_, rows, *rest) in enumerate(LAYOUTS[n] for n in chosen):
             cols = max(int(rows * np.clip(self._aspect, 0.25, 1) ** -0.4 + rng.random()), 1)
             crops += [
-                (mosaic, x1, y1, x2, y2, least, most)
-                for y1, y2 in cuts(rows)
-                for x1, x2 in cuts(cols)
+                (mosaic, x1, y1, x2, y2, *rest) for y1, y2 in cuts(rows) for x1, x2 in cuts(cols)
             ]
         table = np.array(crops)
-        sizes = config.anchor * np.exp(rng.uniform(*np.log(table[:, 5:].T)))
-        return table[:, 0].astype(int), table[:, 1:5].astype(int), sizes
+        sizes = config.anchor * np.exp(rng.uniform(*np.log(table[:, 5:7].T)))
+        return table[:, 0].astype(int), table[:, 1:5].astype(int), sizes, table[:, 7]
 
-    def _subjects(self, sizes: Array, rng: np.random.Generator) -> tuple[Array, Boxes]:
+    def _subjects(
+        self, sizes: Array, hard_shares: Array, rng: np.random.Generator
+    ) -> tuple[Array, Boxes]:
         """Draw each crop's photo, and the box in it: an object, a hard negative or any place."""
         (photos, boxes), kind = self._objects.draw(sizes, rng), rng.random(len(sizes))
-        anywhere = kind < BACKGROUNDS + HARD_NEGATIVES
+        anywhere = kind < BACKGROUNDS + hard_shares
         photos[anywhere] = rng.integers(len(self.photos), size=anywhere.sum())
         shapes = self._shapes[photos]
         widest = np.maximum(shapes.min(axis=1) * sizes / self._config.mosaic * 1.5, sizes)
@@ -156,7 +157,7 @@ class Mosaics:
             anywhere
         ]
         if self.hard_negatives:
-            hard = kind < HARD_NEGATIVES
+            hard = kind < hard_shares
             photos[hard], boxes[hard] = self.hard_negatives.draw(sizes[hard], rng)
         return photos, boxes
 

@@ -32,7 +32,7 @@ MOST_MINED = 3000  # photos in a round
 HARD, HARDEST = 0.1, 0.5  # chances: a false alarm is mined from the first, and most from the second
 WRONG_IOU = 0.25  # a detection that is nearer to an object is only a poor box
 RANGE_BATCHES = 4  # that show how large each layer's outputs get
-RAW_REJECT_BELOW = -4.0  # log odds before calibration; lower is slower, and adds no AP
+RAW_REJECT_BELOW = -5.0  # log odds before calibration; lower is slower, and adds no AP
 
 
 def train_network(job: NetworkJob, folds: list[Array], checkpoint: Checkpoint) -> Trained:
@@ -70,7 +70,8 @@ def train_network(job: NetworkJob, folds: list[Array], checkpoint: Checkpoint) -
                 "%s: losses %.3f (scores) and %.3f (boxes); held-out AP %.3f",
                 *(title, *np.mean(losses, axis=0), figures_of(_scores(job, model, held_out))["ap"]),
             )
-    model = _calibrated(model, *fit_correction(_scores(job, model, held_out), held_out))
+    plain = replace(model, nms=replace(model.nms, soft=0))  # soft scores are no log odds of its own
+    model = _calibrated(model, *fit_correction(_scores(job, plain, held_out), held_out))
     return Trained(model, config, _scores(job, model, held_out), held_out)
 
 
@@ -113,7 +114,9 @@ def _detector(job: NetworkJob, network: Int8Network) -> SingleStageDetector:
         min_size=sizes.min_size,
         min_size_factors=(1 / config.min_size_factor, config.min_size_factor),
         reject_below=RAW_REJECT_BELOW,
-        nms=Nms(config.overlap, config.vote, config.nms_iou),
+        size_penalty=config.size_penalty,
+        large_penalty=config.large_penalty,
+        nms=Nms(config.overlap, config.vote, config.nms_iou, soft=config.nms_soft),
     )
 
 
@@ -139,6 +142,8 @@ def _calibrated(model: SingleStageDetector, slope: float, offset: float) -> Sing
         model,
         network=Int8Network(tuple(levels)),
         reject_below=model.reject_below * slope + offset,
+        size_penalty=model.size_penalty * slope,
+        large_penalty=model.large_penalty * slope,
         nms=replace(model.nms, vote=model.nms.vote / slope),
     )
 
