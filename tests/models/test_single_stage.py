@@ -102,7 +102,7 @@ def test_tiles_and_threads_give_the_result_of_the_whole(model, astronaut, monkey
     assert len(whole) > 50 and set(whole.labels) == {"a", "b"}
     assert_same(model.detect(astronaut, 0, threads=2), whole)
     monkeypatch.setattr(single_stage, "TILE_SIDE", 90)
-    assert len(list(model.tiles(astronaut, NO_LIMITS))) == 6 * 6 + 2 * 2 + 1
+    assert len(list(model.tiles(astronaut, NO_LIMITS))) == 6 * 6 + 2 * 2
     assert_same(model.detect(astronaut, 0, threads=2), whole, 1e-4)
 
 

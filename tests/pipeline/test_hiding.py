@@ -217,7 +217,8 @@ def test_what_was_left_in_doubt_is_listed_and_a_faint_guess_is_not(tmp_path, cap
             self.score = score
 
         def detect(self, image, **options):
-            return found([[0, 0, 40, 40], [100, 100, 140, 140]], [0.9, self.score], "face")
+            middle = np.tile(image.shape[1::-1], 2) / 2 + (-20, -20, 20, 20)  # in any orientation
+            return found([middle, [0, 0, 30, 30]], [0.9, self.score], "face")
 
     for score in 0.15, 0.4:
         caplog.clear()

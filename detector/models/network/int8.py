@@ -9,6 +9,7 @@ import math
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import cv2
 import numpy as np
 
 from detector.core.archive import require, require_weights
@@ -126,6 +127,11 @@ class Int8Network(Compiled):
 
     def __call__(self, pixels: Pixels, threads: int = 1) -> Array:
         """Return (cells, 4 + classes) outputs."""
+        if extra := -pixels.shape[1] % self.levels[0].stage[0].stride:
+            wider = cv2.copyMakeBorder(
+                pixels, 0, 0, 0, extra, cv2.BORDER_CONSTANT, None, (MEAN,) * 3
+            )
+            pixels = np.asarray(wider, np.uint8)
         return self._program(pixels[None], threads)[0]
 
     @cached_property
@@ -137,9 +143,10 @@ class Int8Network(Compiled):
         return graph.compile([graph.add("Concat", *rows, axis=0)])
 
     def _necks(self, graph: Graph) -> list[str]:
-        x, maps = _Bytes(graph, graph.add("Transpose", "images", perm=[0, 3, 1, 2]), 1, MEAN), []
+        stem, maps = self.levels[0].stage[0], list[_Bytes]()
+        x = _Bytes.of_picture(graph, stem)
         for level in self.levels:
-            for layer in level.stage:
+            for layer in level.stage[not maps :]:
                 x = x.through(layer)
             maps.append(x)
         necks = [maps[-1].through(self.levels[-1].neck)]
@@ -162,14 +169,32 @@ class _Bytes:
         scale, zero = np.array(self.step, np.float32), np.array(self.zero, np.uint8)
         return self.graph.add("DequantizeLinear", self.name, scale, zero)
 
+    @staticmethod
+    def of_picture(graph: Graph, stem: Int8Conv) -> "_Bytes":
+        """Run the first layer. It is nearly twice as fast if a stride's pixels along a row count as
+        the channels of one, so a picture's width must be a multiple of that stride."""
+        (outputs, _, side, _), stride = stem.weights.shape, stem.stride
+        left, right = -(-(side // 2) // stride), side // 2 // stride
+        wide = np.zeros((outputs, side, (left + 1 + right) * stride, 3), np.int8)
+        wide[:, :, left * stride - side // 2 :][:, :, :side] = stem.weights.transpose(0, 2, 3, 1)
+        filters = wide.reshape(outputs, side, -1, 3 * stride).transpose(0, 3, 1, 2).copy()
+        rows = graph.add("Reshape", "images", np.array([0, 0, -1, 3 * stride]))
+        x = _Bytes(graph, graph.add("Transpose", rows, perm=[0, 3, 1, 2]), 1, MEAN)
+        return x._convolved(stem, filters, [stride, 1], [side // 2, left, side // 2, right])
+
     def through(self, layer: Int8Conv) -> "_Bytes":
+        pads = [layer.weights.shape[2] // 2] * 4
+        return self._convolved(layer, layer.weights, [layer.stride] * 2, pads)
+
+    def _convolved(
+        self, layer: Int8Conv, filters: Array, strides: list[int], pads: list[int]
+    ) -> "_Bytes":
         add, sums = self.graph.add, layer.scales * np.float32(self.step)
         bias = np.rint(layer.bias / sums).clip(-(2**30), 2**30).astype(np.int32)
         weights, offsets = (
             add("DequantizeLinear", whole, scales, np.zeros(len(bias), whole.dtype), axis=0)
-            for whole, scales in ((layer.weights, layer.scales), (bias, sums))
+            for whole, scales in ((filters, layer.scales), (bias, sums))
         )
-        strides, pads = [layer.stride] * 2, [layer.weights.shape[2] // 2] * 4
         x = add("Conv", self.values(), weights, offsets, strides=strides, pads=pads)
         return self._rounded(x, layer.step)
 

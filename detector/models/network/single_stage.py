@@ -28,6 +28,7 @@ from detector.models.nms import Nms
 
 # These are an object's longer side in a pass, over the finest level's anchor.
 LARGEST = 4.6  # that a pass answers for
+LAST_LARGEST = 5.6  # that the last pass does, as another would cost more than it gains
 LATER_SMALLEST = 1.25  # that a pass after the first answers for, so that passes overlap
 NEXT_PASS = 3  # times smaller
 LEAST_SHOWN = 0.65
@@ -45,8 +46,8 @@ class Tile(NamedTuple):
     scale: float
     region: Region
     """The tile answers for the cells whose centres lie here."""
-    smallest: float
-    """It answers for objects from this size."""
+    sides: tuple[float, float]
+    """It answers for objects whose longer side lies between these."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -150,21 +151,24 @@ class SingleStageDetector(Detector):
         # A picture may cut an object to this share of its longer side.
         while min(width, height) * scale >= LEAST_SHOWN * max(smallest, self.base_size):
             pixels, size = (shrunk := rescale(pixels, factor)), shrunk.shape[1::-1]
+            last = (
+                min(max(width, height), 3 * limits.max_size) * scale <= LAST_LARGEST * self.anchor
+            )
+            sides = smallest, math.inf if last else LARGEST * self.anchor
             # The cell that finds an object is at most two coarse cells from its centre.
             regions = (r.scaled(scale).widened(2 * grid) for r in regions_of(limits.regions, 1, 1))
             for part in (x for each in merged(regions) for x in each.tiles(size, (TILE_SIDE,) * 2)):
                 left, top = (int(max(edge - reach, 0)) // grid * grid for edge in part[:2])
                 right, bottom = (int(min(part[2 + k] + reach + 1, size[k])) for k in (0, 1))
-                yield Tile(pixels[top:bottom, left:right], (left, top), scale, part, smallest)
-            if min(max(width, height), 3 * limits.max_size) * scale <= LARGEST * self.anchor:
+                yield Tile(pixels[top:bottom, left:right], (left, top), scale, part, sides)
+            if last:
                 break
             scale, factor, smallest = scale / NEXT_PASS, 1 / NEXT_PASS, LATER_SMALLEST * self.anchor
 
     def _in_tile(self, threads: int, tile: Tile) -> Candidates:
         corner = tile.corner * 2
         region = (edge - start for edge, start in zip(tile.region, corner, strict=False))
-        limits = *region, tile.smallest, LARGEST * self.anchor
-        prior = self._priors[tile.smallest > 0]
+        limits, prior = (*region, *tile.sides), self._priors[tile.sides[0] > 0]
         boxes, odds, indices = self._decoded(tile.pixels, threads, self.reject_below, limits, prior)
         return Candidates((boxes + corner) / tile.scale, odds, self._names[indices[:, 1]], indices)
 
