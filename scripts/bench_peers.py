@@ -190,7 +190,10 @@ def area_covered(search, pixels):
 def hiding_by_default(_):
     """What `--blur` with no model hides, and what it spoils."""
     search = Search(tuple(map(load, BLUR_MODELS)), BLUR_THRESHOLD, thorough=True, heads=True)
-    print(f"WIDER FACE: {hiding_figures(search, *wider())[0]:.1%} left visible")
+    images, samples = wider()
+    visible = hiding_figures(search, images, samples)[0]
+    area = np.mean([area_covered(search, pixels) for pixels in images])
+    print(f"WIDER FACE: {visible:.1%} left visible, and {area:.0%} of the area is covered")
     for folder in (sets.DATA / "coco128" / "train", sets.DATA / "voc756" / "test"):
         samples = read_dataset(folder).samples
         areas = np.array([area_covered(search, read_image(sample.path)) for sample in samples])

@@ -15,7 +15,7 @@ from detector.models.network.backbone import Conv
 from detector.models.network.cells import boxes_over, grids_of
 from detector.models.network.int8 import MEAN, Int8Conv, Int8Network, Level
 from detector.models.network.single_stage import SingleStageDetector
-from tests.helpers import assert_same, seeds, slow_anchors, slow_boxes
+from tests.helpers import assert_same, random_boxes, seeds, slow_anchors, slow_boxes
 
 
 @pytest.fixture(scope="module")
@@ -110,6 +110,14 @@ def test_tiles_and_threads_give_the_result_of_the_whole(model, astronaut, monkey
 def test_there_is_a_pass_for_an_object_that_fills_the_picture(model, side, passes):
     tiles = model.tiles(np.zeros((side, side, 3), np.uint8), NO_LIMITS)
     assert [tile.scale for tile in tiles] == pytest.approx([1, 1 / 3, 1 / 9][:passes])
+
+
+@given(seeds)
+def test_many_regions_cost_no_more_than_the_whole_picture(model, seed):
+    pixels = np.zeros((900, 1200, 3), np.uint8)
+    limits = model.limits(None, None, random_boxes(np.random.default_rng(seed), 30, 900, (5, 40)))
+    whole, parts = (sum(t.pixels.size for t in model.tiles(pixels, x)) for x in (NO_LIMITS, limits))
+    assert 0 < parts <= 1.1 * whole  # a tile starts on the coarsest grid
 
 
 def test_a_saved_model_gives_the_same(model, astronaut, tmp_path):

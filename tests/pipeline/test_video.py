@@ -163,7 +163,8 @@ def test_stopping_leaves_a_playable_copy_whole_records_and_the_export(astronaut,
         process.send_signal(stop)
         assert b"Traceback" not in process.stderr.read()
     count = len(records((tmp_path / "a.jsonl").read_text()))
-    assert count < 1500 and count - 1 <= len(frames_of(tmp_path / "out" / "long.mp4")) <= count
+    # The signal may come between a frame and its record.
+    assert count < 1500 and abs(len(frames_of(tmp_path / "out" / "long.mp4")) - count) <= 1
     assert (tmp_path / "a.csv").read_text().count("\n") > count and not list(tmp_path.rglob(".*.*"))
 
 

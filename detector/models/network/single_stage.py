@@ -151,19 +151,25 @@ class SingleStageDetector(Detector):
         # A picture may cut an object to this share of its longer side.
         while min(width, height) * scale >= LEAST_SHOWN * max(smallest, self.base_size):
             pixels, size = (shrunk := rescale(pixels, factor)), shrunk.shape[1::-1]
-            last = (
-                min(max(width, height), 3 * limits.max_size) * scale <= LAST_LARGEST * self.anchor
-            )
+            longest = min(max(width, height), 3 * limits.max_size) * scale
+            last = longest <= LAST_LARGEST * self.anchor
             sides = smallest, math.inf if last else LARGEST * self.anchor
-            # The cell that finds an object is at most two coarse cells from its centre.
-            regions = (r.scaled(scale).widened(2 * grid) for r in regions_of(limits.regions, 1, 1))
-            for part in (x for each in merged(regions) for x in each.tiles(size, (TILE_SIDE,) * 2)):
+            regions = (each.scaled(scale) for each in regions_of(limits.regions, 1, 1))
+            for part in self._parts([each for each in regions if each.least <= sides[1]], size):
                 left, top = (int(max(edge - reach, 0)) // grid * grid for edge in part[:2])
                 right, bottom = (int(min(part[2 + k] + reach + 1, size[k])) for k in (0, 1))
                 yield Tile(pixels[top:bottom, left:right], (left, top), scale, part, sides)
             if last:
                 break
             scale, factor, smallest = scale / NEXT_PASS, 1 / NEXT_PASS, LATER_SMALLEST * self.anchor
+
+    def _parts(self, regions: list[Region], size: Sequence[int]) -> Iterator[Region]:
+        """Yield the parts of a pass that hold these regions. Those whose margins would overlap are
+        merged, so that many regions never cost more than the whole picture."""
+        # The cell that finds an object is at most two coarse cells from its centre.
+        reach, near = self.network.reach, 2 * self.network.strides[-1]
+        for region in merged(each.widened(near + reach) for each in regions):
+            yield from region.widened(-reach).tiles(size, (TILE_SIDE, TILE_SIDE))
 
     def _in_tile(self, threads: int, tile: Tile) -> Candidates:
         corner = tile.corner * 2
