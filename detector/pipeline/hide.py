@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from detector.core.arrays import Array, Boxes
-from detector.core.boxes import as_boxes
+from detector.core.boxes import as_boxes, centres
 from detector.core.detections import Detections
 from detector.pipeline.frames import Canvas, FrameResult, Results, delayed
 from detector.viz.covers import with_covers
@@ -19,8 +19,9 @@ SURE = 0.5  # a box with this score is no mere guess
 GAP_SECONDS = 1.0
 HOLD_SECONDS = 0.4  # an object is hidden this long before its first sighting, and after its last
 LEAST_RATE = 5  # frames a second: under it, a true object may be in one frame only
-MATCH_BONUS = 10.0  # it takes a box a whole side away: to mix two objects up does no harm here
-SPEED_OVER = 4  # sightings
+MATCH_BONUS = 4.0  # more follows wilder jumps, but also links guesses into patches that sweep about
+SPEED_OVER, LEAST_FOR_SPEED = 4, 3  # sightings
+BLIP_SECONDS = 0.12  # a guess must be in as many frames as fit in this time, and at least in two
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,21 +89,30 @@ class _Trail:
             around = (step - 1, step, step + 1)  # in case this frame's box is a poor one
             likely = np.transpose([np.interp(around, steps, e) for e in np.transpose(boxes)])
         else:  # where it was last, and where it was heading
-            back = min(SPEED_OVER, len(steps)) - 1
-            end, inner = (0, back) if step < steps[0] else (-1, -1 - back)
+            end, near = (0, np.s_[:SPEED_OVER]) if step < steps[0] else (-1, np.s_[-SPEED_OVER:])
             if abs(step - steps[end]) > hold:
                 return []
-            moved = (boxes[end] - boxes[inner]).reshape(2, 2).mean(axis=0)
-            ahead = moved * (step - steps[end]) / (steps[end] - steps[inner] or 1)
+            ahead = _steady_speed(steps[near], boxes[near]) * (step - steps[end])
             likely = np.array([boxes[end], boxes[end] + np.tile(ahead, 2)])
         return [np.append(likely[:, :2].min(axis=0), likely[:, 2:].max(axis=0))]
+
+
+def _steady_speed(steps: list[int], boxes: list[Array]) -> Array:
+    """Return the x and y speed that all these sightings bear out: the least between any two.
+
+    Guesses that flicker here and there can be taken for one fast object. Their speeds disagree.
+    """
+    if len(steps) < LEAST_FOR_SPEED:
+        return np.zeros(2)
+    speeds = np.diff(centres(np.array(boxes)), axis=0) / np.diff(steps)[:, None]
+    return np.asarray(speeds.min(axis=0).clip(0) + speeds.max(axis=0).clip(None, 0))
 
 
 class Follower:
     """It follows objects through their misses, and answers `delay` frames late.
 
-    A weak box that no other frame has is a blip. It is dropped, but not from a live source, or when
-    frames are far apart.
+    A weak box that few other frames have is a blip. It is dropped, but not from a live source, or
+    when frames are far apart.
     """
 
     def __init__(self, rate: float, live: bool) -> None:
@@ -111,7 +121,7 @@ class Follower:
         self._hold, gap = (max(round(seconds * rate), 1) for seconds in (HOLD_SECONDS, GAP_SECONDS))
         self._gap, self._drops_blips = self._hold if live else gap, rate >= LEAST_RATE and not live
         self._rate, self._matcher = rate, Matcher((self._gap + 1.5) / rate, MATCH_BONUS, np.inf)
-        self.delay = self._gap + 1
+        self.delay, self._needed = self._gap + 1, max(round(BLIP_SECONDS * rate), 2)
         self._trails: dict[int, _Trail] = {}
         self._held: deque[tuple[Cover, list[_Trail]]] = deque()
         self._step = 0
@@ -125,15 +135,15 @@ class Follower:
         ids = self._matcher.match(self._step / self._rate, Observed.of([found]))
         trails = [self._trails.setdefault(key, _Trail()) for key in ids.tolist()]
         for trail, box, score in zip(trails, found.boxes, found.scores, strict=True):
-            trail.real |= bool(trail.steps) or score >= SURE or not self._drops_blips
             trail.steps.append(self._step)
             trail.boxes.append(box)
+            trail.real |= len(trail.steps) >= self._needed or score >= SURE or not self._drops_blips
         self._held.append((cover, trails))
         self._step += 1
         return [self._release()] if len(self._held) > self.delay else []
 
     def flush(self) -> list[Cover]:
-        self._drops_blips &= self._step > 2  # in so short a clip, nothing can be told from one
+        self._drops_blips &= self._step > self._needed  # or nothing can be told from one
         return [self._release() for _ in range(len(self._held))]
 
     def _release(self) -> Cover:

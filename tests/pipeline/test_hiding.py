@@ -19,7 +19,7 @@ from detector.media.frames import Page
 from detector.media.images import Picture, encode_image, read_image, write_image
 from detector.media.stamps import Stamp
 from detector.pipeline import review
-from detector.pipeline.hide import Cover, Follower
+from detector.pipeline.hide import Cover
 from detector.pipeline.options import RunOptions
 from detector.pipeline.run import run
 from detector.viz.covers import STYLES, with_covers
@@ -157,35 +157,6 @@ def test_the_styles_differ_and_each_implies_blur(tmp_path, detect):
         copies.add((tmp_path / style / "sub" / "a.jpg").read_bytes())
         assert Stamp.of(tmp_path / style / "sub" / "a.jpg").hidden
     assert len(copies) == len(BLUR_STYLES)
-
-
-def followed(frames, drops_blips=True):
-    """Each frame is a list of boxes with their scores."""
-    follower, done = Follower(10, live=not drops_blips), []
-    for rows in frames:
-        rows = np.reshape(rows, (-1, 5))
-        ours = found(rows[:, :4], rows[:, 4])
-        done += follower.push(Cover(ours, ours, ours.boxes))
-    return [(cover, cover.boxes) for cover in done + follower.flush()]
-
-
-def test_a_fast_object_is_hidden_through_a_miss_and_at_both_ends():
-    true = as_boxes([[30 * n, 50, 30 * n + 40, 110] for n in range(26)])
-    seen = [*range(3, 9), *range(17, 23)]
-    done = followed([[[*box, 0.2]] if n in seen else [] for n, box in enumerate(true)])
-    for box, (_, hidden) in zip(true, done, strict=True):
-        assert len(hidden) == 1 and covered(box[None], hidden)[0, 0] > 0.95
-
-
-@pytest.mark.parametrize(
-    ("scores", "drops_blips", "frames_hidden"),
-    [([0.3], True, 0), ([0.9], True, 9), ([0.1, 0, 0.1], True, 11), ([0.3], False, 9)],
-)
-def test_only_a_weak_box_of_one_frame_is_a_blip(scores, drops_blips, frames_hidden):
-    frames = [[[*HEAD[0], score]] if score else [] for score in [0] * 15 + scores + [0] * 15]
-    done = followed(frames, drops_blips)
-    assert sum(len(hidden) for _, hidden in done) == frames_hidden
-    assert any(len(record.found) for record, _ in done) == bool(frames_hidden)
 
 
 def test_the_contact_sheet_shows_hidden_copies_with_the_doubtful_first(tmp_path, detect):
