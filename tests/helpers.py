@@ -1,4 +1,5 @@
 import json
+import signal
 import struct
 import sys
 import time
@@ -136,3 +137,8 @@ def slow_boxes(anchors, outputs):
     offsets, sides = outputs[:, :4].astype(float).clip(-2.5, 2.5), anchors[:, 2:]
     centres, halves = anchors[:, :2] + offsets[:, :2] * sides, np.exp(offsets[:, 2:]) * sides / 2
     return np.hstack([centres - halves, centres + halves])
+
+
+def heed_ctrl_c():
+    """Give this as `preexec_fn`. A shell's background jobs ignore SIGINT, and pass that on."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -13,7 +13,7 @@ import pytest
 import detector
 from scripts.loopback import cameras
 from tests.counting.walks import table
-from tests.helpers import DETECT, assert_fails, frames_of, records, wait_for_lines
+from tests.helpers import DETECT, assert_fails, frames_of, heed_ctrl_c, records, wait_for_lines
 
 pytestmark = pytest.mark.slow
 
@@ -46,7 +46,9 @@ def test_each_is_counted_by_its_own_lines_through_a_drop(astronaut, tmp_path, st
         lines = "--line=door=50%,0,50%,100%@gate", "--line=far=900,0,900,99@3", "--interval=1"
         files = "--csv=a.csv", "--visits=v.csv", "--json=a.jsonl"
         words = [*DETECT, "count", *urls, "-m", "face", *lines, *files]
-        process = subprocess.Popen(words, cwd=tmp_path, stderr=subprocess.PIPE, text=True)
+        process = subprocess.Popen(
+            words, cwd=tmp_path, stderr=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c
+        )
         try:
             wait_for_lines(tmp_path / "v.csv", 2, process)
             server.down.add("/yard")

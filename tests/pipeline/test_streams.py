@@ -21,6 +21,7 @@ from tests.helpers import (
     DETECT,
     assert_fails,
     frames_of,
+    heed_ctrl_c,
     records,
     run_faces,
     wait_for_lines,
@@ -202,8 +203,9 @@ def test_live_rows_come_as_they_end_show_the_gap_and_are_never_lost(
         "--csv",
         path,
     ]
-    restore = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True, preexec_fn=restore) as process:
+    with subprocess.Popen(
+        words, stdout=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c
+    ) as process:
         wait_for_lines(path, 9, process)
         process.send_signal(stop)
         assert "(down for " in process.stdout.read()

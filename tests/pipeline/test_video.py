@@ -1,4 +1,3 @@
-import functools
 import os
 import shlex
 import shutil
@@ -21,6 +20,7 @@ from tests.helpers import (
     found,
     frames_of,
     has_head,
+    heed_ctrl_c,
     records,
     run_faces,
     wait_for_lines,
@@ -155,10 +155,7 @@ def test_stopping_leaves_a_playable_copy_whole_records_and_the_export(astronaut,
         tmp_path / "a.jsonl",
         *("--export", "csv", tmp_path / "a.csv"),
     ]
-    restore = functools.partial(
-        signal.signal, signal.SIGINT, signal.SIG_DFL
-    )  # a CI shell ignores it
-    with subprocess.Popen(words, stderr=subprocess.PIPE, preexec_fn=restore) as process:
+    with subprocess.Popen(words, stderr=subprocess.PIPE, preexec_fn=heed_ctrl_c) as process:
         wait_for_lines(tmp_path / "a.jsonl", 20, process)
         process.send_signal(stop)
         assert b"Traceback" not in process.stderr.read()
