@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+import av
 import pytest
 
 import detector
@@ -72,8 +73,18 @@ def test_each_is_counted_by_its_own_lines_through_a_drop(astronaut, tmp_path, st
 
 
 @pytest.fixture
-def served(example):
-    handler = functools.partial(SimpleHTTPRequestHandler, directory=example)
+def served(example, tmp_path):
+    """This server cannot seek, so the clip gets its index at its start, as on the web."""
+    with (
+        av.open(example / "clip.mp4") as source,
+        av.open(tmp_path / "clip.mp4", "w", options={"movflags": "faststart"}) as copy,
+    ):
+        stream = copy.add_stream_from_template(source.streams.video[0])
+        for packet in source.demux(video=0):
+            if packet.dts is not None:
+                packet.stream = stream
+                copy.mux(packet)
+    handler = functools.partial(SimpleHTTPRequestHandler, directory=tmp_path)
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever).start()
         yield f"http://127.0.0.1:{server.server_port}"
