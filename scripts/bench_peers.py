@@ -13,7 +13,7 @@ from detector.datasets.loading import read_dataset
 from detector.media.images import read_image
 from detector.metrics.protocols import score_label
 from detector.models.nms import suppress
-from detector.pipeline.detect import Query, Search
+from detector.pipeline.detect import Search
 from detector.pipeline.options import BLUR_MODELS, BLUR_THRESHOLD
 from detector.training.augment import to_grey
 from detector.viz.covers import MARGIN
@@ -163,8 +163,8 @@ def everyday_faces(_):
     comparison("face", ["YuNet"], (photos := wider())[0][::20], *photos, brows=True)
 
 
-def patches(search, pixels):
-    return scaled(search.passing(search.candidates(pixels, Query())).boxes, MARGIN)
+def hidden_boxes(search, pixels):
+    return search.passing(search.candidates(pixels)).boxes
 
 
 def hiding_figures(search, images, samples):
@@ -172,9 +172,8 @@ def hiding_figures(search, images, samples):
     lie on no object."""
     visible, strays = [], 0
     for pixels, sample in zip(images, samples, strict=True):
-        boxes = patches(search, pixels)
-        visible += (covered(sample.boxes[~sample.ignore], boxes) < 0.9).all(axis=1).tolist()
-        boxes = scaled(boxes, 1 / MARGIN)
+        boxes, asked = hidden_boxes(search, pixels), sample.boxes[~sample.ignore]
+        visible += (covered(asked, scaled(boxes, MARGIN)) < 0.9).all(axis=1).tolist()
         on_object = np.maximum(covered(boxes, sample.boxes), covered(sample.boxes, boxes).T) > 0.3
         strays += (~on_object.any(axis=1)).sum()
     return np.mean(visible), strays
@@ -182,7 +181,7 @@ def hiding_figures(search, images, samples):
 
 def area_covered(search, pixels):
     mask = np.zeros(pixels.shape[:2], bool)
-    for box in patches(search, pixels):
+    for box in scaled(hidden_boxes(search, pixels), MARGIN):
         region(mask, box)[:] = True
     return mask.mean()
 

@@ -206,7 +206,7 @@ class SingleStageExplainer:
             yield Evidence(window, cells, score - float(cells.sum()), score)
 
     def weight_maps(self) -> Iterator[tuple[str, list[WeightMap]]]:
-        """They are the first layer's filters, in grey."""
+        """They are the first layer's filters, each summed over its colours."""
         filters = self.model.network.levels[0].stage[0].weights.sum(axis=1, dtype=float)
         maps = (each[:, :, None] - each.min() for each in filters)
         yield "stage_1", [WeightMap(f"filter {n}", x, False) for n, x in enumerate(maps, 1)]

@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from detector.pipeline.motion import Motion
     from detector.tracking.matching import Observed
 
-NEAR_MISS, LEAST_DOUBT = 0.25, 0.25  # a reviewer sees candidates from this share, and this score
+# A reviewer is shown a candidate that has both this share of its threshold, and this score.
+NEAR_MISS, LEAST_DOUBT = 0.25, 0.25
 
 
 class Query(NamedTuple):
@@ -99,6 +100,7 @@ class Search:
         return [self._candidates(model, pixels, query) for model in self.models]
 
     def candidates(self, pixels: Pixels, query: Query = EVERYWHERE) -> list[Detections]:
+        """Scan with every model, and combine what they found."""
         return self.combined(self.scanned(pixels, query), pixels, query)
 
     def combined(
@@ -147,7 +149,8 @@ class Search:
     def _candidates(self, model: Detector, pixels: Pixels, query: Query) -> Detections:
         if query.proposals is not None:
             return model.score_boxes(pixels, query.proposals)
-        for_heads = self.heads and model is self.models[1]  # only plain people tell of a head
+        # A head's place follows only from an upright person's box, so one plain scan finds those.
+        for_heads = self.heads and model is self.models[1]
         if self.thorough and not for_heads:
             return find_thoroughly(model, pixels, self.min_size, self.max_size, query.threads)
         return model.detect(pixels, 0, self.min_size, self.max_size, query.threads, query.regions)

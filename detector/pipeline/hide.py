@@ -143,7 +143,8 @@ class Follower:
         return [self._release()] if len(self._held) > self.delay else []
 
     def flush(self) -> list[Cover]:
-        self._drops_blips &= self._step > self._needed  # or nothing can be told from one
+        # In a shorter clip, a true object cannot be told from a blip.
+        self._drops_blips &= self._step > self._needed
         return [self._release() for _ in range(len(self._held))]
 
     def _release(self) -> Cover:

@@ -96,7 +96,7 @@ class RunOptions:
 
     @property
     def hides_heads(self) -> bool:
-        """Whether it is left to us what to hide."""
+        """Whether `--blur` has its default, faces and heads, because nothing else was named."""
         return self.blur and not (self.models or self.label or self.proposals)
 
     @property

@@ -28,13 +28,14 @@ from detector.models.nms import Nms
 
 # These are an object's longer side in a pass, over the finest level's anchor.
 LARGEST = 4.6  # that a pass answers for
-LAST_LARGEST = 5.6  # that the last pass does, as another would cost more than it gains
+LAST_LARGEST = 5.6  # a pass in which nothing can be larger is the last, and has no upper bound
 LATER_SMALLEST = 1.25  # that a pass after the first answers for, so that passes overlap
 NEXT_PASS = 3  # times smaller
-LEAST_SHOWN = 0.65
+LEAST_SHOWN = 0.65  # a picture may cut an object to this share of its longer side
 TILE_SIDE = 2500  # pixels; smaller tiles need less memory, but repeat more of their margins
 RESCORED_SIZE, RESCORED_CONTEXT = 1.8, 2.0  # `rescore` shows a box at this size, with this around
-EVERYWHERE = Region()
+ANY_BOX = -math.inf, -math.inf, math.inf, math.inf, 0.0, math.inf  # as `boxes_over` takes limits
+NO_PRIOR = np.zeros((2, 1))
 
 
 class Tile(NamedTuple):
@@ -126,7 +127,7 @@ class SingleStageDetector(Detector):
 
     def best_cell(self, crop: Pixels, box: Array) -> tuple[int, float, int]:
         """Return the cell that answers best for a box, its log odds, and its class."""
-        boxes, odds, indices = self._decoded(crop, 1, -math.inf, EVERYWHERE, np.zeros((2, 1)))
+        boxes, odds, indices = self._decoded(crop, 1, -math.inf, ANY_BOX, NO_PRIOR)
         iou = geometry.iou(geometry.clip(boxes, *crop.shape[1::-1]), box[None])[:, 0]
         odds += 20 * np.minimum(iou - 0.5, 0)  # a poor fit is another object
         cell, label = indices[odds.argmax(), :2].tolist()
@@ -148,7 +149,6 @@ class SingleStageDetector(Detector):
         scale = self.upsampling(limits.min_size or self.min_size_in(width, height, limits.max_size))
         require_within_limit(width * scale, height * scale, "Upsampled for this --min-size, it")
         factor, smallest, reach, grid = scale, 0.0, self.network.reach, self.network.strides[-1]
-        # A picture may cut an object to this share of its longer side.
         while min(width, height) * scale >= LEAST_SHOWN * max(smallest, self.base_size):
             pixels, size = (shrunk := rescale(pixels, factor)), shrunk.shape[1::-1]
             longest = min(max(width, height), 3 * limits.max_size) * scale
