@@ -13,6 +13,7 @@ import click
 
 from detector.cli.printing import harmless
 from detector.core.errors import DetectError, UsageError, explaining_imports
+from detector.core.interrupts import interrupt
 
 COMMANDS = ("run", "count", "train", "eval", "check", "info", "explain", "classify", "convert")
 
@@ -75,9 +76,9 @@ def main() -> None:
     for library in ("OPENBLAS_NUM", "MKL_NUM", "OMP_NUM", "VECLIB_MAXIMUM"):
         os.environ.setdefault(f"{library}_THREADS", "1")
     # `docker stop` and a closed terminal end a job as Ctrl-C does, unless nohup said otherwise.
-    for stop in filter(None, (signal.SIGTERM, getattr(signal, "SIGHUP", None))):
-        if signal.getsignal(stop) == signal.SIG_DFL:
-            signal.signal(stop, signal.default_int_handler)
+    for stop in filter(None, (signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", None))):
+        if signal.getsignal(stop) in (signal.SIG_DFL, signal.default_int_handler):
+            signal.signal(stop, interrupt)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # any name prints in any locale
     # Importing numba makes many long-lived objects. Collecting among them, then and at exit,

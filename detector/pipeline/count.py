@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, field
 from datetime import datetime, time
 from functools import partial
@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from detector.core.errors import ItemError, UsageError
+from detector.core.interrupts import held
 from detector.counting import pictures
 from detector.counting.counter import Counter
 from detector.counting.table import VISITS, PhotoCounts, Table
@@ -118,7 +119,9 @@ class CountStep:
                     source.counter = self._counter_for(source, result.record, labels)
                     source.background, source.alone = result.canvas, self.alone
                 if result.record and source.counter:
-                    source.counter.push(result.record)
+                    with held() if source.live else nullcontext():
+                        source.counter.push(result.record)
+                        source.counted = result if source.live else None
             except UsageError as error:
                 source.counter, source.uncounted = None, f"{source.summary.source}: {error}"
                 if self.alone or source.live:  # a camera would otherwise run on uncounted

@@ -8,12 +8,13 @@
 import os
 from collections import deque
 from collections.abc import Generator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from detector.core.errors import UsageError
+from detector.core.interrupts import held
 from detector.core.parallel import open_workers
 from detector.core.progress import log
 from detector.media.frames import Outage
@@ -106,7 +107,9 @@ class _Sinks:
     def add(self, source: FrameSource, result: FrameResult | Outage) -> RecordWithImage | None:
         """Pass a frame to every sink, and return its record if that is new."""
         self.under_way[source], source.abandoned = None, True  # unless every sink takes it
-        with source.noting_errors():
+        # Ctrl-C is how a live source ends, so it must not fall between two sinks.
+        with held() if source.live else nullcontext(), source.noting_errors():
+            source.counted = None
             for sink in self._all:
                 if isinstance(result, Outage):
                     sink.wait(source, result)
@@ -124,6 +127,9 @@ class _Sinks:
         with ExitStack() as stack:
             for sink in self._all:  # so that each is ended, whichever other fails
                 stack.callback(_end, sink, source)
+            if source.counted:  # the records must give the same totals when they are counted again
+                with source.noting_errors():
+                    self.records.add(source, source.counted)
         self._failed |= source.summary.error is not None
         return source.summary
 

@@ -64,6 +64,8 @@ class FrameSource:
     review: "SourceReview | None" = None
     activity: "Activity | None" = None
     counter: "Counter | None" = None
+    counted: FrameResult | None = None
+    """A live frame that the counter has taken, and the sinks have not."""
     background: Canvas | None = None
     uncounted: str | None = None
     alone = False

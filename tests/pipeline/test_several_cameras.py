@@ -3,6 +3,7 @@
 import functools
 import signal
 import subprocess
+import sys
 import threading
 import time
 from collections import Counter
@@ -89,3 +90,35 @@ def served(example, tmp_path):
         threading.Thread(target=server.serve_forever).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
+
+
+@pytest.mark.parametrize("step", ["counting.counter.Counter.push", "counting.table.Table.add"])
+@pytest.mark.parametrize("count", [1, 2])
+def test_ctrl_c_within_a_frame_leaves_the_table_and_the_records_alike(
+    astronaut, tmp_path, step, count
+):
+    module, owner, method = step.rsplit(".", 2)
+    script = f"""
+import os, signal, time
+from detector.cli.main import main
+from detector.{module} import {owner} as owner
+def interrupted(self, given, *more, real=owner.{method}):
+    real(self, given, *more)
+    if any("direction" in visit for visit in given) if more else any(self.so_far.values()):
+        owner.{method} = real
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(0.2)
+owner.{method} = interrupted
+main()"""
+    frames = [astronaut[:240, x : x + 320] for x in range(0, 140, 10)]
+    with cameras(frames + frames[::-1], rate=20) as server:
+        urls = [f"{server.address}/{name}" for name in ("gate", "yard")[:count]]
+        words = "--line=door=50%,0,50%,100%@gate", "--interval=1", "--csv=a.csv", "--json=a.jsonl"
+        command = [sys.executable, "-c", script, "count", *urls, "-m", "face", *words]
+        subprocess.run(command, cwd=tmp_path, timeout=60, capture_output=True, check=False)
+    again = detector.count(tmp_path / "a.jsonl", lines={"door": "50%,0,50%,100%@gate"})
+    totals = [
+        sum(int(row["in"]) + int(row["out"]) for row in rows if row["name"] == "door")
+        for rows in (table(tmp_path / "a.csv"), again)
+    ]
+    assert totals[0] == totals[1] > 0
