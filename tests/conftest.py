@@ -144,3 +144,19 @@ def toy_network():
         layers.append(Conv(values, rng.normal(0, 0.1, outputs).astype(np.float32), stride))
         inputs = outputs
     return Backbone(tuple(layers), (3, 4, 5, 6), (120.0, 120.0, 120.0), "toy")
+
+
+@pytest.fixture(scope="session")
+def toy_mobilenet():
+    """Random layers of the real network's kinds: dense at first, then inverted bottlenecks."""
+    rng = np.random.default_rng(0)
+
+    def conv(outputs, inputs, side, stride=1, **more):
+        spread = (2 / inputs / side**2) ** 0.5 / (64 if inputs == 3 else 1)
+        values = rng.normal(0, spread, (outputs, inputs, side, side)).astype(np.float32)
+        return Conv(values, rng.normal(0, 0.1, outputs).astype(np.float32), stride, **more)
+
+    first = conv(8, 3, 3, 2), conv(16, 8, 3, 2), conv(32, 16, 3, 2)
+    second = conv(64, 32, 1), conv(64, 1, 5, 2), conv(32, 64, 1, relu=False)
+    third = conv(32, 1, 3, 2), conv(64, 32, 1), conv(32, 64, 1, relu=False, skip=2)
+    return Backbone((*first, *second, *third), (3, 6, 9), (120.0, 110.0, 100.0), "toy")

@@ -56,7 +56,7 @@ json = click.option("--json", metavar="FILE|-", help="Write one JSON line for ea
 config = click.option(
     "--config",
     metavar="NAME|FILE",
-    help="hog (the default), best, cascade, another name, or a TOML file.",
+    help="hog (the default), best, finetune, cascade, another name, or a TOML file.",
 )
 weights = click.option(
     "--weights",

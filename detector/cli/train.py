@@ -14,6 +14,12 @@ from detector.cli import options, printing, startup
 @options.data
 @options.model_output
 @options.config
+@click.option(
+    "--from",
+    "start",
+    metavar="MODEL",
+    help="Fine-tune this network: person, face, or one of yours. It implies --config finetune.",
+)
 @options.settings
 @options.label
 @click.option(
@@ -43,14 +49,17 @@ def command(
     Examples:
       detect train my_photos -o thing.npz
       detect train my_photos --config best -o thing.npz
+      detect train my_camera --from person -o mine.npz
       detect train labels.json --label cat --config cascade -o cat.npz
     """
     startup.prepare()
     from detector.training.config import load_config, parse_settings
-    from detector.training.train import train, verdict
+    from detector.training.train import train
+    from detector.training.verdict import verdict
 
     started = time.perf_counter()
     changes = parse_settings(settings) | ({"mirror": False} if no_mirror else {})
+    config = config or ("finetune" if given["start"] else None)
     model = train(data, output, config=load_config(config, **changes), **given)
     printing.say(f"Wrote {output} in {time.perf_counter() - started:.0f} s.")
     if held := model.card["held_out"]:
@@ -59,18 +68,10 @@ def command(
             f"(voc; {held['images']} images, {held['objects']} objects). "
             f"It reports scores from {model.threshold:g}."
         )
-        words = [
-            "detect",
-            "train",
-            *map(_as_word, data),
-            "-o",
-            _as_word(output),
-            "--config",
-            "best",
-        ]
-        words += ["--label", given["label"]] if given["label"] else []
-        words += [] if model.card["config"]["mirror"] else ["--no-mirror"]
-        if said := verdict(model, shlex.join(words)):
+        first = ["detect", "train", *map(_as_word, data), "-o", _as_word(output), "--config"]
+        last = ["--label", given["label"]] if given["label"] else []
+        last += [] if model.card["config"]["mirror"] else ["--no-mirror"]
+        if said := verdict(model, lambda name: shlex.join([*first, name, *last])):
             printing.say(said)
     else:
         printing.say(

@@ -14,6 +14,7 @@ from detector.metrics.mistakes import Mistakes
 FEW_OBJECTS = 100  # of a class, to train on
 CONFIDENT = 0.8
 MOST_LETTERS = 40
+BETTER_CONFIGS = {"templates": "--config best", "transfer": "--config finetune"}  # by method
 
 
 def advice_for(result: Evaluation, mistakes: Mistakes) -> dict[int, str]:
@@ -22,9 +23,8 @@ def advice_for(result: Evaluation, mistakes: Mistakes) -> dict[int, str]:
     card, nms = (model.card if model else {}), getattr(model, "nms", None)
     config = card.get("config", {})
     ours = [mistakes.kinds == kind for kind in range(len(kinds.KINDS))]
-    upgrade = " Or train with --config best." * bool(
-        nms and config.get("method", "templates") == "templates"
-    )
+    better = BETTER_CONFIGS.get(config.get("method", "templates")) if nms else None
+    upgrade = f" Or train with {better}." * bool(better)
     few = model and card.get("objects", math.inf) < FEW_OBJECTS * len(model.labels)
     count = f" It was trained on only {card['objects']}." if few else ""
     stricter = f"Train with --set overlap={0.75 * nms.overlap:.2g}." if nms else "Tighten NMS."

@@ -10,13 +10,13 @@ from detector.core import boxes as geometry
 from detector.core.arrays import Array, Pixels
 from detector.core.candidates import Candidates
 from detector.core.errors import DetectError
-from detector.learn.perceptron import BOX, CLASSES, OBJECT
 from detector.learn.stage import WeightMap
 from detector.models.base import NO_LIMITS, Detector, SearchLimits
 from detector.models.network.cells import grids_of
-from detector.models.network.detector import TwoStageDetector
-from detector.models.network.int8 import MEAN, SCORES
+from detector.models.network.fpn import MEAN, SCORES
+from detector.models.network.perceptron import BOX, CLASSES, OBJECT
 from detector.models.network.single_stage import SingleStageDetector
+from detector.models.network.two_stage import TwoStageDetector
 from detector.models.sliding.detector import SlidingWindowDetector
 from detector.models.sliding.windows import whole_windows
 
@@ -117,7 +117,7 @@ class TwoStageExplainer:
         return self.model.proposals.features.cell / self.model.upsampling(min_size)
 
     def unsuppressed(self, pixels: Pixels, limits: SearchLimits = NO_LIMITS) -> Candidates:
-        found = self.model.refine(pixels, self.model.propose(pixels, limits))
+        found = self.model.roi_head.refine(pixels, self.model.propose(pixels, limits))
         return found[geometry.sizes(found.boxes)[:, 1] <= limits.max_size]
 
     def score_maps(self, pixels: Pixels, limits: SearchLimits) -> Iterator[ScoreMap]:

@@ -211,7 +211,7 @@ class Detector(ABC):
             lines.append(f"Trained on: {card['trained_on']}")
             if "images" in card:
                 lines[-1] += f" ({counted(card['images'], 'image')}, {card['objects']} objects)"
-        titles = {"config_name": "Config", "credit": "Data by"}
+        titles = {"config_name": "Config", "started_from": "Started from", "credit": "Data by"}
         titles |= {"description": "Its makers say", "license": "Licence"}
         lines += [f"{title}: {card[key]}" for key, title in titles.items() if key in card]
         for name, got in {"Held-out images": card.get("held_out"), **card.get("tests", {})}.items():

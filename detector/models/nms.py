@@ -14,9 +14,11 @@ from detector.core.archive import require
 from detector.core.arrays import Array, Boxes
 from detector.core.candidates import Candidates
 from detector.core.jit import small_kernel
-from detector.core.overlaps import grid_squares
+from detector.core.overlaps import grid_squares, shared_areas
 
 SOFT_IOU = 0.65  # over this, even soft NMS drops a box
+SAME_OBJECT = 0.6  # the IoU over which boxes of two classes are rival labels for one object
+RUNNER_UP = -1.4  # the log odds that the worse of those stays under: a chance of 0.2
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,11 @@ class Nms:
     soft: float = 0.0
     """Soft NMS: a suppressed box may be an object behind another, so it stays. Its odds become its
     chance times this factor. With 0 it is dropped."""
+    one_label: bool = False
+    """Where boxes of two classes coincide, the worse is a runner-up, and gets a low score. Unlike
+    `class_agnostic`, this keeps an object that lies inside another."""
+    sharing: tuple[tuple[str, str], ...] = ()
+    """The pairs of classes for which `one_label` does not hold, each in alphabetical order."""
 
     def __post_init__(self) -> None:
         require(0 < self.overlap <= 1 and 0 < self.iou <= 1, "the overlap or IoU of suppression")
@@ -46,7 +53,20 @@ class Nms:
                 # A mean can round past the edge.
                 parts.append(ours.changed(boxes=geometry.clip(ours.boxes, *size)))
         found = Candidates.joined(parts)
+        if self.one_label and len(parts) > 1:
+            found = self._with_runners_up(found.best_first())
         return found.best_first() if len(parts) > 1 or self.soft else found
+
+    def _with_runners_up(self, ranked: Candidates) -> Candidates:
+        strong, scores = ranked[ranked.scores > RUNNER_UP], ranked.scores.copy()
+        labels = strong.labels.tolist()
+        for better, worse in zip(*coinciding(strong.boxes, strong.labels), strict=True):
+            if (
+                better < worse
+                and tuple(sorted((labels[better], labels[worse]))) not in self.sharing
+            ):
+                scores[worse] = RUNNER_UP - 0.1 / (1 + strong.scores[worse] - RUNNER_UP)
+        return ranked.changed(scores=scores)
 
     def _of_one_class(self, found: Candidates) -> Candidates:
         overlap, iou = (1.0, SOFT_IOU) if self.soft else (self.overlap, self.iou)
@@ -58,6 +78,14 @@ class Nms:
         scores = math.log(self.soft) - np.logaddexp(0, -found.scores)
         scores[kept] = found.scores[kept]
         return found.changed(scores=scores)
+
+
+def coinciding(boxes: Boxes, labels: Array) -> tuple[Array, Array]:
+    """Return the rows of the pairs of boxes that are nearly one box, but differ in their label."""
+    (rows, cols, shared), areas = shared_areas(boxes, boxes), geometry.areas(boxes)
+    close = shared > SAME_OBJECT * (areas[rows] + areas[cols] - shared)
+    close &= labels[rows] != labels[cols]
+    return rows[close], cols[close]
 
 
 def visible(found: Candidates, size: Sequence[int]) -> Candidates:

@@ -14,15 +14,16 @@ from detector.learn.cascade import Cascade
 from detector.learn.kernel_svm import IntersectionSvm, KernelSvm
 from detector.learn.kernels import Kernel
 from detector.learn.linear import Linear
-from detector.learn.perceptron import Perceptron
 from detector.models.base import Detector, Model
 from detector.models.custom import CustomDetector
 from detector.models.network.backbone import Backbone, Conv
-from detector.models.network.detector import TwoStageDetector
-from detector.models.network.int8 import Int8Conv, Int8Network, Level
+from detector.models.network.fpn import FloatNetwork, Level
+from detector.models.network.int8 import Int8Conv, Int8Network
+from detector.models.network.perceptron import Perceptron
 from detector.models.network.proposals import DenseFeatures, ProposalNetwork
 from detector.models.network.roi_head import RoiFeatures, RoiHead
 from detector.models.network.single_stage import SingleStageDetector
+from detector.models.network.two_stage import TwoStageDetector
 from detector.models.nms import Nms
 from detector.models.sliding.detector import SlidingWindowDetector
 from detector.models.sliding.stages import BoxRegressor, Rescorer
@@ -58,6 +59,7 @@ KINDS: archive.Kinds = {
     "perceptron": Perceptron,
     "roi-head": RoiHead,
     "single-stage detector": SingleStageDetector,
+    "float-network": FloatNetwork,
     "int8-network": Int8Network,
     "level": Level,
     "int8-convolution": Int8Conv,

@@ -11,7 +11,6 @@ from detector.core.sample import Sample
 from detector.core.settings import between
 
 CROP_CLEARANCE = 0.12  # of the object's side: the farthest that a crop's edge lies outside it
-LEAST_SHOWN = 0.6  # of an object in a `paired` photo; one with less is ignored
 BLURRED, NOISY = 0.2, 0.15  # the shares of `photographed` pictures that are so
 MOST_BLUR = 2.0  # times coarser
 
@@ -116,23 +115,3 @@ def warped(
     # It is cubic because a blur that only positives had would be learned as the object.
     result = cv2.warpPerspective(pixels, matrix, size, None, cv2.INTER_CUBIC, cv2.BORDER_REPLICATE)
     return np.asarray(result, np.uint8)
-
-
-def paired(pixels: Pixels, sample: Sample, rng: np.random.Generator) -> tuple[Pixels, Sample]:
-    """Join the photo up to one object's right side with the photo from that object's left side.
-
-    Few photos show two objects that touch, and without such examples they get one box.
-    """
-    (height, width), boxes = pixels.shape[:2], sample.boxes
-    x1, y1, x2, y2 = rng.choice(boxes)
-    hidden = (x2 - x1) * rng.permutation([rng.uniform(-0.05, 0.3), rng.uniform(-0.05, 0.05)])
-    cut, start = int(np.clip(x2 - hidden[0], 1, width)), int(np.clip(x1 + hidden[1], 0, width - 1))
-    drop = int((y2 - y1) * rng.uniform(-0.2, 0.2))
-    copy = pixels[(np.arange(height) - drop).clip(0, height - 1), start:]
-    left = geometry.clip(boxes, cut, height)
-    right = geometry.clip(boxes + np.array([-start, drop] * 2), width - start, height)
-    right += (cut, 0, cut, 0)
-    both = replace(sample.select(np.tile(np.arange(len(boxes)), 2)), boxes=np.vstack([left, right]))
-    shown = geometry.areas(both.boxes) / np.tile(geometry.areas(boxes), 2).clip(1e-9)
-    both = replace(both, ignore=both.ignore | (shown < LEAST_SHOWN))
-    return np.hstack([pixels[:, :cut], copy]), both.select(shown > 0)

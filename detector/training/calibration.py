@@ -22,12 +22,14 @@ PART = 0.7  # a box this far inside an object shows that object, and no other
 
 def figures_of(results: list[LabelScore]) -> dict[str, Any]:
     """Summarise the results for a model's card."""
-    curves = {result.curve: result.ap for result in results if result.curve.objects}
+    results = [result for result in results if result.curve.objects] or results
+    curves = {result.curve: result.ap for result in results}
     return {
         "protocol": "voc",
         "images": results[0].curve.images,
         "objects": sum(curve.objects for curve in curves),
         "ap": float(np.mean(list(curves.values()))),
+        "ap_by_label": {result.label: result.ap for result in results},
         "log_average_miss_rate": float(np.mean([c.log_average_miss_rate() for c in curves])),
     }
 
@@ -47,6 +49,15 @@ def best_threshold(results: list[LabelScore], samples: Sequence[Sample]) -> floa
     return float(
         f"{np.clip(curve.f1[best] / 2, low + (high - low) / 4, high - (high - low) / 4):.3g}"
     )
+
+
+def counting_threshold(results: list[LabelScore], samples: Sequence[Sample]) -> float:
+    """Return the threshold over which there are as many detections as there are objects."""
+    objects = sum(result.curve.objects for result in results)
+    ranked = np.concatenate(
+        [[1], np.sort(_judged(results, samples)[0])[::-1], np.zeros(objects + 1)]
+    )
+    return float(ranked[objects : objects + 2].mean())
 
 
 def fit_correction(results: list[LabelScore], samples: Sequence[Sample]) -> tuple[float, float]:

@@ -62,6 +62,8 @@ class Checkpoint:
 
     def _fingerprint(self) -> str:
         digest = hashlib.sha256(repr((self.job.config, self.job.seed)).encode())
+        if start := getattr(self.job.config, "start", None):
+            digest.update(start.network.levels[0].head.tobytes())
         for sample in self.job.samples:
             digest.update(repr((sample.path.name, sample.labels.tolist())).encode())
             digest.update(sample.boxes.tobytes() + sample.ignore.tobytes())

@@ -18,14 +18,13 @@ from detector.core.settings import keys_of, one_of
 from detector.training.augment import Augmentation
 from detector.training.checkpoint import Checkpoint
 from detector.training.method import Config, Framing, Job, Trained
-from detector.training.network.config import NetworkConfig, choose_sizes
+from detector.training.network.config import FinetuneConfig, ScratchConfig, TransferConfig
+from detector.training.network.plan import choose_plan, choose_scratch_plan
 from detector.training.network.trainer import train_network
 from detector.training.sliding.config import SlidingConfig
 from detector.training.sliding.geometry import choose_geometry
 from detector.training.sliding.learners import LEARNERS, KernelLearner
 from detector.training.sliding.trainer import train_sliding_window
-from detector.training.transfer.plan import TransferConfig, choose_plan
-from detector.training.transfer.trainer import train_two_stage
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel holds the checkout's configs/ inside the package.
@@ -43,8 +42,9 @@ class Method(NamedTuple):
 
 METHODS = {
     SlidingConfig.method: Method(SlidingConfig, choose_geometry, train_sliding_window),
-    TransferConfig.method: Method(TransferConfig, choose_plan, train_two_stage),
-    NetworkConfig.method: Method(NetworkConfig, choose_sizes, train_network),
+    TransferConfig.method: Method(TransferConfig, choose_plan, train_network),
+    FinetuneConfig.method: Method(FinetuneConfig, choose_plan, train_network),
+    ScratchConfig.method: Method(ScratchConfig, choose_scratch_plan, train_network),
 }
 KEYS: dict[str, Field[Any]] = {"method": one_of(*METHODS)} | {
     key: field
@@ -56,6 +56,8 @@ KEYS: dict[str, Field[Any]] = {"method": one_of(*METHODS)} | {
     )
     for key, field in keys_of(owner).items()
 }
+RETIRED = "crop", "passes"
+"""Config files of earlier releases may have these keys. They were for a second stage of `best`."""
 ConfigLike = Config | str | os.PathLike[str] | Mapping[str, Any] | None
 
 
@@ -69,7 +71,7 @@ def load_config(config: ConfigLike = None, **changes: Any) -> Config:
     A change that would have no effect is refused. Such a key in a file or a mapping is only named.
     """
     values, where, own = _values(config)
-    values |= _checked(changes, "Setting")
+    values |= (changes := _checked(changes, "Setting"))
     try:
         result = METHODS[values.get("method", SlidingConfig.method)].config.of(
             values, name=_name_of(config, changes)
@@ -108,7 +110,8 @@ def _values(config: ConfigLike) -> tuple[dict[str, Any], str, list[str]]:
             f"{where}: no config is named '{base}'. {suggestion(str(base), named_configs())}"
         )
     own = [] if isinstance(config, Config) or config in named_configs() else list(values)
-    return (_values(base)[0] if base else {}) | _checked(values, where), where, own
+    values = _checked(values, where)
+    return (_values(base)[0] if base else {}) | values, where, [key for key in own if key in values]
 
 
 def parse_toml(text: str, where: str) -> dict[str, Any]:
@@ -129,6 +132,9 @@ def _read(config: str | os.PathLike[str]) -> dict[str, Any]:
 def _checked(values: Mapping[str, Any], where: str) -> dict[str, Any]:
     checked = {}
     for key, value in values.items():
+        if key in RETIRED:
+            log.warning("%s: %s has no effect any more, as `best` has one stage now.", where, key)
+            continue
         if key not in KEYS:
             raise DetectError(f"{where}: unknown key '{key}'. {suggestion(str(key), KEYS)}")
         kind: Any

@@ -44,7 +44,8 @@ def choose_folds(
     fold = fold[groups]
     masks = [fold == number for number in range(count)]
     masks = [mask for mask in masks if 0 < objects[mask].sum() < objects.sum()]
-    return fewest_holding(ENOUGH_OBJECTS, masks, samples)
+    held = np.cumsum([objects[mask].sum() for mask in masks])
+    return masks[: np.searchsorted(held, ENOUGH_OBJECTS) + 1]
 
 
 def out_of_fold(
@@ -89,13 +90,6 @@ def _groups(related: list[tuple[int, int]], objects: Array) -> Array:
         )
         groups[rows] = count + np.arange(len(rows)) * FOLDS // len(rows)
     return np.unique(groups, return_inverse=True)[1]
-
-
-def fewest_holding(enough: int, folds: list[Array], samples: Sequence[Sample]) -> list[Array]:
-    """Return the first folds, as few as hold `enough` objects."""
-    objects = _objects_in(samples)
-    held = np.cumsum([objects[fold].sum() for fold in folds])
-    return folds[: np.searchsorted(held, enough) + 1]
 
 
 def _objects_in(samples: Sequence[Sample]) -> Array:

@@ -55,6 +55,9 @@ class Config:
         own = {key: getattr(part, key) for part in self.sections() for key in keys_of(part)}
         return {"method": self.method} | own
 
+    def require_installed(self) -> None:
+        """Refuse at once if the method needs a package that is missing."""
+
     def why_unused(self, key: str) -> str | None:
         """Name the setting that leaves this key without effect, if one does."""
         return None if key in self.values() else f'method = "{self.method}"'
@@ -126,6 +129,7 @@ class Trained(NamedTuple):
     """What a method returns."""
 
     detector: Detector
+    """It is calibrated, and has its threshold."""
     config: Config
     """It has the settings that training chose."""
     scores: list[LabelScore]

@@ -17,7 +17,6 @@ from detector import DetectError
 from detector.models.network.backbone import Backbone, Conv
 from detector.models.network.graph import Graph
 from detector.models.network.pretrained import FILE, REVISION, mobilenet
-from detector.models.network.proposals import DenseFeatures, features_for
 from tests.helpers import DETECT, assert_fails
 
 
@@ -58,19 +57,6 @@ def test_a_graph_equals_slow_convolutions(rng):
 def test_layers_that_do_not_fit_are_refused(toy_network):
     with pytest.raises(ValueError, match="channels"):
         replace(toy_network, layers=toy_network.layers[::-1])
-
-
-@pytest.mark.parametrize(("cell", "maps"), [(8, slice(3)), (16, slice(1, 4))])
-def test_training_reads_the_features_that_a_scan_uses(toy_network, portrait, rng, cell, maps):
-    network = toy_network.with_outputs(maps)
-    weights = rng.normal(0, 0.05, (features_for(network), 16)).astype(np.float32)
-    extractor = DenseFeatures(cell, network, 2.0 * cell, weights, np.ones(16, np.float32))
-    hidden, values = extractor.with_maps(portrait)
-    cells = np.indices(hidden.shape[:2]).reshape(2, -1)[::-1].T
-    expected = np.maximum(extractor.inputs_at(values, cells) @ weights + 1, 0)
-    np.testing.assert_allclose(hidden.reshape(-1, 16), expected, atol=1e-3)
-    grid = extractor(portrait)
-    np.testing.assert_allclose(grid, hidden[: len(grid), : grid.shape[1]], atol=1e-4)
 
 
 @pytest.mark.parametrize(("name", "classes"), [("chelsea", (281, 282, 285)), ("coffee", (967,))])

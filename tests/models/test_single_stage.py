@@ -9,12 +9,15 @@ from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
 
 import detector
+from detector.core.candidates import Candidates
 from detector.models.base import NO_LIMITS
 from detector.models.network import single_stage
 from detector.models.network.backbone import Conv
 from detector.models.network.cells import boxes_over, grids_of
-from detector.models.network.int8 import MEAN, Int8Conv, Int8Network, Level
+from detector.models.network.fpn import MEAN, Level
+from detector.models.network.int8 import Int8Conv, Int8Network
 from detector.models.network.single_stage import SingleStageDetector
+from detector.models.nms import Nms
 from tests.helpers import assert_same, random_boxes, seeds, slow_anchors, slow_boxes
 
 
@@ -34,7 +37,9 @@ def network():
     heads = rng.normal(0, (0.1,) * 4 + (0.5, 0.5), (3, 8, 6)).astype("f")
     bias = np.array([0, 0, 0, 0, -5, -5], "f")
     parts = zip(stages, laterals, heads, strict=True)
-    return Int8Network(tuple(Level(s, lateral, conv(8), head, bias) for s, lateral, head in parts))
+    return Int8Network(
+        tuple(Level(s, lateral, (conv(8),), head, bias) for s, lateral, head in parts)
+    )
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +72,7 @@ def slow_outputs(network, pixels):
                 through(x, level.lateral).repeat(2, 0).repeat(2, 1)[: len(own), : own.shape[1]]
             )
             own = rounded(own + coarser, level.stage[-1].step + level.lateral.step)
-        x = through(own, level.neck)
+        x = through(own, level.neck[0])
         rows.insert(0, x.reshape(-1, x.shape[2]) @ level.head + level.head_bias)
     return np.vstack(rows)
 
@@ -134,9 +139,19 @@ def test_parts_that_do_not_fit_each_other_are_refused(model, network):
         lambda: Int8Network((second, last)),
         lambda: Int8Network(()),
         lambda: replace(first, head=first.head[:4]),
-        lambda: replace(first.neck, weights=first.neck.weights * 2),
-        lambda: replace(first.neck, step=0),
+        lambda: replace(first.neck[0], weights=first.neck[0].weights * 2),
+        lambda: replace(first.neck[0], step=0),
         lambda: replace(model, names=("a",)),
     ):
         with pytest.raises(ValueError, match=r"\w"):
             change()
+
+
+def test_one_object_gets_one_label_unless_its_classes_may_share_a_box():
+    boxes = np.array([[0, 0, 50, 90], [0, 5, 50, 90], [2, 0, 50, 88], [10, 0, 30, 20]], float)
+    labels = np.array(["person", "vest", "dog", "hat"])
+    found = Candidates(boxes, np.array([3.0, 2, 1, 0.5]), labels, np.zeros((4, 4), int))
+    nms = Nms(one_label=True, sharing=(("person", "vest"),))
+    kept = nms(found, (100, 100), labels)
+    assert kept.labels.tolist() == ["person", "vest", "hat", "dog"]
+    assert kept.scores[:3].tolist() == [3, 2, 0.5] and kept.scores[3] < -1.4

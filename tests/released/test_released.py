@@ -58,21 +58,16 @@ def test_the_classifier_still_tells_the_signs_apart(example):
             {"features": "channels", "trees": 1024, "mirror": False, "near_iou": 0.25, "slack": 2},
         ),
         (SECOND / "hog.toml", {"learner": "svm", "doubt": 0.4, "floor": -0.9, "rounds": 2}),
-        (
-            SECOND / "best.toml",
-            {
-                "method": "transfer",
-                "effort": 0.5,
-                "passes": 2,
-                "crop": 96,
-                "mirror": False,
-                "tilt": 10,
-            },
-        ),
     ],
 )
 def test_a_config_means_the_same(path, wanted, caplog):
     assert wanted.items() <= load_config(path).values().items() and not caplog.text
+
+
+def test_a_config_of_the_two_stage_best_opens_and_its_retired_keys_are_named(caplog):
+    wanted = {"method": "transfer", "effort": 0.5, "mirror": False, "tilt": 10}
+    assert wanted.items() <= load_config(SECOND / "best.toml").values().items()
+    assert "passes has no effect" in caplog.text and "crop has no effect" in caplog.text
 
 
 def test_records_are_counted_as_they_were(tmp_path, detect):

@@ -3,6 +3,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 
 import detector
@@ -13,6 +14,7 @@ from detector.learn.calibration import sigmoid
 from detector.metrics.protocols import score_label
 from detector.training.calibration import best_threshold, known_only
 from detector.training.sliding.validation import HeldOut, HeldOutImage
+from detector.training.verdict import verdict
 from scripts.example_data import voc
 from tests.helpers import found, sample
 
@@ -70,3 +72,24 @@ def test_where_labels_are_incomplete_a_box_away_from_them_is_not_held_against_th
     assert (scores[0].ap, known_only(scores, samples)[0].ap) == (0.5, 1)
     scores = [score_label(samples, [found([on], [0.8]), found([off], [0.9])], "a")]
     assert known_only(scores, samples)[0].ap == 0.5
+
+
+@pytest.mark.parametrize(
+    ("method", "photos", "aps", "wanted"),
+    [
+        ("transfer", 12, (0.9, 0.3), "label more, above all of 'dog' (AP 0.30)."),
+        ("transfer", 500, (0.9, 0.3), "label more, above all of 'dog'"),
+        ("transfer", 500, (0.6, 0.3), "finetune\nLabel more of the rare classes too: 'dog' (20)."),
+        ("finetune", 500, (0.6, 0.9), "wrong and missing boxes"),
+    ],
+)
+def test_the_verdict_names_the_step_that_fits_the_cause(method, photos, aps, wanted):
+    by_label = dict(zip(("cat", "dog"), aps, strict=True))
+    card = {
+        "held_out": {"ap": np.mean(aps), "objects": 100, "ap_by_label": by_label},
+        "config": {"method": method},
+        "images": photos,
+        "objects": 520,
+        "objects_by_label": {"cat": 500, "dog": 20},
+    }
+    assert wanted in verdict(replace(detector.load("face"), card=card), lambda name: name)

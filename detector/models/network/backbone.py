@@ -1,7 +1,7 @@
 """A convolutional network, stored as plain arrays."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -70,8 +70,3 @@ class Backbone:
             Tap(math.prod(layer.stride for layer in self.layers[:n]), len(self.layers[n - 1].bias))
             for n in self.outputs
         )
-
-    def with_outputs(self, rows: slice) -> "Backbone":
-        """Return a backbone with only these feature maps, and the layers that they need."""
-        outputs = self.outputs[rows]
-        return replace(self, layers=self.layers[: max(outputs)], outputs=outputs)

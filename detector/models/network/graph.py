@@ -8,6 +8,7 @@ import importlib.util
 import os
 import threading
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -41,6 +42,8 @@ class Graph:
         for name, value in attributes.items():
             if isinstance(value, str):
                 node.attribute.add(name=name, type="STRING", s=value.encode())
+            elif isinstance(value, float):
+                node.attribute.add(name=name, type="FLOAT", f=value)
             elif isinstance(value, list):
                 node.attribute.add(name=name, type="INTS", ints=value)
             else:
@@ -67,54 +70,85 @@ class Graph:
             pads=[side // 2 * layer.dilation] * 4,
         )
 
-    def maps(self, network: Backbone) -> list[str]:
-        """Add a backbone, and return the names of its maps, each (n, channels, rows, cols)."""
-        planes, mean = self.add("Transpose", "images", perm=[0, 3, 1, 2]), network.mean
+    def layer(self, layer: Conv, x: str, residual: str | None) -> str:
+        """Add a convolution with its residual and its ReLU."""
+        x = self.conv(x, layer, depthwise=layer.weights.shape[1] == 1)
+        x = self.add("Add", x, residual) if residual else x
+        return self.add("Relu", x) if layer.relu else x
+
+    def centred(self, mean: Sequence[float]) -> str:
+        """Add the images less their mean colour, as (n, 3, rows, cols) floats."""
+        planes = self.add("Transpose", "images", perm=[0, 3, 1, 2])
         if len(set(mean)) == 1 and mean[0] in range(256):  # one pass both casts and subtracts
             scale, zero_point = np.array(1, np.float32), np.array(mean[0], np.uint8)
-            values = [self.add("DequantizeLinear", planes, scale, zero_point)]
-        else:
-            planes = self.add("Cast", planes, to=_TYPES["float32"])
-            values = [self.add("Sub", planes, np.array(mean, np.float32).reshape(3, 1, 1))]
+            return self.add("DequantizeLinear", planes, scale, zero_point)
+        planes = self.add("Cast", planes, to=_TYPES["float32"])
+        return self.add("Sub", planes, np.array(mean, np.float32).reshape(3, 1, 1))
+
+    def maps(self, network: Backbone) -> list[str]:
+        """Add a backbone, and return the names of its maps, each (n, channels, rows, cols)."""
+        values = [self.centred(network.mean)]
         for layer in network.layers:
-            x = self.conv(values[-1], layer, depthwise=layer.weights.shape[1] == 1)
-            x = self.add("Add", x, values[-layer.skip]) if layer.skip else x
-            values.append(self.add("Relu", x) if layer.relu else x)
+            residual = values[-layer.skip] if layer.skip else None
+            values.append(self.layer(layer, values[-1], residual))
         return [values[n] for n in network.outputs]
 
     def channels_last(self, x: str) -> str:
         return self.add("Transpose", x, perm=[0, 2, 3, 1])
 
-    def compile(self, outputs: Sequence[str]) -> "Program":
-        """Return a program that computes the values with these names."""
+    def compile(self, outputs: Sequence[str], inputs: Sequence[str] = ()) -> "Program":
+        """Return a program that computes the values with these names.
+
+        It takes the images, or else a float array for each of `inputs`.
+        """
         model = schema().ModelProto(
             ir_version=_IR_VERSION, opset_import=[{"version": _OPSET}], graph=self._graph
         )
-        images = model.graph.input.add(name="images").type.tensor_type
-        images.elem_type = _TYPES["uint8"]
-        for side in "nhw":
-            images.shape.dim.add(dim_param=side)
-        images.shape.dim.add(dim_value=3)
+        for name in inputs:
+            model.graph.input.add(name=name).type.tensor_type.elem_type = _TYPES["float32"]
+        if not inputs:
+            images = model.graph.input.add(name="images").type.tensor_type
+            images.elem_type = _TYPES["uint8"]
+            for side in "nhw":
+                images.shape.dim.add(dim_param=side)
+            images.shape.dim.add(dim_value=3)
         for name in outputs:
             model.graph.output.add(name=name).type.tensor_type.elem_type = _TYPES["float32"]
         return Program(model.SerializeToString())
 
 
+@dataclass(frozen=True)
+class GraphOperators:
+    """The operators of a feature pyramid, on (n, channels, rows, cols) floats in a graph."""
+
+    graph: Graph
+
+    def conv(self, layer: Conv, x: str, residual: str | None) -> str:
+        return self.graph.layer(layer, x, residual)
+
+    def plus_coarser(self, x: str, coarser: str) -> str:
+        add = self.graph.add
+        modes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        doubled = add("Resize", coarser, "", np.array([1, 1, 2, 2], np.float32), **modes)
+        return add("Add", x, add("Slice", doubled, np.zeros(4, np.int64), add("Shape", x)))
+
+
 class Program:
-    """A serialised graph with one input, ready to run. It is safe to share among threads, and a
-    run releases the GIL."""
+    """A serialised graph, ready to run. Threads may share it, and a run releases the GIL."""
 
     def __init__(self, model: bytes) -> None:
         self._model, self._sessions = model, {1: _session(model, 1)}
-        self._input = self._sessions[1].get_inputs()[0].name
+        self._inputs = [each.name for each in self._sessions[1].get_inputs()]
+        self._outputs = [each.name for each in self._sessions[1].get_outputs()]
 
     def __reduce__(self) -> tuple[type, tuple[bytes]]:
         return Program, (self._model,)
 
-    def __call__(self, images: Array, threads: int = 1) -> list[Array]:
+    def __call__(self, *inputs: Array, threads: int = 1) -> list[Array]:
         if threads not in self._sessions:
             self._sessions[threads] = _session(self._model, threads)
-        return list(self._sessions[threads].run(None, {self._input: np.ascontiguousarray(images)}))
+        given = dict(zip(self._inputs, map(np.ascontiguousarray, inputs), strict=True))
+        return list(self._sessions[threads].run(self._outputs, given))
 
 
 class Compiled:

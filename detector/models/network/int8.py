@@ -1,26 +1,23 @@
-"""The network of the single-stage detector: a feature pyramid (FPN) that computes in bytes.
+"""The feature pyramid that computes in bytes, as the bundled networks do.
 
-Each level halves the map of the one before. Going back down, each adds what the coarser level has
-seen, and gives every cell a box and a score for each class. All convolutions are dense, because a
-CPU multiplies those several times as fast as depthwise ones.
+All its convolutions are dense, because a CPU multiplies those several times as fast as depthwise
+ones.
 """
 
 import math
 from dataclasses import dataclass, field
-from functools import cached_property
+from typing import ClassVar
 
 import cv2
 import numpy as np
 
 from detector.core.archive import require, require_weights
 from detector.core.arrays import Array, Pixels
-from detector.models.network.backbone import MAX_LAYERS, MAX_MEGABYTES, Conv
-from detector.models.network.graph import Compiled, Graph, Program
+from detector.models.network.backbone import Conv
+from detector.models.network.fpn import MEAN, FeaturePyramid, FloatNetwork, features, through
+from detector.models.network.graph import Graph
 
-MEAN = 112  # is taken from each pixel, so it is also the grey that lies outside a picture
 LARGEST_WEIGHT = 63  # with 8 bits, AVX2's sums of two products would saturate
-BOX, SCORES = slice(0, 4), slice(4, None)
-"""The columns of a cell's output: the offsets from its anchor, then each class's log odds."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +32,8 @@ class Int8Conv:
     step: float
     """What an output of 1 stands for."""
     stride: int = 1
+
+    skip: ClassVar[int] = 0
 
     def __post_init__(self) -> None:
         outputs, _, rows, cols = self.weights.shape
@@ -53,107 +52,43 @@ class Int8Conv:
         weights = np.rint(layer.weights / scales[:, None, None, None]).astype(np.int8)
         return Int8Conv(weights, scales, layer.bias, max(largest, 1e-3) / 255, layer.stride)
 
-
-@dataclass(frozen=True, eq=False)
-class Level:
-    """One level of the feature pyramid."""
-
-    stage: tuple[Int8Conv, ...]
-    """These layers make its map from that of the finer level, or from the picture."""
-    lateral: Int8Conv | None
-    """It turns the coarser level's features into this map's channels. The coarsest has none."""
-    neck: Int8Conv
-    """It makes the level's features from the sum of those two."""
-    head: Array
-    """(features, outputs)."""
-    head_bias: Array
-
-    def __post_init__(self) -> None:
-        require_weights(self.head, self.head_bias)
-        require(self.head.shape == (len(self.neck.bias), *self.head_bias.shape), "a head's shape")
-        require(self.stage and all(x.stride == 1 for x in self.layers[len(self.stage) :]), "necks")
-
-    @property
-    def layers(self) -> tuple[Int8Conv, ...]:
-        return (*self.stage, self.neck, *filter(None, [self.lateral]))
+    def in_floats(self) -> Conv:
+        weights = self.weights * self.scales[:, None, None, None]
+        return Conv(weights.astype(np.float32), self.bias.copy(), self.stride)
 
 
 @dataclass(frozen=True, eq=False)
-class Int8Network(Compiled):
-    """It gives a picture's cells their outputs: by level from the finest, then by row."""
+class Int8Network(FeaturePyramid[Int8Conv]):
+    """`MEAN` is taken from each pixel."""
 
-    levels: tuple[Level, ...]
+    layer_type = Int8Conv
 
     def __post_init__(self) -> None:
-        levels, layers = self.levels, [x for level in self.levels for x in level.layers]
-        require(0 < len(layers) <= MAX_LAYERS and self.strides[-1] <= 128, "a network's depth")
-        require(self.size <= MAX_MEGABYTES << 18, "a network has too many weights")
-        require(self.strides == tuple(self.strides[0] << n for n in range(len(levels))), "strides")
-        require({x.head.shape[1] for x in levels} == {4 + max(self.classes, 1)}, "heads' outputs")
-        channels = 3
-        for level, coarser in zip(levels, (*levels[1:], None), strict=True):
-            for layer in level.stage:
-                require(layer.weights.shape[1] == channels, "layers' channels")
-                channels = len(layer.bias)
-            wanted = coarser and (channels, len(coarser.neck.bias), 1, 1)
-            require((level.lateral and level.lateral.weights.shape) == wanted, "a lateral layer")
-            require(level.neck.weights.shape[1] == channels, "a neck's channels")
+        super().__post_init__()
+        require(all(layer.weights.shape[1] > 1 for layer in self.layers), "dense layers")
 
-    @cached_property
-    def strides(self) -> tuple[int, ...]:
-        """The pixels per cell on each level. Cell i is centred on pixel i * stride."""
-        each = [math.prod(layer.stride for layer in level.stage) for level in self.levels]
-        return tuple(math.prod(each[: n + 1]) for n in range(len(each)))
-
-    @property
-    def classes(self) -> int:
-        return int(self.levels[0].head.shape[1]) - 4
-
-    @property
-    def size(self) -> int:
-        """The number of its convolutions' weights."""
-        return sum(layer.weights.size for level in self.levels for layer in level.layers)
-
-    @cached_property
-    def reach(self) -> int:
-        """No cell depends on a pixel that is farther from it than this."""
-        reach, stride = 0, 1
-        for level in self.levels:
-            for layer in level.stage:
-                reach += layer.weights.shape[2] // 2 * stride
-                stride *= layer.stride
-            reach += (level.neck.weights.shape[2] // 2 + bool(level.lateral)) * stride
-        return reach
-
-    def __call__(self, pixels: Pixels, threads: int = 1) -> Array:
-        """Return (cells, 4 + classes) outputs."""
+    def padded(self, pixels: Pixels) -> Pixels:
         if extra := -pixels.shape[1] % self.levels[0].stage[0].stride:
-            wider = cv2.copyMakeBorder(
-                pixels, 0, 0, 0, extra, cv2.BORDER_CONSTANT, None, (MEAN,) * 3
-            )
-            pixels = np.asarray(wider, np.uint8)
-        return self._program(pixels[None], threads)[0]
+            grey = (MEAN,) * 3
+            wider = cv2.copyMakeBorder(pixels, 0, 0, 0, extra, cv2.BORDER_CONSTANT, None, grey)
+            return np.asarray(wider, np.uint8)
+        return pixels
 
-    @cached_property
-    def _program(self) -> Program:
-        graph, rows = Graph(), []
-        for level, x in zip(self.levels, self._necks(graph), strict=True):
-            x = graph.add("Reshape", x, np.array([-1, len(level.head)]))
-            rows.append(graph.add("Gemm", x, level.head, level.head_bias))
-        return graph.compile([graph.add("Concat", *rows, axis=0)])
+    def necks(self, graph: Graph) -> list[str]:
+        (stem, *rest), operators = self.levels[0].stage, _ByteOperators()
+        finest = through(rest, _Bytes.of_picture(graph, stem), operators)
+        return [x.channels_last().values() for x in features(self.levels, finest, operators)]
 
-    def _necks(self, graph: Graph) -> list[str]:
-        stem, maps = self.levels[0].stage[0], list[_Bytes]()
-        x = _Bytes.of_picture(graph, stem)
-        for level in self.levels:
-            for layer in level.stage[not maps :]:
-                x = x.through(layer)
-            maps.append(x)
-        necks = [maps[-1].through(self.levels[-1].neck)]
-        for level, x in zip(self.levels[-2::-1], maps[-2::-1], strict=True):
-            assert level.lateral
-            necks.append(x.plus_coarser(necks[-1].through(level.lateral)).through(level.neck))
-        return [x.channels_last().values() for x in necks[::-1]]
+    def in_floats(self) -> FloatNetwork:
+        return FloatNetwork(tuple(level.with_layers(Int8Conv.in_floats) for level in self.levels))
+
+
+class _ByteOperators:
+    def conv(self, layer: Int8Conv, x: "_Bytes", residual: "_Bytes | None") -> "_Bytes":
+        return x.through(layer)
+
+    def plus_coarser(self, x: "_Bytes", coarser: "_Bytes") -> "_Bytes":
+        return x.plus_coarser(coarser)
 
 
 @dataclass(frozen=True)

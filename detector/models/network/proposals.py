@@ -15,7 +15,6 @@ import numpy as np
 from detector.core.archive import require, require_weights
 from detector.core.arrays import Array, Boxes, Grid, Pixels
 from detector.core.boxes import around
-from detector.core.jit import kernel
 from detector.learn.linear import regress_boxes
 from detector.models.network.backbone import Backbone, Conv, Tap
 from detector.models.network.graph import Compiled, Graph, Program
@@ -65,20 +64,6 @@ class DenseFeatures(Compiled):
     def __call__(self, image: Pixels) -> Grid:
         return np.asarray(self._hidden(self._padded(image))[0][0])
 
-    def with_maps(self, image: Pixels) -> tuple[Grid, list[Array]]:
-        """Return the hidden layer and the backbone's maps, each as (rows, cols, channels)."""
-        hidden, *maps = (each[0] for each in self._everything(self._padded(image)))
-        return hidden, maps
-
-    def inputs_at(self, maps: list[Array], cells: Array) -> Array:
-        """Return the hidden layer's inputs, (n, features), at cells that are given as x and y."""
-        X, start = np.zeros((len(cells), len(self.weights)), np.float32), 0
-        for tap, values in zip(self.backbone.taps, maps, strict=True):
-            side, dilation = side_for(tap), dilation_for(tap, self.spacing)
-            _read(values, cells * (self.cell / tap.stride), side, dilation, X, start)
-            start += side**2 * tap.channels
-        return X
-
     def _padded(self, image: Pixels) -> Array:
         bottom, right = (-side % self.alignment for side in image.shape[:2])
         padded = cv2.copyMakeBorder(
@@ -88,13 +73,6 @@ class DenseFeatures(Compiled):
 
     @cached_property
     def _hidden(self) -> Program:
-        return self._compiled(with_maps=False)
-
-    @cached_property
-    def _everything(self) -> Program:
-        return self._compiled(with_maps=True)
-
-    def _compiled(self, with_maps: bool) -> Program:
         graph, start, total, stride = Graph(), len(self.weights), "", 0
         maps = graph.maps(self.backbone)
         for tap, values in reversed(list(zip(self.backbone.taps, maps, strict=True))):
@@ -113,9 +91,7 @@ class DenseFeatures(Compiled):
             total = graph.add("Add", _finer(graph, total, stride // own), part) if total else part
             stride = own
         hidden = graph.add("Relu", _finer(graph, total, stride // self.cell))
-        return graph.compile(
-            [graph.channels_last(x) for x in (hidden, *maps[: len(maps) * with_maps])]
-        )
+        return graph.compile([graph.channels_last(hidden)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,23 +141,3 @@ def _finer(graph: Graph, x: str, factor: int) -> str:
     return graph.add(
         "Resize", x, "", scales, mode="linear", coordinate_transformation_mode="asymmetric"
     )
-
-
-@kernel
-def _read(values: Array, points: Array, side: int, dilation: int, X: Array, start: int) -> None:
-    """Add the interpolated entries around each point to its row of `X`, from column `start`."""
-    rows, cols, channels = values.shape
-    for i in range(len(points)):
-        left, top = int(points[i, 0]), int(points[i, 1])
-        for corner in range(4):
-            across, down = corner % 2, corner // 2
-            share = np.float32(
-                abs(1 - across - (points[i, 0] - left)) * abs(1 - down - (points[i, 1] - top))
-            )
-            for entry in range(side * side if share else 0):
-                y = min(top + down, rows - 1) + (entry // side - side // 2) * dilation
-                x = min(left + across, cols - 1) + (entry % side - side // 2) * dilation
-                if 0 <= y < rows and 0 <= x < cols:
-                    source, target = values[y, x], X[i, start + entry * channels :]
-                    for channel in range(channels):
-                        target[channel] += share * source[channel]

@@ -13,9 +13,9 @@ from detector.core.boxes import ORIENTATIONS
 from detector.core.candidates import Candidates
 from detector.features.pyramid import halved
 from detector.learn.calibration import softmax
-from detector.learn.perceptron import BOX, BOX_UNIT, CLASSES, OBJECT, Perceptron
 from detector.models.network.backbone import Backbone
 from detector.models.network.graph import Compiled, Graph, Program
+from detector.models.network.perceptron import BOX, BOX_UNIT, CLASSES, OBJECT, Perceptron
 
 MAX_CORRECTION = 0.7  # of a box's side, and of its logarithm
 # Test-time augmentation stops early for a proposal whose log odds are under HOPELESS. It also stops

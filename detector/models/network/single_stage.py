@@ -22,20 +22,33 @@ from detector.features.pyramid import Region, merged, regions_of, rescale
 from detector.media.image_files import require_within_limit
 from detector.models.base import Detector, SearchLimits, as_detections
 from detector.models.network.cells import boxes_over, grids_of
-from detector.models.network.detector import SIZE_SLACK, default_min_size
+from detector.models.network.fpn import FloatNetwork
 from detector.models.network.int8 import Int8Network
 from detector.models.nms import Nms
 
-# These are an object's longer side in a pass, over the finest level's anchor.
-LARGEST = 4.6  # that a pass answers for
-LAST_LARGEST = 5.6  # a pass in which nothing can be larger is the last, and has no upper bound
-LATER_SMALLEST = 1.25  # that a pass after the first answers for, so that passes overlap
+# These are an object's longer side in a pass, over the largest that a pass answers for.
+LAST_LARGEST = 5.6 / 4.6  # a pass in which nothing can be larger is the last, and has no bound
+LATER_SMALLEST = 1.25 / 4.6  # that a pass after the first answers for, so that passes overlap
 NEXT_PASS = 3  # times smaller
 LEAST_SHOWN = 0.65  # a picture may cut an object to this share of its longer side
 TILE_SIDE = 2500  # pixels; smaller tiles need less memory, but repeat more of their margins
 RESCORED_SIZE, RESCORED_CONTEXT = 1.8, 2.0  # `rescore` shows a box at this size, with this around
 ANY_BOX = -math.inf, -math.inf, math.inf, math.inf, 0.0, math.inf  # as `boxes_over` takes limits
 NO_PRIOR = np.zeros((2, 1))
+SIZE_SLACK = 0.85  # a box is kept from this share of `min_size`, as its height is rough
+USUAL_AREA = 640 * 480
+
+
+def default_min_size(
+    usual: float, factors: tuple[float, float], area: float, max_size: float
+) -> float:
+    """Return the `min_size` for a picture of this area, where `usual` is that for 640x480.
+
+    It doubles as the sides grow fourfold, so that the work grows only as they do. It stays an
+    octave under `max_size`, and within the least and the greatest of `factors`.
+    """
+    factor = min((area / USUAL_AREA) ** 0.25, max_size / (2 * usual))
+    return usual * float(min(max(factor, factors[0]), factors[1]))
 
 
 class Tile(NamedTuple):
@@ -53,15 +66,17 @@ class Tile(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SingleStageDetector(Detector):
-    """What the method `network` trains."""
+    """The bundled `person` and `face` are of this kind, and so are `best` and `finetune`."""
 
-    network: Int8Network
+    network: Int8Network | FloatNetwork
     names: tuple[str, ...]
     anchor: float
     """The side in pixels of the square that a cell of the finest level corrects. Each coarser level
     doubles it."""
     base_size: float
     """A picture is resized so that an object of `min_size` is this many pixels high."""
+    largest: float = 4.6
+    """A pass answers for objects whose longer side is up to this many anchors."""
     reject_below: float = -6.0
     """The rejection threshold: cells with lower log odds give no box."""
     size_penalty: float = 0.0
@@ -81,6 +96,7 @@ class SingleStageDetector(Detector):
         require(0 <= self.size_penalty < 100 and 0 <= self.large_penalty < 100, "its penalties")
         require(len(self.names) == self.network.classes, "one name for each class")
         require(4 <= self.anchor <= 512 and 4 <= self.base_size <= 512, "the anchor's size")
+        require(2 <= self.largest <= 64, "the largest object of a pass")
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -149,11 +165,12 @@ class SingleStageDetector(Detector):
         scale = self.upsampling(limits.min_size or self.min_size_in(width, height, limits.max_size))
         require_within_limit(width * scale, height * scale, "Upsampled for this --min-size, it")
         factor, smallest, reach, grid = scale, 0.0, self.network.reach, self.network.strides[-1]
+        largest = self.largest * self.anchor
         while min(width, height) * scale >= LEAST_SHOWN * max(smallest, self.base_size):
             pixels, size = (shrunk := rescale(pixels, factor)), shrunk.shape[1::-1]
             longest = min(max(width, height), 3 * limits.max_size) * scale
-            last = longest <= LAST_LARGEST * self.anchor
-            sides = smallest, math.inf if last else LARGEST * self.anchor
+            last = longest <= LAST_LARGEST * largest
+            sides = smallest, math.inf if last else largest
             regions = (each.scaled(scale) for each in regions_of(limits.regions, 1, 1))
             for part in self._parts([each for each in regions if each.least <= sides[1]], size):
                 left, top = (int(max(edge - reach, 0)) // grid * grid for edge in part[:2])
@@ -161,7 +178,7 @@ class SingleStageDetector(Detector):
                 yield Tile(pixels[top:bottom, left:right], (left, top), scale, part, sides)
             if last:
                 break
-            scale, factor, smallest = scale / NEXT_PASS, 1 / NEXT_PASS, LATER_SMALLEST * self.anchor
+            scale, factor, smallest = scale / NEXT_PASS, 1 / NEXT_PASS, LATER_SMALLEST * largest
 
     def _parts(self, regions: list[Region], size: Sequence[int]) -> Iterator[Region]:
         """Yield the parts of a pass that hold these regions. Those whose margins would overlap are

@@ -129,7 +129,7 @@ class OnnxDetector(Detector):
         part = pixels[tile.top : tile.bottom, tile.left : tile.right]
         images, corner, zoom = letterboxed(part, tile.scale, self.input, self.layout.yolox)
         try:
-            output = self.program(images, threads)[0][0]
+            output = self.program(images, threads=threads)[0][0]
         except Exception as error:  # onnxruntime's errors have no base class of their own
             raise DetectError(f"The model failed: {str(error).splitlines()[0][:200]}") from error
         boxes, scores, classes = self.layout.decode(output, (images.shape[3], images.shape[2]))

@@ -1,1 +1,4 @@
-"""Trains a single-stage network from scratch. Only `modules` and `descent` need PyTorch."""
+"""Trains single-stage networks: `best`, `finetune`, and the bundled ones from scratch.
+
+Read `trainer` first. Only `autograd` needs PyTorch.
+"""

@@ -12,12 +12,12 @@ import numpy as np
 from detector.core.arrays import Array, Boxes
 from detector.core.jit import kernel
 from detector.models.network.cells import anchor_of, box_of, grids_of
-from detector.models.network.int8 import SCORES
-from detector.training.network.config import MOSAIC, STRIDES, NetworkConfig
-from detector.training.network.mosaics import IGNORED, Batch
+from detector.models.network.fpn import SCORES
+from detector.training.network.mosaics import Batch
+from detector.training.network.photos import IGNORED
+from detector.training.network.plan import STRIDES, Plan
 
-CELLS_PER_OBJECT = 4
-SMALLEST = 0.52  # of the finest anchor: a smaller object is ignored
+CELLS_PER_OBJECT = 8
 OCTAVES = 1.2  # a level may take objects that are this far from the size of its anchor
 NEAR = 2  # cells to each side of an object's centre
 IOU_POWER = 3  # a cell suits an object by the root of its chance, times its IoU to this power
@@ -28,41 +28,37 @@ class Targets(NamedTuple):
     """What each cell of each mosaic should give."""
 
     owners: Array
-    """(mosaics, cells): the row of the object that it answers for, or -1."""
+    """(mosaics, cells): the row of the object whose box it is to give, or -1."""
     scores: Array
     """(mosaics, cells, classes): the chances."""
     weights: Array
     """(mosaics, cells): 0 for a cell on something that is ignored, or else 1."""
 
 
-def assign(outputs: Array, batch: Batch, config: NetworkConfig) -> Targets:
+def assign(outputs: Array, batch: Batch, plan: Plan) -> Targets:
     """Choose the targets, given the network's (mosaics, cells, 4 + classes) outputs."""
-    owners, fits = np.full(outputs.shape[:2], -1), np.zeros(outputs.shape[:2])
-    weights, grids = np.ones(outputs.shape[:2], np.float32), _grids(config)
-    sides = (batch.boxes[:, 2:] - batch.boxes[:, :2]).max(axis=1) / config.anchor
-    octaves = np.log2(sides.clip(1e-3))
-    unfit = (sides < SMALLEST) | (sides > MOSAIC * 1.1)
-    classes = np.where(unfit, IGNORED, batch.classes)
-    objects = batch.mosaics, batch.boxes, classes, octaves
+    owners, scores = np.full(outputs.shape[:2], -1), np.zeros_like(outputs[..., SCORES], order="C")
+    weights, grids = np.ones(outputs.shape[:2], np.float32), _grids(plan)
+    sides = (batch.boxes[:, 2:] - batch.boxes[:, :2]).max(axis=1) / plan.anchor
+    classes = np.where(sides < plan.smallest, IGNORED, batch.classes)
+    objects = batch.mosaics, batch.boxes, classes, np.log2(sides.clip(1e-3))
     _ignore(*objects, grids, weights)
-    _take(*objects, grids, config.anchor, outputs, owners, fits)
-    scores, taken = np.zeros(outputs[..., SCORES].shape, np.float32), owners >= 0
-    scores[taken, classes[owners[taken]]] = (fits[taken] / GOOD_IOU).clip(0, 1)
-    weights[taken] = 1
+    _take(*objects, grids, float(plan.anchor), CELLS_PER_OBJECT, outputs, owners, scores)
+    weights[owners >= 0] = 1
     return Targets(owners, scores, weights)
 
 
-def anchors_of(cells: Array, config: NetworkConfig) -> Array:
+def anchors_of(cells: Array, plan: Plan) -> Array:
     """Return the x, y and side of the anchors of these cells of a mosaic."""
-    return _anchors(cells, _grids(config), config.anchor)
+    return _anchors(cells, _grids(plan), float(plan.anchor))
 
 
-def _grids(config: NetworkConfig) -> Array:
-    return grids_of((config.mosaic, config.mosaic), STRIDES)
+def _grids(plan: Plan) -> Array:
+    return grids_of((plan.mosaic, plan.mosaic), STRIDES)
 
 
 @kernel
-def _anchors(cells: Array, grids: Array, anchor: int) -> Array:
+def _anchors(cells: Array, grids: Array, anchor: float) -> Array:
     anchors = np.empty((len(cells), 3))
     for i in range(len(cells)):
         anchors[i, 0], anchors[i, 1], anchors[i, 2] = anchor_of(cells[i], grids, anchor)
@@ -97,12 +93,15 @@ def _take(
     classes: Array,
     octaves: Array,
     grids: Array,
-    anchor: int,
+    anchor: float,
+    most: int,
     outputs: Array,
     owners: Array,
-    fits: Array,
+    scores: Array,
 ) -> None:
-    """Give each object its best cells. One that two objects want goes to the one it fits better."""
+    """Give each object its best cells. One that two objects want scores for both their classes,
+    and learns the box of the one that it fits better."""
+    fits = np.zeros(owners.shape)
     cells = np.empty(len(grids) * 4 * NEAR * NEAR, np.intp)
     ious, merits = np.empty(len(cells)), np.empty(len(cells))
     for i in range(len(truth)):
@@ -127,8 +126,10 @@ def _take(
                     cells[found], ious[found] = cell, iou
                     merits[found] = math.sqrt(chance) * iou**IOU_POWER
                     found += 1
-        for _ in range(min(found, CELLS_PER_OBJECT)):
+        for _ in range(min(found, most)):
             best = merits[:found].argmax()
             merits[best], cell = -1, cells[best]
+            wanted = scores[mosaic, cell]
+            wanted[classes[i]] = max(wanted[classes[i]], min(ious[best] / GOOD_IOU, 1))
             if ious[best] >= fits[mosaic, cell]:
                 owners[mosaic, cell], fits[mosaic, cell] = i, ious[best]

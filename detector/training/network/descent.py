@@ -1,106 +1,104 @@
-"""The losses, and the optimiser: Muon (Jordan and others, 2024) for filters, Adam for the rest."""
+"""The optimiser: Muon (Jordan and others, 2024) for dense filters, and Adam for the rest.
 
-from collections.abc import Iterable
+The networks have no batch norm, whose passes over every map are slow. Its gain is had here instead:
+each step is taken as if the layer's inputs were standardised, in units of its outputs' spread.
+"""
+
+from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional
 
 from detector.core.arrays import Array
-from detector.models.network.cells import LARGEST_OFFSET
-from detector.models.network.int8 import BOX, SCORES, Int8Network
-from detector.training.network.assignment import anchors_of, assign
-from detector.training.network.config import NetworkConfig
-from detector.training.network.modules import FAST_TYPE, Network
-from detector.training.network.mosaics import Batch
+from detector.core.jit import kernel
+from detector.models.network.graph import Graph, Program
 
-RATE, ADAM_RATE, DECAY = 0.012, 0.004, 0.06  # for a training of `USUAL_STEPS`
-USUAL_STEPS = 3000  # a longer training takes smaller steps
-MOMENTUM, ADAM_MEMORY = 0.92, 0.99
-WARM_UP = 60  # steps
-BOX_WEIGHT = 2.5
+Gradient = tuple[Array, Array]
+"""The gradient of a layer's weights, and that of its bias."""
+
+MOMENTUM, ADAM_MEMORY = 0.9, 0.99
+NEWTON_SCHULZ = [(3.4445, -4.775, 2.0315)] * 4
+BIAS_RATE = 0.5  # of the weights' rate
+QUIET = 0.3  # of the mean spread, added to each input's, so that a quiet one is not blown up
 
 
-class Learner:
-    """A network, with the state of its optimiser."""
+class Optimiser:
+    """It trains one layer's weights and bias in place. The weights have a row for each output."""
 
-    def __init__(self, config: NetworkConfig, classes: int, seed: int) -> None:
-        with torch.random.fork_rng([]):
-            torch.manual_seed(seed)
-            self._network, self._config = Network(config, classes), config
-        self._weights = list(self._network.parameters())
-        self._momenta, self._squares = ([torch.zeros_like(w) for w in self._weights] for _ in "ms")
+    def __init__(self, weights: Array, bias: Array, rate: float, muon: bool) -> None:
+        self.weights, self.bias, self._rate, self._muon = weights, bias, rate, muon
+        self._rows = weights.reshape(len(weights), -1)
+        self._moments = [np.zeros_like(self._rows) for _ in range(1 if muon else 2)]
+        self._bias_moments = [np.zeros_like(bias), np.zeros_like(bias)]
+        self.units = np.ones_like(bias)
+        """The spread of each output when training began."""
+        self._mean, self._gain = np.zeros((1, 1), np.float32), np.ones((1, 1), np.float32)
 
-    def state(self) -> dict[str, Array]:
-        """Return all that changes in training, as arrays that share their memory with it."""
-        tensors = *self._network.state_dict().values(), *self._momenta, *self._squares
-        return {f"state{n}": tensor.numpy() for n, tensor in enumerate(tensors)}
+    def state(self) -> list[Array]:
+        """Return the arrays that a checkpoint must keep."""
+        return [self.weights, self.bias, self.units, *self._moments, *self._bias_moments]
 
-    def rounded(self, batches: Iterable[Batch]) -> Int8Network:
-        return self._network.rounded(batch.pixels for batch in batches)
+    def expect(self, mean: Array, spread: Array) -> None:
+        """Note the mean and the standard deviation of each of the layer's input channels."""
+        gain, taps = 1 / (spread + QUIET * spread.mean() + 1e-4), self.weights[0, 0].size
+        if self.weights.shape[1] == 1:  # depthwise: each output has an input of its own
+            self._mean, self._gain = (x[:, None].repeat(taps, axis=1) for x in (mean, gain))
+        else:
+            self._mean, self._gain = (x.repeat(taps)[None] for x in (mean, gain))
 
-    def learn(self, step: int, batch: Batch) -> tuple[float, float]:
-        """Take the step with this number, from 0. Return the losses of scores and of boxes."""
-        self._network.train().zero_grad()
-        scores, boxes = losses(self._network(batch.pixels), batch, self._config)
-        torch.autograd.backward(scores + BOX_WEIGHT * boxes)
-        steps = self._config.steps
-        pace = min((step + 1) / WARM_UP, 1, 1.3 * (1 - step / steps))
-        self._descend(step, pace * min(USUAL_STEPS / steps, 1) ** 0.3)
-        return scores.item(), boxes.item()
-
-    @torch.no_grad()
-    def _descend(self, step: int, pace: float) -> None:
-        for weights, momentum, square in zip(
-            self._weights, self._momenta, self._squares, strict=True
-        ):
-            slope = weights.grad
-            assert slope is not None
-            momentum.lerp_(slope, 1 - MOMENTUM)
-            if weights.ndim == 4:
-                ahead = slope.lerp(momentum, MOMENTUM).permute(0, 2, 3, 1)
-                move = _orthogonal(ahead.flatten(1))
-                length = 0.2 * max(move.shape) ** 0.5  # as long as Adam's steps
-                weights.mul_(1 - RATE * pace * DECAY)
-                weights.permute(0, 2, 3, 1).sub_(move.view(ahead.shape), alpha=RATE * pace * length)
-            else:
-                square.lerp_(slope * slope, 1 - ADAM_MEMORY)
-                unbias = (1 - ADAM_MEMORY ** (step + 1)) ** 0.5 / (1 - MOMENTUM ** (step + 1))
-                weights.addcdiv_(momentum, square.sqrt() + 1e-8, value=-ADAM_RATE * pace * unbias)
+    def descend(self, gradients: Sequence[Gradient], step: int, pace: float) -> None:
+        """Take the step with this number, from 0, against the sum of the shards' gradients."""
+        slope, bias = (x.reshape(len(x), -1) for x in gradients[0])
+        for more, more_bias in gradients[1:]:
+            slope += more.reshape(slope.shape)
+            bias += more_bias[:, None]
+        slope -= bias * self._mean
+        slope *= self._gain
+        if self._muon:
+            _look_ahead(slope, self.units / self.units.max(), self._moments[0])
+            move, length = orthogonal(slope), (max(slope.shape) / slope.shape[1]) ** 0.5
+        else:
+            move, length = _adam(slope, self._moments, step), slope.shape[1] ** -0.5
+        lengths = self.units * np.float32(pace * self._rate)
+        move *= self._gain
+        move *= lengths[:, None] * np.float32(length)
+        self._rows -= move
+        self.bias += np.einsum("ij,ij->i", move, np.broadcast_to(self._mean, move.shape))
+        self.bias -= BIAS_RATE * lengths * _adam(bias[:, 0], self._bias_moments, step)
 
 
-def losses(outputs: Tensor, batch: Batch, config: NetworkConfig) -> tuple[Tensor, Tensor]:
-    """Return the cross-entropy of the scores, and the generalised IoU loss of the boxes."""
-    targets = assign(outputs.detach().numpy(), batch, config)
-    wanted, odds = torch.from_numpy(targets.scores), outputs[..., SCORES]
-    errors = functional.binary_cross_entropy_with_logits(odds, wanted, reduction="none")
-    mosaics, cells = (targets.owners >= 0).nonzero()
-    anchors = anchors_of(cells, config)
-    boxes = batch.boxes[targets.owners[mosaics, cells]]
-    truth = torch.from_numpy((boxes - np.tile(anchors[:, :2], 2)) / anchors[:, 2:]).float()
-    offsets = outputs[mosaics, cells, BOX]
-    halves = offsets[:, 2:].clamp(max=LARGEST_OFFSET).exp() / 2
-    misfits = 1 - _generalised_iou(offsets[:, :2] - halves, offsets[:, :2] + halves, truth)
-    count = max(len(cells), config.batch)
-    return (errors.sum(2) * torch.from_numpy(targets.weights)).sum() / count, misfits.sum() / count
+def _adam(slope: Array, moments: list[Array], step: int) -> Array:
+    momentum, square = moments
+    momentum += (1 - MOMENTUM) * (slope - momentum)
+    square += (1 - ADAM_MEMORY) * (slope * slope - square)
+    unbias = (1 - ADAM_MEMORY ** (step + 1)) ** 0.5 / (1 - MOMENTUM ** (step + 1))
+    return np.asarray(momentum * unbias / (np.sqrt(square) + 1e-8))
 
 
-def _generalised_iou(low: Tensor, high: Tensor, truth: Tensor) -> Tensor:
-    start, end = truth[:, :2], truth[:, 2:]
-    shared = _area((high.minimum(end) - low.maximum(start)).clamp(min=0))
-    union = _area(high - low) + _area(end - start) - shared
-    return shared / union - 1 + union / _area(high.maximum(end) - low.minimum(start))
+def orthogonal(matrix: Array) -> Array:
+    """Bring all singular values near 1. The matrix's norm must be at most 1."""
+    return _newton_schulz(len(matrix) > matrix.shape[1])(matrix)[0]
 
 
-def _area(sides: Tensor) -> Tensor:
-    return sides[:, 0] * sides[:, 1]
+@cache
+def _newton_schulz(tall: bool) -> Program:
+    graph, x = Graph(), "x"
+    for a, b, c in NEWTON_SCHULZ:
+        gram = graph.add("Gemm", x, x, transA=int(tall), transB=int(not tall))
+        factor = graph.add("Gemm", gram, gram, gram, alpha=c, beta=b)
+        x = graph.add("Gemm", *((x, factor) if tall else (factor, x)), x, beta=a)
+    return graph.compile([x], ["x"])
 
 
-def _orthogonal(matrix: Tensor) -> Tensor:
-    """Bring all singular values near 1 by Newton-Schulz steps. PyTorch's Muon takes no filters."""
-    x = torch.div(matrix, torch.linalg.norm(matrix) + 1e-9).to(FAST_TYPE)
-    for _ in range(5):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return x.float()
+@kernel
+def _look_ahead(slope: Array, units: Array, momentum: Array) -> None:
+    """Update the momentum, and turn `slope` into Nesterov's direction, with a norm of 1."""
+    keep, square = np.float32(MOMENTUM), np.float32(1e-20)
+    for row in range(len(slope)):
+        own, past = slope[row], momentum[row]
+        for col in range(len(own)):
+            value = own[col] * units[row]
+            past[col] = value + keep * past[col]
+            own[col] = value + keep * past[col]
+            square += own[col] * own[col]
+    slope *= np.float32(1 / np.sqrt(square))

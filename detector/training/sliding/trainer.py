@@ -7,6 +7,7 @@ from dataclasses import replace
 from detector.core.arrays import Array
 from detector.core.progress import log
 from detector.models.sliding.template import Template
+from detector.training.calibration import best_threshold
 from detector.training.checkpoint import Checkpoint
 from detector.training.method import Trained
 from detector.training.sliding.early_rejection import (
@@ -54,7 +55,10 @@ def train_sliding_window(job: SlidingJob, folds: list[Array], checkpoint: Checkp
     detector, scores = calibrate(job, views, with_regressors(job, templates, examples), held)
     detector = with_gates(job, detector)
     detector = replace(detector, card={"survivors": count_survivors(job, detector)})
-    return Trained(detector, job.config, scores, [image.sample for image in held.images])
+    held_out = [image.sample for image in held.images]
+    if folds:
+        detector = replace(detector, threshold=best_threshold(scores, held_out))
+    return Trained(detector, job.config, scores, held_out)
 
 
 def _fill_pools(

@@ -19,25 +19,12 @@ from detector.media.image_files import require_within_limit
 from detector.models.base import NO_LIMITS, Detector, SearchLimits, as_detections
 from detector.models.network.proposals import ProposalNetwork
 from detector.models.network.roi_head import RoiHead
+from detector.models.network.single_stage import SIZE_SLACK, default_min_size
 from detector.models.nms import Nms, suppress, visible
 
 PROPOSAL_IOU = 0.5  # of the suppression between the stages; higher gives the RoI head more to do
 TALLEST = 2.5  # the most that an object may be taller than the anchor that finds it
-SIZE_SLACK = 0.85  # a proposal is kept from this share of `min_size`, as its box is still rough
 CONTEXT = 10  # the cells to each side that a cell's features depend on
-USUAL_AREA = 640 * 480
-
-
-def default_min_size(
-    usual: float, factors: tuple[float, float], area: float, max_size: float
-) -> float:
-    """Return the `min_size` for a picture of this area, where `usual` is that for 640x480.
-
-    It doubles as the sides grow fourfold, so that the work grows only as they do. It stays an
-    octave under `max_size`, and within the least and the greatest of `factors`.
-    """
-    factor = min((area / USUAL_AREA) ** 0.25, max_size / (2 * usual))
-    return usual * float(min(max(factor, factors[0]), factors[1]))
 
 
 class Tile(NamedTuple):
@@ -49,11 +36,12 @@ class Tile(NamedTuple):
     """The tile has the cells whose centres lie here, in the level's pixels."""
 
 
-@dataclass(frozen=True, eq=False)
-class ProposalDetector(Detector):
-    """The first stage alone. It finds objects of all classes, and does not tell them apart."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TwoStageDetector(Detector):
+    """Model files of format 2 hold this kind. Nothing trains it any more."""
 
     proposals: ProposalNetwork
+    roi_head: RoiHead
     nms: Nms = field(default_factory=Nms)
     amodal: bool = False
     """A proposal keeps the whole box of an object that the image's edge cuts."""
@@ -67,18 +55,14 @@ class ProposalDetector(Detector):
 
     @property
     def labels(self) -> tuple[str, ...]:
-        return (UNNAMED,)
+        return self.roi_head.labels
 
     def find(self, pixels: Pixels, limits: SearchLimits, threads: int) -> Detections:
         found = self.propose(pixels, limits, threads)
-        found = self.refine(pixels, found)
+        found = self.roi_head.refine(pixels, found)
         found = self.nms(found, pixels.shape[1::-1], self.labels)
         fits = geometry.sizes(found.boxes)[:, 1] <= limits.max_size
         return as_detections(found[fits & limits.in_regions(found.boxes)])
-
-    def refine(self, pixels: Pixels, found: Candidates) -> Candidates:
-        """Run the second stage, if there is one."""
-        return found
 
     def propose(
         self, pixels: Pixels, limits: SearchLimits = NO_LIMITS, threads: int = 1
@@ -146,20 +130,6 @@ class ProposalDetector(Detector):
         if limits.regions is None:
             return found
         return found[limits.in_regions(anchors, network.anchor[1] * step)]
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class TwoStageDetector(ProposalDetector):
-    """The bundled `person` and `face` are of this kind, and so is what `--config best` trains."""
-
-    roi_head: RoiHead
-
-    @property
-    def labels(self) -> tuple[str, ...]:
-        return self.roi_head.labels
-
-    def refine(self, pixels: Pixels, found: Candidates) -> Candidates:
-        return self.roi_head.refine(pixels, found)
 
     def rescore(self, pixels: Pixels, boxes: Boxes) -> Candidates:
         """Each box takes the place of the best proposal close to it, and goes to the RoI head."""
