@@ -29,7 +29,7 @@ SourceLike = str | os.PathLike[str] | int
 Models = ModelLike | Iterable[ModelLike] | None
 Named = Mapping[str, object] | None
 
-_PATHS = ("proposals", "classify", "out", "crops", "coco_ids")
+_PATHS = ("proposals", "classify", "out", "crops", "coco_ids", "boxes")
 
 
 def run(
@@ -154,7 +154,7 @@ def _source_names(source: Any) -> list[str]:
 
 
 def _options(model: Any, given: dict[str, Any]) -> RunOptions:
-    known = {field.name for field in fields(RunOptions)} - {"models"}
+    known = {field.name for field in fields(RunOptions)} - {"models", "review", "only"}
     for name in given.keys() - known:
         raise DetectError(f"There is no option '{name}'. {suggestion(name, known)}")
     given = {name: value for name, value in given.items() if value is not None}
@@ -164,7 +164,7 @@ def _options(model: Any, given: dict[str, Any]) -> RunOptions:
     labels = given.get("label", ())
     many = isinstance(labels, Iterable) and not isinstance(labels, str)
     given["label"] = tuple(map(str, labels if many else [labels]))
-    given["blur"] = given.get("blur") or "blur_style" in given
+    given["blur"] = given.get("blur") or "blur_style" in given or "boxes" in given
     given["export"] = tuple((k, as_path(v, k)) for k, v in dict(given.get("export", ())).items())
     models = tuple(model if isinstance(model, list | tuple) else [model] * (model is not None))
     for each in models:

@@ -1,6 +1,5 @@
 import os
 import pickle
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -16,7 +15,7 @@ import detector
 from detector.cli.main import cli
 from detector.models.network.backbone import Backbone, Conv
 from detector.models.network.pretrained import NoWeightsError, weights_file
-from scripts import example_data
+from scripts import browser, example_data
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -110,12 +109,11 @@ def opencv4(tmp_path_factory):
 @pytest.fixture
 def page():
     """A tab of headless Chromium."""
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+    if not browser.chromium():
         pytest.skip("needs Chromium on PATH")
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
-        yield browser.new_page()
-        browser.close()
+    pytest.importorskip("playwright.sync_api")
+    with browser.tab() as tab:
+        yield tab
 
 
 @pytest.fixture(scope="session")

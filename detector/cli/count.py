@@ -1,7 +1,10 @@
 """`detect count`."""
 
 import re
+from contextlib import closing
 from itertools import groupby
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -10,7 +13,9 @@ from detector.cli import options, printing, startup
 
 if TYPE_CHECKING:
     from detector.counting.tally import Row
-    from detector.pipeline.count import Totals
+    from detector.pipeline.count import Counting, Totals
+    from detector.pipeline.options import RunOptions
+    from detector.web.draw import Drawing
 
 
 @click.command("count")
@@ -33,6 +38,8 @@ if TYPE_CHECKING:
     metavar="NAME=X,Y,X,Y,X,Y...",
     help="Count who is in this polygon, and for how long.  [default: the whole picture]",
 )
+@click.option("--draw", is_flag=True, help="Draw the lines and zones in a page, and then count.")
+@options.page
 @click.option(
     "--interval",
     type=options.SECONDS,
@@ -73,6 +80,9 @@ def command(
     sources: tuple[str, ...],
     lines: tuple[str, ...],
     zones: tuple[str, ...],
+    draw: bool,
+    port: int | None,
+    no_browser: bool,
     interval: float | None,
     csv: str | None,
     visits: str | None,
@@ -83,6 +93,7 @@ def command(
 
     \b
     Examples:
+      detect count shop.mp4 --draw
       detect count shop.mp4 --out counted --json shop.jsonl
       detect count shop.jsonl --line door=50%,0,50%,100% --interval 60 --csv door.csv
       detect count day/ --join --started 06:00 -m yolo11n.onnx --label car --visits cars.csv
@@ -115,9 +126,46 @@ def command(
     counting = Counting(
         Counter(named[0], named[1], interval), csv, visits, started, show_rows, show_totals
     )
-    count(sources, RunOptions(**given), counting)
+    if draw:
+        from detector.web.draw import Drawing
+
+        page = port, not no_browser, aside
+        _drawn(sources, RunOptions(**given), counting, Drawing(*named), interval, *page)
+    else:
+        count(sources, RunOptions(**given), counting)
     if failed:
         raise click.exceptions.Exit(1)
+
+
+def _drawn(
+    sources: tuple[str, ...],
+    settings: "RunOptions",
+    counting: "Counting",
+    drawing: "Drawing",
+    interval: float | None,
+    port: int | None,
+    browser: bool,
+    aside: bool,
+) -> None:
+    """Serve the page while the sources are scanned. Ctrl-C prints the options, and ends."""
+    from detector.counting.counter import Counter
+    from detector.pipeline.rehearsal import Rehearsal
+    from detector.web.draw import add_routes
+    from detector.web.server import Page
+
+    with closing(Page("draw", port)) as page, TemporaryDirectory() as scratch:
+        printing.say(f"Draw at {page.address}", aside)
+        with closing(Rehearsal(sources, settings, Path(scratch))) as rehearsal:
+            drawing.shapes(rehearsal.size)  # refuses those that lie outside
+            add_routes(page.app, rehearsal, drawing, rehearsal.title)
+            rehearsal.start()
+            finished = page.serve(browser)
+            if words := drawing.options():
+                printing.say(f"To repeat this, give these in place of --draw: {words}", aside)
+            if not finished:
+                raise KeyboardInterrupt
+            counter = Counter(drawing.lines, drawing.zones, interval)
+            rehearsal.count(counting._replace(counter=counter))
 
 
 def _describe(totals: "Totals") -> str:

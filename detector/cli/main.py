@@ -15,7 +15,10 @@ from detector.cli.printing import harmless
 from detector.core.errors import DetectError, UsageError, explaining_imports
 from detector.core.interrupts import interrupt
 
-COMMANDS = ("run", "count", "train", "eval", "check", "info", "explain", "classify", "convert")
+COMMANDS = (
+    *("run", "count", "label", "train", "eval"),
+    *("check", "info", "explain", "classify", "convert"),
+)
 
 
 class _Commands(click.Group):
@@ -62,6 +65,7 @@ def cli() -> None:
     \b
     Examples:
       detect run photo.jpg --out found
+      detect label my_photos
       detect train my_labelled_photos -o thing.npz
       detect eval my_test_photos -m thing.npz
     """

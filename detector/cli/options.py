@@ -111,6 +111,18 @@ def video(command: Command) -> Command:
     return command
 
 
+def page(command: Command) -> Command:
+    """Add the options of a command that can open the page."""
+    port = click.option(
+        "--port",
+        type=click.IntRange(0, 65535),
+        metavar="N",
+        help="The page's port; 0 for any.  [default: 8765 if it is free]",
+    )
+    plain = click.option("--no-browser", is_flag=True, help="Only print the page's address.")
+    return port(plain(command))
+
+
 def retry(default: str) -> Callable[[Command], Command]:
     return click.option(
         "--retry",

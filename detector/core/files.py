@@ -69,11 +69,13 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.close()
 
 
-def write_whole(path: Path, content: bytes | str) -> None:
-    """Write a file atomically."""
-    with replacing(path) as scratch:
-        data = content.encode(errors="replace") if isinstance(content, str) else content
-        scratch.write_bytes(data)
+def write_whole(path: Path, content: bytes | str, durable: bool = False) -> None:
+    """Write a file atomically. With `durable` it is on the disk itself before it gets its name."""
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        file.write(content.encode(errors="replace") if isinstance(content, str) else content)
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
 
 
 def append_lines(path: Path, lines: bytes) -> None:

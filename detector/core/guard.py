@@ -38,6 +38,12 @@ class Receipts:
         """Return a file's receipt, which is empty if detect did not write the file here."""
         return self._by_name.get(name, {})
 
+    def is_unedited(self, name: str) -> bool:
+        """Tell whether a file is still as detect wrote it."""
+        with suppress(OSError, KeyError):
+            return bool(self.of(name)["digest"] == digest_of(self._path.with_name(name)))
+        return False
+
     def leave(self, name: str, **notes: object) -> None:
         """Append a receipt for the file called `name`."""
         with suppress(DetectError):  # a file with no receipt is never replaced, which is safe

@@ -40,6 +40,10 @@ class Entry:
     """Every object in the image has a box."""
     has_other_shapes: bool = False
     """The image has shapes that give no box, such as points or brush strokes."""
+    corrected: bool = False
+    """`detect label` wrote it, so it stands in place of any other labels of that image."""
+    unfinished: bool = False
+    """It was not yet marked as done there, so objects may still lack a box."""
     crop: bool = False
     """The image is a ready-cut crop of one object."""
     clip: bool = False

@@ -7,7 +7,7 @@ from pathlib import Path
 from detector.core.errors import DetectError
 from detector.core.splits import Tree, split_named
 from detector.datasets import inria
-from detector.datasets.formats import SUFFIXES
+from detector.datasets.formats import SUFFIXES, labelme
 from detector.datasets.yolo_project import (
     NAME_LISTS,
     YAML_SUFFIXES,
@@ -96,7 +96,7 @@ def _of_folder(folder: Path) -> Layout:
         layout.add(top)
     crops = [sub for sub in sorted(folder.iterdir()) if tops and sub.is_dir() and sub not in tops]
     layout.left_out += [("Folders of crops from the same photos", str(each)) for each in crops]
-    if labels and not layout.files:
+    if labels and all(map(labelme.is_corrected, layout.files)):
         layout.add(Path(os.path.normpath(folder / os.path.relpath(labels, folder))), images=False)
     elif (root := _set_root(folder)) != folder:
         layout.search(root)
@@ -117,6 +117,8 @@ def _of_project(path: Path, project: Project) -> Layout:
             if labels:
                 layout.add(labels, images=False)
     layout.files = [file for file in layout.files if file.suffix.lower() == ".txt"]
+    beside = dict.fromkeys(path for image in layout.images for path in labelme.places_for(image))
+    layout.files += filter(labelme.is_corrected, beside)
     layout.lists = [] if project.splits else layout.lists
     layout.left_out += [("Splits that are not there", f"{path}, {item}") for item in project.absent]
     return layout

@@ -2,13 +2,15 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
 from detector.core.errors import DetectError, ItemError, counted, listing
 from detector.core.files import as_path
+from detector.core.guard import Receipts
 from detector.core.parsing import Id
 from detector.core.sample import Sample
 from detector.core.splits import ORDER, TEST, TRAIN, chosen, most_held_out, split_named
@@ -18,6 +20,7 @@ from detector.datasets.entry import Mark
 from detector.datasets.formats import FORMATS
 from detector.datasets.layout import layout_of
 from detector.datasets.reading import NOT_LABELS, UNLISTED, Labelled, ParsedFile, Reader
+from detector.media.folders import is_image
 from detector.media.images import image_size
 from detector.results.pairing import OTHER_FOLDER, Images
 
@@ -27,10 +30,13 @@ _Version = tuple[Labelled, list[Mark]]
 """The boxes, in pixels, that one label file gives to one image."""
 
 _HOW_TO_LABEL = (
-    "To make some, draw a box around each object with a free tool. labelme (`pip install labelme`) "
-    "and X-AnyLabeling save JSON beside each photo, which we read as it is. From CVAT export "
-    "'CVAT for images', and from Label Studio 'JSON'."
+    "To make some, run `detect label` on that folder. We also read the JSON that labelme and "
+    "X-AnyLabeling save beside each photo. From CVAT export 'CVAT for images', and from Label "
+    "Studio 'JSON'."
 )
+_REPLACED = "Images whose labels were corrected in `detect label` (the LabelMe file is used)"
+_UNFINISHED = "Images not yet marked as done in `detect label` (not used)"
+_UNEDITED = "Drafts from --export that nobody has edited (used as if they were right)"
 
 
 def as_paths(paths: PathsLike) -> list[Path]:
@@ -42,19 +48,26 @@ def as_paths(paths: PathsLike) -> list[Path]:
 
 
 def read_dataset(
-    paths: PathsLike, purpose: str | None = None, besides: Collection[Path] = ()
+    paths: PathsLike,
+    purpose: str | None = None,
+    besides: Collection[Path] = (),
+    nearby: Sequence[Path] = (),
 ) -> Dataset:
     """Read label files and folders into one data set, skipping the files in `besides`.
 
     If a path has several splits, `purpose` selects among them: "train", "test", or None for all.
+    `nearby` are more images that the labels may be of.
     """
     layouts = [layout_of(path) for path in dict.fromkeys(as_paths(paths))]
+    layouts[0].nearby += filter(is_image, nearby)
     for layout in layouts if besides else ():
         given = layout.given
         layout.files = [f for f in layout.files if f == given or not any(map(f.samefile, besides))]
     images = Images(image for layout in layouts for image in (*layout.images, *layout.nearby))
     readers = [Reader(layout, images, purpose) for layout in layouts]
-    origins = {source.origin for reader in readers for source in reader.sources}
+    sources = (source for reader in readers for source in reader.sources)
+    # A correction beside its image does not keep the labels in another folder from their images.
+    origins = {s.origin for s in sources if not any(entry.corrected for entry in s.entries)}
     origins |= {path.with_suffix("") for reader in readers for path in reader.unread}
     for layout in layouts:
         parents = {image.parent for image in layout.images}
@@ -156,7 +169,7 @@ class _Builder:
         """Turn the kept entries into one checked sample per image."""
         identity = self.images.identity
         by_image: dict[str, dict[ParsedFile, _Version]] = defaultdict(dict)
-        for each in self.kept:
+        for each in self._in_force():
             if (marks := self._marks(each)) is not None:
                 # One file may spell an image's name in two ways, so its entries are merged.
                 _, merged = by_image[identity(each.image)].setdefault(each.source, (each, []))
@@ -166,7 +179,8 @@ class _Builder:
         made = [self._sample(list(by_file.values()), names) for by_file in by_image.values()]
         firsts = [next(iter(by_file.values()))[0] for by_file in by_image.values()]
         paths = dict(zip(by_image, (sample.path for sample in made), strict=True))
-        with_id = ((e.entry.image_id, e.image) for e, _ in versions if e.entry.image_id is not None)
+        used = (each for each in self.kept if identity(each.image) in paths)
+        with_id = ((e.entry.image_id, e.image) for e in used if e.entry.image_id is not None)
         sources = dict.fromkeys(each.source for each in self.kept)
         self._note_ignored_classes(made)
         return Dataset(
@@ -181,6 +195,21 @@ class _Builder:
             _unanimous((key, paths[identity(image)]) for key, image in with_id),
             _unanimous(item for source in sources for item in source.categories.items()),
         )
+
+    def _in_force(self) -> Iterator[Labelled]:
+        """Yield the kept entries, but not those that are unfinished, or have been corrected."""
+        identity, receipts_in = self.images.identity, cache(Receipts)
+        corrected = {identity(each.image) for each in self.kept if each.entry.corrected}
+        for each in self.kept:
+            path = each.source.path
+            if each.entry.unfinished:
+                self.left_out[_UNFINISHED].append(str(each.image))
+            elif identity(each.image) in corrected and not each.entry.corrected:
+                self.left_out[_REPLACED].append(str(each.image))
+            else:
+                if each.source.format.per_image and receipts_in(path.parent).is_unedited(path.name):
+                    self.left_out[_UNEDITED].append(str(path))
+                yield each
 
     def _marks(self, each: Labelled) -> list[Mark] | None:
         """Return the entry's valid boxes in pixels, or None if the entry makes no sample."""

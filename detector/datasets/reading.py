@@ -14,11 +14,12 @@ from detector.core.parsing import Id, lines
 from detector.core.splits import TEST, TRAIN, most_held_out, split_named, splits_among
 from detector.datasets import folders
 from detector.datasets.entry import Entry
-from detector.datasets.formats import FORMATS, format_of
+from detector.datasets.formats import FORMATS, format_of, labelme
 from detector.datasets.formats.yolo import looks_numeric
 from detector.datasets.label_file import AmbiguousTableError, Format, LabelFile, NotLabelsError
 from detector.datasets.layout import Layout
 from detector.datasets.yolo_project import LEVELS_UP, Project, find_project
+from detector.media.image_files import IMAGE_SUFFIXES
 from detector.media.images import image_size
 from detector.results.pairing import Images, Match, Name
 
@@ -174,7 +175,7 @@ class Reader:
             may_be_yolo = not kind and is_own_text and file.path.parent not in apart
             if may_be_yolo and (empty or looks_numeric(file)):
                 kind = _YOLO
-            if kind and (file.has_image or empty):
+            if kind and (file.has_image or empty) and not _is_set_aside(file):
                 self._take(file, kind)
             elif file.path.name.lower() != "labels.txt":
                 self.left_out.append((NOT_LABELS, f"{file.path}: {_why_not_labels(file)}"))
@@ -279,6 +280,15 @@ class Reader:
             for image in members:
                 listed[image] = most_held_out([listed.get(image), split]) or TRAIN
         return listed
+
+
+def _is_set_aside(file: LabelFile) -> bool:
+    """Tell whether `detect label` found this name taken, and so put the labels under another."""
+    return file.path.suffix == ".json" and any(
+        labelme.is_corrected(file.path.with_name(f"{file.path.stem}{suffix}.json"))
+        for lower in IMAGE_SUFFIXES
+        for suffix in (lower, lower.upper())
+    )
 
 
 def _why_not_labels(file: LabelFile) -> str:

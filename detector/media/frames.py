@@ -98,6 +98,10 @@ class Clip(ABC):
     def frames(self) -> Iterator[Frame]:
         """Yield every frame that can be read, and then raise `ItemError` if some could not."""
 
+    def seek(self, seconds: float) -> bool:
+        """Make the next `frames` begin near this time, if it can. Their indices then start at 0."""
+        return False
+
     @abstractmethod
     def writer(self, path: Path, start: float, mute: bool) -> Writer:
         """Return a writer for the clip's copy from `start` seconds on."""

@@ -157,6 +157,16 @@ class Video(Clip):
                 + (f" ({self._fault})." if self._fault else ".")
             )
 
+    def seek(self, seconds: float) -> bool:
+        if self.live or not self._is("mov", "matroska"):  # only these have an index and true times
+            return False
+        try:
+            ticks = int((self._origin + seconds) / self._stream.time_base)
+            self._container.seek(ticks, stream=self._stream)
+        except av.FFmpegError:
+            return False
+        return True
+
     def writer(self, path: Path, start: float, mute: bool) -> Encoder:
         kept = self.has_sound and not mute
         sound = sound_of(self._source, self._origin + start) if kept else iter(())

@@ -84,7 +84,7 @@ class Chain:
             if options.draws:
                 results = steps.start_canvas(results)
             if options.blur:
-                results = hide(results, options.blur_style, source.review)
+                results = hide(results, options.blur_style, source.review, source.edits)
             if self.count:
                 results = self.count(results, source, search.labels if search else options.label)
             if options.draws and (self.count or not options.blur):
@@ -102,7 +102,7 @@ class Chain:
         options, tracker, follower, motion = self.options, None, None, None
         if options.blur and options.out:
             name = source.origin.name.as_posix()
-            source.review = SourceReview(name, source.timed, photo=not source.clip)
+            source.review = SourceReview(name, source.timed, not source.clip, options.review)
         if search and source.timed and options.track:
             from detector.tracking.tracker import Tracker
 

@@ -12,7 +12,9 @@ from detector.media.frames import Frame
 from detector.results.records import Record
 
 if TYPE_CHECKING:
+    from detector.media.sources import Source
     from detector.pipeline.hide import Cover
+    from detector.pipeline.review import SourceReview
     from detector.tracking.matching import Observed
 
 T = TypeVar("T")
@@ -83,6 +85,8 @@ class Summary:
     tracks: int = 0
     written: list[Path] = field(default_factory=list)
     error: str | None = None
+    origin: "Source | None" = None
+    review: "SourceReview | None" = None
 
 
 def delayed(

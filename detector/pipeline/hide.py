@@ -9,6 +9,7 @@ import numpy as np
 from detector.core.arrays import Array, Boxes
 from detector.core.boxes import as_boxes, centres
 from detector.core.detections import Detections
+from detector.pipeline.edits import Edits
 from detector.pipeline.frames import Canvas, FrameResult, Results, delayed
 from detector.viz.covers import with_covers
 
@@ -36,10 +37,12 @@ class Cover:
     """All that is covered: the detections, or the user's own boxes, and in a clip their misses."""
     given: bool = False
     """The user chose the boxes."""
+    trails: Array | None = None
+    """In a clip, the number of the object that each of `boxes` follows."""
 
     def including(self, boxes: Boxes) -> "Cover":
         """Return a cover that also has these boxes, such as a track's boxes."""
-        return replace(self, boxes=np.unique(np.vstack([self.boxes, boxes]), axis=0))
+        return replace(self, boxes=np.unique(np.vstack([self.boxes, boxes]), axis=0), trails=None)
 
     @property
     def sure(self) -> bool:
@@ -47,15 +50,16 @@ class Cover:
         return bool(len(self.boxes)) and (self.given or (self.found.scores >= SURE).any().item())
 
 
-def hide(results: Results, style: str, review: "SourceReview | None") -> Results:
+def hide(results: Results, style: str, review: "SourceReview | None", edits: Edits) -> Results:
     """Cover faces and people in each canvas. No later step sees the sharp pixels."""
     for result in results:
         canvas, result.canvas = result.canvas, None
         if canvas and result.cover:
-            cover = result.cover.including(result.shown.boxes)
+            time = result.frame.time if result.frame else 0
+            cover = edits.applied(result.cover, result.shown.boxes, time)
             result.canvas = Canvas(with_covers(canvas.pixels, cover.boxes, style), hidden=True)
             if review and result.frame:
-                review.see(result.canvas.pixels, result.frame, cover)
+                review.see(result.canvas.pixels, result.frame, cover, result.cover)
         yield result
     if review:
         review.end_stretch()
@@ -150,15 +154,17 @@ class Follower:
     def _release(self) -> Cover:
         step = self._step - len(self._held)
         cover, trails = self._held.popleft()
-        hidden = []
+        hidden = dict[int, Array]()
         for key, trail in list(self._trails.items()):
-            hidden += trail.at(step, self._hold) if self._counts(trail) else []
+            for box in trail.at(step, self._hold) if self._counts(trail) else ():
+                hidden[key] = box
             if trail.steps[-1] < step - self._gap:
                 del self._trails[key]
             elif len(trail.steps) > SPEED_OVER and trail.steps[SPEED_OVER] < step:
                 del trail.steps[0], trail.boxes[0]
         kept = np.array([self._counts(trail) for trail in trails], bool)
-        return replace(cover, found=cover.found[kept], boxes=as_boxes(hidden))
+        boxes, keys = as_boxes(list(hidden.values())), np.array(list(hidden), int)
+        return replace(cover, found=cover.found[kept], boxes=boxes, trails=keys)
 
     def _counts(self, trail: _Trail) -> bool:
         return trail.real or not self._drops_blips

@@ -14,6 +14,7 @@ from detector.core.progress import log
 from detector.media.folders import is_picture
 from detector.media.sources import Sources
 from detector.models.store import ModelLike, is_in_memory, locate
+from detector.pipeline.edits import edits_path
 from detector.results.journal import Setting, is_stream
 from detector.results.picture_folder import NEVER_MIXED
 from detector.viz.covers import STYLES
@@ -56,6 +57,11 @@ class RunOptions:
     crops: Path | None = None
     blur: bool = False
     blur_style: str = "box"
+    boxes: Path | None = None
+    review: bool = False
+    """The summaries are to have what the page of `--review` shows."""
+    only: frozenset[Path] = frozenset()
+    """If there are any, that page wants the copies of only these files written again."""
     mute: bool = False
     show: bool = False
     export: tuple[tuple[str, Path], ...] = ()
@@ -79,6 +85,8 @@ class RunOptions:
         rules = {
             "--resume needs --json FILE.": self.resume and self.json in (None, "-"),
             "--blur needs --out or --show.": self.blur and not (self.out or self.show),
+            "--review needs --out, and goes with neither --resume nor --show.": self.review
+            and (not self.out or self.resume or self.show),
             "--blur scans all of every frame: drop --every and --motion.": self.blur
             and (self.every > 1 or self.motion),
             f"--blur-style is one of {', '.join(STYLES)}.": self.blur_style not in STYLES,
@@ -105,6 +113,14 @@ class RunOptions:
         if self.threshold is None and self.blur:
             return 0.0 if self.proposals else BLUR_THRESHOLD
         return None if self.threshold is None else float(self.threshold)
+
+    @property
+    def edit_files(self) -> list[Path]:
+        """The files that correct `--blur`. Earlier edits of `out` count, or they would be lost."""
+        earlier = edits_path(self.out) if self.blur and self.out else None
+        files = [earlier] if earlier and os.path.lexists(earlier) else []
+        files += [self.boxes] if self.boxes else []
+        return list({os.path.realpath(path): path for path in files}.values())
 
     @property
     def draws(self) -> bool:
@@ -140,6 +156,8 @@ class RunOptions:
         named = {option: _named(list(filter(None, given))) for option, given in files.items()}
         if self.hides_heads:  # its records differ from those of the same two models by name
             named["--model"] = "not given", named["--model"][1] + " heads"
+        edits = " ".join(digest_of(path) for path in self.edit_files if path.is_file())
+        named["--boxes"] = " and ".join(map(str, self.edit_files)) or "not given", edits
         named["--label"] = (labels := " and ".join(sorted(self.label)) or "not given"), labels
         return named | {option: (_shown(value), repr(value)) for option, value in values.items()}
 
@@ -148,6 +166,8 @@ def require_suitable(options: RunOptions, sources: Sources, names: Sequence[str]
     """Refuse options that do not suit the sources, and outputs that would land on an input."""
     if options.resume and sources.may_be_live:
         raise DetectError("--resume is for files. A camera or stream cannot be replayed.")
+    if (options.review or options.boxes) and sources.may_be_live:
+        raise UsageError("--review and --boxes are for files, and not for a camera or stream.")
     if options.join and sources.may_be_live:
         raise UsageError(
             "--join is for the files of one recording, and not for a camera or stream."
@@ -164,6 +184,7 @@ def require_suitable(options: RunOptions, sources: Sources, names: Sequence[str]
         for folder in (path for name, path in options.export if name not in FILES):
             require_writable(folder / "labels")
     inputs = [*names, *options.models, options.proposals, options.classify, options.coco_ids]
+    inputs += options.edit_files
     taken = {os.path.realpath(path) for path in inputs if isinstance(path, str | os.PathLike)}
     for path in files:
         if os.path.realpath(path) in taken or is_picture(path) or path.suffix == ".npz":

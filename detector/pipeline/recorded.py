@@ -95,6 +95,13 @@ def _wanted(records: Iterator[Record], labels: Sequence[str], seen: set[str]) ->
         )
 
 
+def video_of(record: Record, holder: Path) -> Path | None:
+    """Find the file that a record is of. Only one on this machine counts, whatever it names."""
+    name = Path(record.source)
+    paths = (name, holder.parent / name, holder.parent / name.name)
+    return next((path for path in paths if not record.clock and os.path.isfile(path)), None)
+
+
 class RecordsSource(FrameSource):
     """The records of one video or photo, from the file `holder`."""
 
@@ -103,10 +110,7 @@ class RecordsSource(FrameSource):
     def __init__(self, records: Iterator[Record], holder: Source, reading: Reading) -> None:
         self._first, self._rest, self._with_pixels = next(records), records, reading.with_pixels
         path = Path(str(holder.target))
-        name = Path(self._first.source)
-        # Only a file on this machine is opened, whatever a record names.
-        paths = (name, path.parent / name, path.parent / name.name)
-        self._file = next((p for p in paths if not self._first.clock and os.path.isfile(p)), None)
+        self._file = video_of(self._first, path)
         self.timed, file = self._first.time is not None, self._file or path
         origin = replace(holder, target=file, name=Path(file.name) if self._file else holder.name)
         super().__init__(origin, reading.sampling if self.timed else Sampling())

@@ -6,11 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from io import BytesIO
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from detector.core.arrays import Boxes, Pixels
+from detector.core.arrays import Array, Boxes, Pixels
 from detector.core.boxes import as_boxes, scaled
 from detector.core.errors import ItemError, counted
 from detector.core.overlaps import greatest
@@ -156,15 +157,31 @@ def _say(what: str, advice: str, copies: list[str]) -> None:
         log.warning("%s %s. %s:\n%s", what, counted(len(copies), "file"), advice, lines)
 
 
+class Patches(NamedTuple):
+    """What the models would have hidden in one frame, for the page of `--review`."""
+
+    time: float
+    size: tuple[int, int]
+    boxes: Boxes
+    trails: Array | None
+    ranked: ReviewRank
+
+
+def reason_for(rank: float) -> str:
+    """Say why a copy of this rank needs a look. It is empty if all seems well."""
+    return _REASONS.get(int(rank), "")
+
+
 class SourceReview:
     """It chooses the frames of one source that most need a look. A photo has only one."""
 
-    def __init__(self, name: str, timed: bool, photo: bool) -> None:
+    def __init__(self, name: str, timed: bool, photo: bool, keeps_patches: bool) -> None:
+        self.patches: list[Patches] | None = [] if keeps_patches else None
         self._name, self._timed, self._photo = name, timed, photo
         self._until, self._hid, self._sure, self._tiles = -np.inf, False, False, list[Tile]()
         self._worst: tuple[Pixels, str, ReviewRank] | None = None
 
-    def see(self, copy: Pixels, frame: Frame, cover: Cover) -> None:
+    def see(self, copy: Pixels, frame: Frame, cover: Cover, unedited: Cover) -> None:
         self._hid, self._sure = self._hid or bool(len(cover.boxes)), self._sure or cover.sure
         if not self._timed or frame.time >= self._until:
             self.end_stretch()
@@ -172,6 +189,9 @@ class SourceReview:
         ranked = ReviewRank.of_frame(cover)
         if not (self._timed or self._photo):  # each page is judged as a photo is
             ranked = replace(ranked, rank=_raised(ranked.rank, bool(len(cover.boxes)), cover.sure))
+        if self.patches is not None:
+            boxes, trails = unedited.boxes, unedited.trails
+            self.patches.append(Patches(frame.time, frame.size, boxes, trails, ranked))
         if self._worst is None or ranked > self._worst[2]:
             when = f" {frame.time:.1f} s" if self._timed else f" page {frame.index + 1}"
             self._worst = copy, self._name + when * (not self._photo), ranked

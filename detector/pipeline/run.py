@@ -55,6 +55,8 @@ def run(
         sinks = _Sinks(options, labels, sources, counting, stack)
         if options.blur:
             log.info("%s", chain.what_is_hidden())
+        for path in options.edit_files if not counting else ():
+            log.info("Applying the boxes in %s too.", path)
         if chain.search:
             resume(sinks.records, chain.search, can_repeat=not options.proposals)
         events = Schedule(chain, sources, workers, sinks.records.journal).events(holders)
@@ -73,6 +75,8 @@ def run(
 
 def count(names: Sequence[str], options: RunOptions, counting: "Counting") -> None:
     """A count is a run with tracking, and with one more step and one more sink."""
+    if options.boxes:
+        raise UsageError("boxes is an option of run, and not of count.")
     files = [
         os.path.realpath(file) for file in (counting.csv, counting.visits, options.json) if file
     ]
@@ -131,6 +135,7 @@ class _Sinks:
                 with source.noting_errors():
                     self.records.add(source, source.counted)
         self._failed |= source.summary.error is not None
+        source.summary.review, source.summary.origin = source.review, source.origin
         return source.summary
 
     def finish(self) -> None:

@@ -11,10 +11,11 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from detector.core.boxes import as_boxes
 from detector.core.errors import UsageError, counted
@@ -23,7 +24,9 @@ from detector.core.progress import log
 from detector.media.frames import Outage
 from detector.media.sources import Source, Sources
 from detector.pipeline import recorded
+from detector.pipeline.chain import Chain
 from detector.pipeline.detect import Query, Search
+from detector.pipeline.edits import NO_EDITS, Edits, read_edits
 from detector.pipeline.frames import FrameResult
 from detector.pipeline.sources import (
     ClipSource,
@@ -36,13 +39,6 @@ from detector.pipeline.sources import (
 )
 from detector.results.journal import Journal
 from detector.results.records import Record
-
-if TYPE_CHECKING:
-    pass
-
-from functools import partial
-
-from detector.pipeline.chain import Chain
 
 _STOP_SECONDS = 30  # for which a thread may take to finish its frame
 
@@ -60,6 +56,10 @@ class Schedule:
         self._images = LastImage()
         alone = len(sources.targets) == 1 and not os.path.isdir(str(sources.targets[0]))
         self._query = Query(threads=workers.count if alone and not options.scheduler else 1)
+        files = [] if chain.count else options.edit_files
+        self._edits = dict[object, Edits](
+            read_edits(files, sources.files()).items() if files else ()
+        )
         self._proposals: dict[Path, Record] | None = None
         if path := options.proposals:
             from detector.datasets.detections import by_image, read_detections
@@ -113,6 +113,8 @@ class Schedule:
 
     def _in_turn(self, origins: Iterable[Source]) -> Generator[Event]:
         left = (origin for origin in origins if not self._journal.finished(origin.target))
+        if self._options.only:
+            left = (origin for origin in left if origin.target in self._options.only)
         for still, group in groupby(left, key=lambda origin: origin.still):
             if still:
                 yield from self._photos(group)
@@ -148,6 +150,7 @@ class Schedule:
         path, upsampling = cast(Path, origin.target), cast(Search, self._chain.search).upsampling
         where = path.absolute() if self._options.scheduler else path
         source = PhotoSource(origin, where, upsampling, self._images)
+        source.edits = self._edits.get(path, NO_EDITS)
         if self._proposals is None:
             return source, self._query
         source.unlisted = (record := self._proposals.get(path)) is None
@@ -161,7 +164,9 @@ class Schedule:
         again = (
             options.track or options.motion or options.draws
         )  # later frames depend on those done
-        return ClipSource(origin, self._sampling, animation, options.retry, done, again)
+        source = ClipSource(origin, self._sampling, animation, options.retry, done, again)
+        source.edits = self._edits.get(origin.target, NO_EDITS)
+        return source
 
 
 def _interleaved(

@@ -21,6 +21,7 @@ from detector.media.frames import Clip, Frame, Outage, Page
 from detector.media.image_files import NotAnImageError, open_image, pages_of
 from detector.media.images import Picture, decode, read_image
 from detector.media.sources import Source, Target
+from detector.pipeline.edits import NO_EDITS
 from detector.pipeline.frames import NOTHING, Canvas, FrameResult, Results, Summary
 from detector.results.picture_folder import Original
 from detector.results.records import Record
@@ -57,6 +58,8 @@ class FrameSource:
     """Its frames can be decoded a second time."""
     unlisted = False
     """The file of `--proposals` does not mention it."""
+    edits = NO_EDITS
+    """What the user has corrected in its hiding."""
     ended = abandoned = False
     """All its frames have reached the sinks; or a sink has failed, and takes no more of them."""
 

@@ -12,7 +12,7 @@ from typing import IO
 
 from detector.core import guard
 from detector.core.errors import DetectError, ItemError, counted, listing
-from detector.core.files import Scratch, digest_of, seen_from, write_whole, writing
+from detector.core.files import Scratch, seen_from, write_whole, writing
 from detector.core.guard import Kind
 from detector.core.progress import log
 from detector.media.images import is_stored_turned
@@ -160,13 +160,9 @@ class Drafts:
         """Tell whether `path` is unused, or holds our unedited draft of `image`."""
         if not os.path.lexists(path):
             return True
-        receipt = self._receipts_in(path.parent).of(path.name)
-        with suppress(OSError):
-            ours = receipt.get("image") == seen_from(path.parent, image) and not guard.is_read_only(
-                path
-            )
-            return ours and receipt.get("digest") == digest_of(path)
-        return False
+        receipts = self._receipts_in(path.parent)
+        ours = receipts.of(path.name).get("image") == seen_from(path.parent, image)
+        return ours and receipts.is_unedited(path.name) and not guard.is_read_only(path)
 
 
 def _labelme_opens(image: Path) -> bool:

@@ -85,20 +85,27 @@ def voc(_folder: Path, _names: Names) -> Describe:
     return describe
 
 
+def labelme_shape(box: Sequence[float], label: str) -> dict[str, Any]:
+    return {"label": label, "points": [list(box[:2]), list(box[2:])], **_LABELME_SHAPE}
+
+
+def labelme_document(shapes: list[Any], image: str, size: tuple[int, int]) -> dict[str, Any]:
+    return {
+        "version": _LABELME_VERSION,
+        "flags": {},
+        "shapes": shapes,
+        "imagePath": image,
+        "imageData": None,
+        "imageHeight": size[1],
+        "imageWidth": size[0],
+    }
+
+
 def labelme(folder: Path, _names: Names) -> Describe:
     def describe(record: Record, name: Path) -> str:
-        document: dict[str, Any] = {
-            "version": _LABELME_VERSION,
-            "flags": {},
-            "shapes": [
-                {"label": label, "points": [box[:2], box[2:]], **_LABELME_SHAPE}
-                for box, _, label, _ in record.rows()
-            ],
-            "imagePath": seen_from((folder / name).parent, record.source),
-            "imageData": None,
-            "imageHeight": record.height,
-            "imageWidth": record.width,
-        }
+        shapes = [labelme_shape(box, label) for box, _, label, _ in record.rows()]
+        image = seen_from((folder / name).parent, record.source)
+        document = labelme_document(shapes, image, (record.width, record.height))
         return json.dumps(document, indent=2) + "\n"
 
     return describe

@@ -174,8 +174,8 @@ def test_the_review_ranks_near_misses_then_guesses_then_empty_copies_then_low_sc
     pairs += [(each, each) for each in (weak, none, fair, sure)]
     page, ranks = Page(0, 0, Picture(np.zeros((600, 600, 3), np.uint8))), []
     for candidates, kept in pairs:
-        photo = review.SourceReview("a", timed=False, photo=True)
-        photo.see(page.pixels, page, Cover(kept, candidates, kept.boxes))
+        photo = review.SourceReview("a", timed=False, photo=True, keeps_patches=False)
+        photo.see(page.pixels, page, cover := Cover(kept, candidates, kept.boxes), cover)
         ranks += [tile.rank for tile in photo.tiles()]
     assert ranks == sorted(set(ranks), reverse=True)
 

@@ -43,8 +43,13 @@ def pixels(astronaut):
 
 
 @pytest.fixture
-def network(toy_mobilenet, pixels, rng):
-    return starts.on_backbone(toy_mobilenet, 2, pixels, rng).network
+def start(toy_mobilenet, pixels, rng):
+    return starts.on_backbone(toy_mobilenet, 2, pixels, rng)
+
+
+@pytest.fixture
+def network(start):
+    return start.network
 
 
 def one_mosaic(boxes, classes):
@@ -166,20 +171,20 @@ def test_training_and_detection_compute_the_same_features(network, pixels):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("frozen", [True, False])
-def test_our_gradients_equal_pytorchs(torch, network, pixels, frozen):
+def test_our_gradients_equal_pytorchs(torch, start, network, pixels, frozen):
     from detector.training.network.autograd import Autograd
 
     def gradients(passes):
         maps, backward = passes.forward(pixels)
         return backward([np.sin(np.arange(x.size, dtype="f")).reshape(x.shape) for x in maps])
 
-    whole, first = (Autograd(network, torch.device("cpu"), only) for only in (False, True))
+    whole, first = (Autograd(start, torch.device("cpu"), only) for only in (False, True))
     whole.dtype = first.dtype = torch.float32
     ours, theirs = (
         gradients(Backprop(network, Frozen(network) if frozen else first)),
         gradients(whole),
     )
-    assert len(ours) == len(theirs) - 3 * frozen
+    assert len(ours) == len(theirs) - frozen
     for layer, pair in ours.items():
         for own, other in zip(pair, theirs[layer], strict=True):
             assert np.linalg.norm(own - other) < 1e-3 * np.linalg.norm(other)

@@ -19,6 +19,7 @@ from detector.models.network.int8 import Int8Network
 from detector.training.checkpoint import Checkpoint
 from detector.training.network import trainer
 from detector.training.network.photos import Photo, Photos
+from detector.training.network.starts import Start
 from scripts import example_data
 from scripts.bench_objects import rows_of, write_labels
 from tests.helpers import DETECT, assert_fails, assert_same, records
@@ -218,14 +219,14 @@ def test_a_saved_finetune_model_gives_what_pytorch_does(torch, weights, example,
     said = subprocess.run([*DETECT, "train", example, *words], capture_output=True, text=True)
     assert "Round 1 of 5: held-out AP" in said.stderr and not said.returncode
     network = detector.load(tmp_path / "a.npz").network
-    (passes := Autograd(network, torch.device("cpu"))).dtype = torch.float32
+    (passes := Autograd(Start(network, {}, 0), torch.device("cpu"))).dtype = torch.float32
     maps, _ = passes.forward(photo[None, :211, :299].copy())
     theirs = [
         x.reshape(-1, x.shape[3]) @ level.head + level.head_bias
         for x, level in zip(maps, network.levels, strict=True)
     ]
     np.testing.assert_allclose(network(photo[:211, :299]), np.vstack(theirs), atol=2e-3)
-    assert not np.allclose(network.layers[0].weights, trainer.mobilenet().layers[0].weights)
+    assert not np.allclose(network.layers[2].weights, trainer.mobilenet().layers[2].weights)
 
 
 def test_a_bundled_model_is_adapted_and_stays_in_bytes(torch, astronaut, tmp_path, detect, caplog):

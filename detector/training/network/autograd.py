@@ -10,8 +10,9 @@ from torch.nn import functional
 
 from detector.core.arrays import Array
 from detector.models.network.backbone import Conv
-from detector.models.network.fpn import FloatNetwork, features, through
+from detector.models.network.fpn import features, through
 from detector.training.network.passes import Backward, Gradients
+from detector.training.network.starts import Start
 
 
 def best_device() -> torch.device:
@@ -41,16 +42,19 @@ def one_thread() -> Iterator[None]:
 class Autograd:
     """These `Passes` give each level's features, or with `first_stage` only that stage's map."""
 
-    def __init__(self, network: FloatNetwork, device: torch.device, first_stage: bool = False):
-        self._levels, self._device, self._first_stage = network.levels, device, first_stage
-        self.layers = network.levels[0].stage if first_stage else network.layers
+    def __init__(self, start: Start, device: torch.device, first_stage: bool = False) -> None:
+        network, self._device, self._first_stage = start.network, device, first_stage
+        self._levels = network.levels
+        self._used = network.levels[0].stage if first_stage else network.layers
+        self.layers = [layer for layer in self._used if layer in start.rates]
         self._mean = torch.tensor(network.mean, device=device)
         # Where the CPU has bfloat16 it is twice as fast. Elsewhere it is emulated, and far slower.
         halved = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
         self.dtype = torch.bfloat16 if halved else torch.float32
 
     def forward(self, pixels: Array) -> tuple[list[Array], Backward]:
-        tensors = _Tensors(self.layers, self._device, self.dtype)
+        tensors = _Tensors(self._used, self._device, self.dtype)
+        tensors.require_gradients(self.layers)
         x = torch.from_numpy(pixels).to(self._device).sub(self._mean).to(self.dtype)
         x = through(self._levels[0].stage, x.permute(0, 3, 1, 2), tensors)
         maps = [x] if self._first_stage else features(self._levels, x, tensors)
@@ -58,7 +62,7 @@ class Autograd:
 
         def backward(slopes: list[Array]) -> Gradients:
             given = [torch.from_numpy(slope).to(self._device) for slope in slopes]
-            return tensors.gradients(maps, given)
+            return tensors.gradients(self.layers, maps, given)
 
         return [np.ascontiguousarray(x.detach().cpu().numpy()) for x in maps], backward
 
@@ -68,17 +72,17 @@ class _Tensors:
 
     def __init__(self, layers: Sequence[Conv], device: torch.device, dtype: torch.dtype) -> None:
         arrays = [array for layer in layers for array in (layer.weights, layer.bias)]
-        self._sizes = [array.size for array in arrays]
         joined = torch.from_numpy(np.concatenate(arrays, axis=None)).to(device, dtype)
-        self._leaves = [
-            part.view(array.shape).detach().requires_grad_()
-            for part, array in zip(torch.split(joined, self._sizes), arrays, strict=True)
-        ]
-        self._rows = {layer: 2 * n for n, layer in enumerate(layers)}
+        parts = torch.split(joined, [array.size for array in arrays])
+        leaves = [part.view(x.shape).detach() for part, x in zip(parts, arrays, strict=True)]
+        self._of = {layer: leaves[2 * n : 2 * n + 2] for n, layer in enumerate(layers)}
+
+    def require_gradients(self, layers: Sequence[Conv]) -> None:
+        for leaf in (leaf for layer in layers for leaf in self._of[layer]):
+            leaf.requires_grad_()
 
     def conv(self, layer: Conv, x: Tensor, residual: Tensor | None) -> Tensor:
-        (outputs, inputs, side, _), row = layer.weights.shape, self._rows[layer]
-        weights, bias = self._leaves[row : row + 2]
+        (outputs, inputs, side, _), (weights, bias) = layer.weights.shape, self._of[layer]
         groups = outputs if inputs == 1 else 1
         x = functional.conv2d(x, weights, bias, layer.stride, side // 2, groups=groups)
         x = x if residual is None else x + residual
@@ -88,11 +92,13 @@ class _Tensors:
         doubled: Tensor = functional.interpolate(coarser, scale_factor=2)
         return x + doubled[:, :, : x.shape[2], : x.shape[3]]
 
-    def gradients(self, maps: list[Tensor], slopes: list[Tensor]) -> Gradients:
-        found = torch.autograd.grad(maps, self._leaves, slopes)
+    def gradients(
+        self, layers: Sequence[Conv], maps: list[Tensor], slopes: list[Tensor]
+    ) -> Gradients:
+        found = torch.autograd.grad(maps, [x for layer in layers for x in self._of[layer]], slopes)
         joined = torch.cat([each.flatten() for each in found]).float().cpu().numpy()
-        parts = np.split(joined, np.cumsum(self._sizes))
+        parts = np.split(joined, np.cumsum([each.numel() for each in found]))
         return {
-            layer: (parts[row].reshape(layer.weights.shape), parts[row + 1])
-            for layer, row in self._rows.items()
+            layer: (parts[2 * n].reshape(layer.weights.shape), parts[2 * n + 1])
+            for n, layer in enumerate(layers)
         }

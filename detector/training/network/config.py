@@ -49,7 +49,7 @@ class TransferConfig(NetworkConfig):
 
 @dataclass(frozen=True)
 class FinetuneConfig(NetworkConfig):
-    """`finetune` trains all of the pretrained network, or of another model."""
+    """`finetune` trains nearly all of the pretrained network, or of another model."""
 
     method = "finetune"
 

@@ -27,6 +27,7 @@ SHARDS = 2  # of a batch, each for one thread; the number is fixed, so that the 
 # For a pretrained network. Sizes are in pixels, as the network sees them.
 ANCHOR, MOSAIC = 32, 256
 SMALL, USUAL, USUAL_IF_FEW = 22, 64, 110  # photos are resized for the 10th percentile, and median
+USUAL_SCALE = 0.75  # the most for the median's sake, as detection's time grows with its square
 TINY, MOST_UPSAMPLING = 14, 4  # enlarging is slow, so it only brings that percentile to this size
 BASE_SIZES = 12, 48
 BATCH_PIXELS = 400_000
@@ -131,7 +132,7 @@ def _resizing(sizes: Array, scarcity: float, min_size: float) -> tuple[float, fl
     """Return the `base_size`, and the factor by which a 640x480 photo is resized."""
     small, median = np.percentile(sizes.prod(axis=1) ** 0.5, [10, 50])
     usual = USUAL + scarcity * (USUAL_IF_FEW - USUAL)
-    scale = float(min(max(SMALL / small, usual / median), 1))
+    scale = float(min(max(SMALL / small, min(usual / median, USUAL_SCALE)), 1))
     scale = max(scale, min(float(TINY / small), MOST_UPSAMPLING))
     if min_size:
         return (base_size := float(np.clip(min_size * scale, 16, 48))), base_size / min_size

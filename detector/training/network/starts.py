@@ -16,6 +16,7 @@ from detector.training.network.plan import STRIDES
 
 PRIOR_ODDS = -4.5  # of an object in a cell, before training
 NECKS = (128, 96), (192, 128), (384, 192)  # the channels of each level's two pointwise layers
+FROZEN = 2  # first layers of a trained network: they are slow to train, and suit any picture
 STEM_CHANNELS, STEM_SIDE = 32, 5
 
 # Rates of learning, as shares of the spread of a layer's outputs.
@@ -29,6 +30,7 @@ class Start(NamedTuple):
 
     network: FloatNetwork
     rates: dict[Conv, float]
+    """A layer that has none is not trained."""
     head_rate: float
 
 
@@ -48,7 +50,7 @@ def on_backbone(backbone: Backbone, classes: int, pixels: Array, rng: np.random.
     network = FloatNetwork(tuple(levels), backbone.mean, backbone.name).in_floats()
     new = [layer for level in network.levels for layer in level.layers[len(level.stage) :]]
     _standardise(network, new, pixels)
-    rates = {layer: NEW_RATE if layer in new else PRETRAINED_RATE for layer in network.layers}
+    rates = {x: NEW_RATE if x in new else PRETRAINED_RATE for x in network.layers[FROZEN:]}
     return Start(network, rates, HEAD_RATE)
 
 
@@ -63,10 +65,11 @@ def from_model(model: SingleStageDetector, labels: Sequence[str]) -> Start:
         rows = np.column_stack([rows[:, BOX], *(known.get(label, unknown) for label in labels)])
         levels.append(replace(level, head=rows[:-1].copy(), head_bias=rows[-1].copy()))
     network = replace(network, levels=tuple(levels))
+    trained = network.layers[FROZEN:]
     if set(labels) <= set(model.labels):
-        return Start(network, dict.fromkeys(network.layers, ADAPTING_RATE), ADAPTING_RATE)
+        return Start(network, dict.fromkeys(trained, ADAPTING_RATE), ADAPTING_RATE)
     staged = {layer for level in levels for layer in level.stage}
-    rates = {x: PRETRAINED_RATE if x in staged else NEW_RATE / 2 for x in network.layers}
+    rates = {x: PRETRAINED_RATE if x in staged else NEW_RATE / 2 for x in trained}
     return Start(network, rates, HEAD_RATE)
 
 

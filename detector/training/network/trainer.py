@@ -18,7 +18,6 @@ from detector.core.progress import log, progress
 from detector.core.sample import Sample
 from detector.media.images import read_image
 from detector.metrics.protocols import LabelScore, score_labels
-from detector.models.network.fpn import FloatNetwork
 from detector.models.network.int8 import Int8Network
 from detector.models.network.pretrained import mobilenet
 from detector.models.network.single_stage import SingleStageDetector
@@ -47,7 +46,7 @@ def train_network(job: NetworkJob, folds: list[Array], checkpoint: Checkpoint) -
     shown = _sample(job, feeder.mosaics(0, None), 0, 3)
     start = _start(job, shown)
     with ExitStack() as stack:
-        learner = Learner(start, _passes(job, start.network, stack), job.framing, shown)
+        learner = Learner(start, _passes(job, start, stack), job.framing, shown)
         done, kept = checkpoint.restore(learner.state())
 
         def so_far() -> SingleStageDetector:
@@ -94,8 +93,9 @@ def _in_bytes(job: NetworkJob) -> bool:
     return isinstance(job.config, ScratchConfig)
 
 
-def _passes(job: NetworkJob, network: FloatNetwork, stack: ExitStack) -> Passes:
+def _passes(job: NetworkJob, start: starts.Start, stack: ExitStack) -> Passes:
     """On a CPU our own kernels are twice as fast as PyTorch's, for the layers that they know."""
+    network = start.network
     if not job.config.needs_pytorch:
         return Backprop(network, Frozen(network))
     from detector.training.network import autograd
@@ -104,8 +104,8 @@ def _passes(job: NetworkJob, network: FloatNetwork, stack: ExitStack) -> Passes:
     device = autograd.best_device()
     log.info("Training on %s.", autograd.name_of(device))
     if device.type == "cpu" and Backprop.can_train(network):
-        return Backprop(network, autograd.Autograd(network, device, first_stage=True))
-    return autograd.Autograd(network, device)
+        return Backprop(network, autograd.Autograd(start, device, first_stage=True))
+    return autograd.Autograd(start, device)
 
 
 def _learn(job: NetworkJob, learner: Learner, mosaics: Mosaics, steps: range, title: str) -> None:
