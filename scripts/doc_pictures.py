@@ -1,6 +1,8 @@
 """Draws the pictures of the README and of docs/hog.md, on our example signs and on public-domain
 photos that scikit-image and Matplotlib carry."""
 
+import shutil
+from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,7 +14,7 @@ from PIL import Image
 import detector
 from detector.explain.writing import explain
 from detector.viz.draw import sheet, with_boxes
-from scripts import example_data
+from scripts import browser, example_data
 
 IMAGES = Path("docs/images")
 
@@ -47,7 +49,20 @@ def steps_of_hog(folder):
     save("nms.jpg", Image.fromarray(sheet([before, after], captions)))
 
 
+def labelling(folder):
+    """The page, once its model has learned from the example's first photos."""
+    shutil.copytree(folder / "first", signs := folder / "signs")
+    for photo in sorted((folder / "train").glob("*.jpg"))[6:]:
+        shutil.copy(photo, signs)
+    window = {"width": 1180, "height": 640}
+    with browser.tab(viewport=window) as page, browser.serving("label", "signs", cwd=folder) as it:
+        page.goto(it.address)
+        page.locator("#hint", has_text="drafted").wait_for(timeout=120_000)
+        save("label.jpg", Image.open(BytesIO(page.screenshot())).convert("RGB"))
+
+
 if __name__ == "__main__":
     faces()
     with TemporaryDirectory() as scratch:
         steps_of_hog(Path(scratch))
+        labelling(Path(scratch))

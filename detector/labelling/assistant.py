@@ -50,7 +50,8 @@ class Assistant:
         """`options` are more words for `detect train`."""
         self._folder, self._drafter, self._options = folder, given, options
         self._given = given
-        self._model: Detector | None = None
+        self.model: Detector | None = None
+        """It is that of the last training."""
         self._order = np.random.default_rng(0).permutation(len(folder.photos)).tolist()
         self._renamed, self._learned_at = dict[str, str](), 0
         self._wake, self._closed = threading.Event(), False
@@ -115,7 +116,7 @@ class Assistant:
         """Decide whether enough has changed to be worth a training."""
         changes, learned = self._folder.changes - self._learned_at, self.rounds[-1:]
         if self.wants_saving:
-            return bool(changes) or not self._model
+            return bool(changes) or not self.model
         enough = max(LEAST_CHANGES, CHANGED_SHARE * learned[0].photos) if learned else 1
         return changes >= enough and _with_objects(self._folder.samples()) >= LEAST_PHOTOS
 
@@ -126,11 +127,11 @@ class Assistant:
         try:
             model = self._trained_on(samples)
         except DetectError:
-            self._model = None  # it is out of date, and so must not be saved
+            self.model = None  # it is out of date, and so must not be saved
             raise
         finally:
             self.training = 0
-        self._model = replace(
+        self.model = replace(
             model, card={**model.card, "trained_on": self._folder.path.resolve().name}
         )
         ap = model.card["held_out"].get("ap")
@@ -149,9 +150,9 @@ class Assistant:
             try:
                 if self.is_due():
                     self.train()
-                if saving and self._model:
+                if saving and self.model:
                     path = self.saved or free_name(self._folder.path / MODEL_NAME)
-                    self._model.save(path)
+                    self.model.save(path)
                     self.saved = path
             except (DetectError, OSError) as error:
                 self.error = str(error)

@@ -1,26 +1,24 @@
 """The hidden copies of one run, for `--review` to show, correct and write again."""
 
 import threading
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from detector.core.arrays import Boxes, Pixels
-from detector.core.boxes import covered
+from detector.core.arrays import Pixels
+from detector.core.detections import Detections
 from detector.core.errors import DetectError, listing
 from detector.core.merging import merged
 from detector.pipeline.edits import Edit, Edits, EditsFile, edits_path, read_edits
 from detector.pipeline.frames import Summary
+from detector.pipeline.keeping import keeping
 from detector.pipeline.options import RunOptions
 from detector.pipeline.review import Patches
 from detector.pipeline.run import run
+from detector.results.records import Record
 from detector.viz.covers import with_covers
-
-ON_EACH_OTHER = 0.6  # of the smaller patch
-TOGETHER = 0.8  # of a trail's frames: one that is on another so often follows the same person
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,29 +39,6 @@ class Copy:
         rank, is_clip = max(review.tiles()).rank, summary.frames is not None
         return Copy(Path(str(origin.target)), origin.name.as_posix(), rank, review.patches, is_clip)
 
-    def keeping(self, frame: int, row: int) -> Edit:
-        """Return the edit that takes away a patch, and in a clip all others of that person.
-
-        Someone who only passes that person has a trail of their own, and so stays hidden.
-        """
-        here = self.frames[frame]
-        if here.trails is None:
-            return Edit(keep=(_row(here, here.boxes[row]),))
-        chosen, lives, near = here.trails[row], Counter[int](), Counter[int]()
-        followed = [(each, each.trails) for each in self.frames if each.trails is not None]
-        for each, trails in followed:
-            own = each.boxes[trails == chosen]
-            shares = np.maximum(covered(each.boxes, own), covered(own, each.boxes).T)
-            lives.update(trails.tolist())
-            near.update(trails[(shares > ON_EACH_OTHER).any(axis=1)].tolist())
-        same = [trail for trail, frames in near.items() if frames >= TOGETHER * lives[trail]]
-        rows = (_row(x, box) for x, trails in followed for box in x.boxes[np.isin(trails, same)])
-        return Edit(keep=tuple(rows))
-
-
-def _row(frame: Patches, box: Boxes) -> tuple[float, ...]:
-    return frame.time, *box.round(1).tolist()
-
 
 class Mending:
     """Edits go to the file beside the hidden folder, which is read afresh each time."""
@@ -78,6 +53,7 @@ class Mending:
         """The sources whose copies lack some edits."""
         others = [path for path in options.edit_files if path.resolve() != self.path.resolve()]
         self._given = read_edits(others, [copy.source for copy in self.copies])
+        self._people: dict[Copy, dict[float, Detections]] = {}
         self._latest: dict[Copy, Edits] = {}
 
     def edits(self, copy: Copy) -> tuple[Edit, ...]:
@@ -91,6 +67,14 @@ class Mending:
             file.save(copy.source, edits := merged(base, mine, file.of(copy.source)))
             self.stale.add(copy.source)
             return self._noted(copy, edits)
+
+    def keeping(self, copy: Copy, frame: int, row: int) -> Edit:
+        """Return the edit that takes away a patch. In a clip, people are first tracked for that."""
+        if copy.frames[frame].trails is not None and copy not in self._people:
+            options = RunOptions(start=self._options.start, end=self._options.end, track=True)
+            events = run([str(copy.source.absolute())], options)
+            self._people[copy] = {e.time or 0: e.found for e in events if isinstance(e, Record)}
+        return keeping(copy.frames, frame, row, self._people.get(copy, {}))
 
     def in_force(self, copy: Copy) -> Edits:
         """Return the page's edits, with those of `--boxes`."""

@@ -19,7 +19,7 @@ from detector.core.progress import log
 from detector.media.folders import is_image
 from detector.media.frames import Frame
 from detector.media.images import encode_image, read_preview, to_pixels
-from detector.pipeline.hide import Cover
+from detector.pipeline.hide import SURE, Cover
 from detector.results.picture_folder import PictureFolder
 from detector.viz.covers import MARGIN
 from detector.viz.draw import fitted, sheet, with_boxes
@@ -164,6 +164,8 @@ class Patches(NamedTuple):
     size: tuple[int, int]
     boxes: Boxes
     trails: Array | None
+    faces: Boxes
+    """Those that are sure."""
     ranked: ReviewRank
 
 
@@ -190,8 +192,9 @@ class SourceReview:
         if not (self._timed or self._photo):  # each page is judged as a photo is
             ranked = replace(ranked, rank=_raised(ranked.rank, bool(len(cover.boxes)), cover.sure))
         if self.patches is not None:
-            boxes, trails = unedited.boxes, unedited.trails
-            self.patches.append(Patches(frame.time, frame.size, boxes, trails, ranked))
+            found, where = unedited.found, (frame.time, frame.size, unedited.boxes, unedited.trails)
+            faces = found.boxes[(found.scores >= SURE) & (found.labels == "face")]
+            self.patches.append(Patches(*where, faces, ranked))
         if self._worst is None or ranked > self._worst[2]:
             when = f" {frame.time:.1f} s" if self._timed else f" page {frame.index + 1}"
             self._worst = copy, self._name + when * (not self._photo), ranked

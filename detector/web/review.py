@@ -64,7 +64,7 @@ def add_routes(app: Flask, mending: Mending, title: str, writing: threading.Lock
     def person(number: int, frame: int, row: int) -> Json:
         if row >= len((copy := copy_at(number, frame)).frames[frame].boxes):
             abort(404)
-        return copy.keeping(frame, row).written()
+        return mending.keeping(copy, frame, row).written()
 
     @app.get("/copies/<int:number>/<int:frame>/picture")
     def picture(number: int, frame: int) -> Response:

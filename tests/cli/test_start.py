@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import re
 import shlex
@@ -11,6 +12,8 @@ import pytest
 
 from detector.cli.main import COMMANDS
 from detector.datasets.loading import read_dataset
+from detector.training.network import plan
+from detector.web.server import Page
 from scripts import example_data
 from tests.datasets import writers
 from tests.models.tiny_yolos import tiny_yolo
@@ -95,6 +98,8 @@ def test_every_command_and_snippet_in_the_docs_runs(page, tmp_path, monkeypatch,
     text = (ROOT / page).read_text()
     example_data.main(tmp_path / "example")
     monkeypatch.chdir(tmp_path / "example")
+    monkeypatch.setattr(Page, "serve", lambda *_, **__: True)  # tests/web has a user for it
+    monkeypatch.setattr(plan, "PIXELS", plan.PIXELS / 10)  # tests/training has whole trainings
     signs_as_inria()
     shutil.copy("clip.mp4", "road.mp4")
     tiny_yolo("yolo11n.onnx", metadata={"names": "{0: 'car', 1: 'bus'}"})
@@ -107,6 +112,8 @@ def test_every_command_and_snippet_in_the_docs_runs(page, tmp_path, monkeypatch,
         shlex.split(line, comments=True)[1:] for line in lines if line.startswith("detect ")
     ]
     assert len(commands) > 2
+    if not importlib.util.find_spec("torch"):
+        commands = [words for words in commands if "--from" not in words]
     for words in commands:
         result = detect(*words)
         assert result.exit_code == 0, (words, result.output)

@@ -5,12 +5,13 @@ import pytest
 from PIL import Image
 
 import detector
+from detector.core.boxes import as_boxes
 from detector.media.images import read_image
 from detector.media.scrubbing import Scrubber
 from detector.pipeline.edits import Edit, EditsFile
-from detector.pipeline.mending import Copy
+from detector.pipeline.keeping import keeping
 from detector.pipeline.review import Patches
-from tests.helpers import assert_fails, frames_of, sharpness, write_video
+from tests.helpers import assert_fails, found, frames_of, sharpness, write_video
 
 LABELS = {
     "a.csv": "image,x1,y1,x2,y2\na.png,255,35,335,135\n",
@@ -66,15 +67,31 @@ def test_edits_follow_a_moved_photo_but_not_another_of_its_name(photos, tmp_path
     assert (file.of(moved), file.of(photos / "a.png")) == (edits, ()) and "changed" in caplog.text
 
 
-def test_someone_who_passes_the_person_kept_sharp_stays_hidden():
-    def frame(n):
-        boxes = np.array(
-            [[100, 0, 140, 40], [105, 5, 135, 45], [10 * n, 0, 10 * n + 40, 40]], float
-        )
-        return Patches(n / 10, (300, 50), boxes, np.array([7, 8, 9]), None)
+def passing(number):
+    """Two patches on someone who stands, and one on someone who walks past."""
+    boxes = [[100, 0, 140, 40], [105, 5, 135, 45], [10 * number, 0, 10 * number + 40, 40]]
+    return Patches(
+        number / 10, (300, 200), as_boxes(boxes), np.array([7, 8, 9]), as_boxes([]), None
+    )
 
-    kept = Copy(None, "", 0, list(map(frame, range(20))), True).keeping(3, 0).keep
+
+def test_what_passes_the_object_kept_sharp_stays_hidden():
+    kept = keeping(list(map(passing, range(20))), 3, 0, {}).keep
     assert len(kept) == 40 and {row[1] for row in kept} == {100, 105}
+
+
+def test_a_tracked_person_is_kept_sharp_across_trails_but_not_while_another_is_there():
+    frames = [passing(n)._replace(trails=np.arange(3) + 3 * n) for n in range(20)]
+    bodies = ([[88, 0, 152, 190], [10 * n - 12, 0, 10 * n + 52, 190]] for n in range(20))
+    people = {n / 10: found(x, [1, 1]).with_columns(ids=[1, 2]) for n, x in enumerate(bodies)}
+    kept = keeping(frames, 0, 0, people).keep
+    assert {row[1] for row in kept} == {100, 105}
+    assert sorted({round(10 * row[0]) for row in kept} & {0, 5, 9, 10, 11, 15, 19}) == [
+        0,
+        5,
+        15,
+        19,
+    ]
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi", "a.ts"])

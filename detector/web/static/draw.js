@@ -144,7 +144,7 @@ function scrub(seconds) {
 async function end() {
   await recount();
   if (fault) return notice(fault);
-  await finish(`The count goes on in the terminal. ${totals.options && `To repeat it, give: ${totals.options}`}`);
+  await finish("The terminal has the count, and the options that repeat it.");
 }
 
 // Showing
@@ -204,7 +204,7 @@ function hint() {
   if (making?.kind === "line") return "Click the line's two ends, or move with the arrow keys and press Enter. The arrow will point to “in”.";
   if (making) return "Click each corner of the zone, and then the first one again.";
   if (!shapes.length) return "Drag a line where feet cross it, or add a zone to count who stays there.";
-  return "Drag a line or zone, or one of its points, and the totals follow. Press Count when you are content.";
+  return "Drag a line or zone, or one of its points, and the totals follow. Then press Count.";
 }
 
 function draw() {

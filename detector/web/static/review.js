@@ -1,7 +1,7 @@
 // The page of `detect run --review`. An edit hides a region for a time, or keeps patches sharp.
 
 import * as boxes from "./boxes.js";
-import { $, History, List, ask, bind, bitmap, button, call, coalesced, counted, dot, el, finish } from "./page.js";
+import { $, History, List, ask, bind, bitmap, button, call, coalesced, counted, dot, el, finish, notice } from "./page.js";
 import { Saver } from "./saver.js";
 import * as view from "./view.js";
 
@@ -121,7 +121,9 @@ async function toggle() {
   else if (item.kind === "added") change(copy.value.edits.filter((edit) => edit !== item.edit));
   else if (item.kind === "kept") change(copy.value.edits.filter((edit) => !edit.keep?.some(isHere)));
   else {
+    if (isClip()) notice("Following this person through the clip…", 3600);
     const edit = await call("GET", `copies/${copy.number}/${shown.frame}/${item.row}`);
+    notice(isClip() ? "A patch that also hides someone else stays. Look through the clip before you publish it." : "", 8);
     if (copy === ours) change([...copy.value.edits, edit]);
   }
 }
@@ -183,7 +185,7 @@ function draw() {
   $("clock").textContent = `${now().toFixed(2)} s`;
   const { name, reason } = run.copies[copy.number];
   $("name").textContent = name;
-  const looking = original ? "This is the sharp original." : reason && `Look closely: ${reason}.`;
+  const looking = original ? "This is the sharp original." : reason && `Look closely (${reason}).`;
   $("hint").textContent = `${looking} Drag a box over anything that should be hidden${isClip() ? ", and use the slider to see every moment" : ""}.`;
   $("copies").textContent = writing ? "They are being written…" : stale ? `${counted(stale, "file")} must be written again to have your edits.` : "They are up to date.";
 }
