@@ -71,9 +71,8 @@ def edits(scratch):
                     f"added, deleted, moved and relabelled: {made.tolist()}",
                     flush=True,
                 )
-        print(
-            f"{name}: all {len(truth)} photos have {sum(len(s.boxes) for s in truth.values())} boxes"
-        )
+        whole = sum(len(sample.boxes) for sample in truth.values())
+        print(f"{name}: all {len(truth)} photos have {whole} boxes")
 
 
 def report(title, page, key, test, count=15, pause=1.0):

@@ -44,7 +44,7 @@ def pixels(astronaut):
 
 @pytest.fixture
 def start(toy_mobilenet, pixels, rng):
-    return starts.on_backbone(toy_mobilenet, 2, pixels, rng)
+    return starts.on_backbone(toy_mobilenet, replace(PLAN, labels=("a", "b")), pixels, rng)
 
 
 @pytest.fixture

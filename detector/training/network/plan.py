@@ -27,12 +27,14 @@ SHARDS = 2  # of a batch, each for one thread; the number is fixed, so that the 
 # For a pretrained network. Sizes are in pixels, as the network sees them.
 ANCHOR, MOSAIC = 32, 256
 SMALL, USUAL, USUAL_IF_FEW = 22, 64, 110  # photos are resized for the 10th percentile, and median
-USUAL_SCALE = 0.75  # the most for the median's sake, as detection's time grows with its square
+SCALE_IF_FEW = 0.75  # the most that scarcity asks for, as detection's time grows with its square
 TINY, MOST_UPSAMPLING = 14, 4  # enlarging is slow, so it only brings that percentile to this size
 BASE_SIZES = 12, 48
 BATCH_PIXELS = 400_000
-PIXELS = 550e6  # that it learns from, at an effort of 1
-ENOUGH_PHOTOS, FEW_PHOTOS = 200, 10  # fewer than the first get less time, and more augmentation
+PIXELS = 470e6  # that it learns from, at an effort of 1
+ENOUGH_PHOTOS = 200  # fewer get less time
+SCARCE_PHOTOS, SCARCE_OBJECTS = (10, 400), (150, 1000)  # `scarcity` falls from 1 to 0 over these
+MOST_CAUTION = 0.7
 
 # For a network from scratch.
 SCRATCH_MOSAIC = 6  # anchors: about the side of a mosaic, and the largest object that is learned
@@ -60,7 +62,10 @@ class Plan(Framing):
     """How many of those a shard has."""
     steps: int
     scarcity: float = 0.0
-    """It is 0 with enough photos, and 1 with few."""
+    """It is 0 with enough photos and objects, and 1 with few. It strengthens the augmentation."""
+    caution: float = 0.0
+    """The share by which pretrained layers learn more slowly. With one class there is nothing new
+    to tell apart, and a few objects would only make those layers forget."""
 
     @property
     def upsampling(self) -> float:
@@ -87,8 +92,10 @@ def choose_plan(samples: Sequence[Sample], config: NetworkConfig) -> Plan:
     labels, start = tuple(sizes_by_label(samples)), config.start
     areas = np.array([np.prod(image_size(sample.path)) for sample in samples], float)
     photos = sum(bool((~sample.ignore).any()) for sample in samples)
-    spread_over = photos / max(config.effort, 1)  # a longer training sees each photo more often
-    scarcity = float(np.interp(np.log(spread_over), np.log([FEW_PHOTOS, ENOUGH_PHOTOS]), [1, 0]))
+    objects = sum(int((~sample.ignore).sum()) for sample in samples)
+    repeats = max(config.effort, 1)  # a longer training sees each photo more often
+    few_objects = _between(objects / repeats, *SCARCE_OBJECTS)
+    scarcity = max(_between(photos / repeats, *SCARCE_PHOTOS), few_objects)
     factors = (areas / USUAL_AREA) ** 0.25  # as `default_min_size` has them
     least, most = np.percentile(factors, [5, 95]).clip((0.1, 1), (1, 100)).tolist()
     adapted = start if start and set(labels) <= set(start.labels) else None
@@ -111,7 +118,7 @@ def choose_plan(samples: Sequence[Sample], config: NetworkConfig) -> Plan:
         small, large = np.percentile(sizes.max(axis=1), [10, 99]) * scale
         largest = min(max(1.4 * large, small / LATER_SMALLEST, 2 * anchor), 0.95 * mosaic) / anchor
     mosaics = max(round((config.batch or BATCH_PIXELS / mosaic**2) / SHARDS), 1)
-    pixels = config.effort * PIXELS * min(photos / ENOUGH_PHOTOS, 1) ** 0.65
+    pixels = config.effort * PIXELS * min(photos / ENOUGH_PHOTOS, 1) ** 0.62
     return Plan(
         labels=labels,
         min_size=base_size / scale,
@@ -125,14 +132,19 @@ def choose_plan(samples: Sequence[Sample], config: NetworkConfig) -> Plan:
         mosaics=mosaics,
         steps=config.steps or int(pixels / (SHARDS * mosaics * mosaic**2)) + 1,
         scarcity=scarcity,
+        caution=MOST_CAUTION * few_objects * (len(labels) == 1),
     )
+
+
+def _between(count: float, few: int, enough: int) -> float:
+    return float(np.interp(np.log(count), np.log([few, enough]), [1, 0]))
 
 
 def _resizing(sizes: Array, scarcity: float, min_size: float) -> tuple[float, float]:
     """Return the `base_size`, and the factor by which a 640x480 photo is resized."""
     small, median = np.percentile(sizes.prod(axis=1) ** 0.5, [10, 50])
-    usual = USUAL + scarcity * (USUAL_IF_FEW - USUAL)
-    scale = float(min(max(SMALL / small, min(usual / median, USUAL_SCALE)), 1))
+    larger = min((USUAL + scarcity * (USUAL_IF_FEW - USUAL)) / median, SCALE_IF_FEW)
+    scale = float(min(max(SMALL / small, USUAL / median, larger), 1))
     scale = max(scale, min(float(TINY / small), MOST_UPSAMPLING))
     if min_size:
         return (base_size := float(np.clip(min_size * scale, 16, 48))), base_size / min_size

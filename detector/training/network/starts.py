@@ -12,7 +12,7 @@ from detector.models.network.fpn import BOX, SCORES, FloatNetwork, Level
 from detector.models.network.single_stage import SingleStageDetector
 from detector.training.network.activations import moments, watch
 from detector.training.network.config import ScratchConfig
-from detector.training.network.plan import STRIDES
+from detector.training.network.plan import STRIDES, Plan
 
 PRIOR_ODDS = -4.5  # of an object in a cell, before training
 NECKS = (128, 96), (192, 128), (384, 192)  # the channels of each level's two pointwise layers
@@ -34,7 +34,7 @@ class Start(NamedTuple):
     head_rate: float
 
 
-def on_backbone(backbone: Backbone, classes: int, pixels: Array, rng: np.random.Generator) -> Start:
+def on_backbone(backbone: Backbone, plan: Plan, pixels: Array, rng: np.random.Generator) -> Start:
     """Put new necks and heads on the backbone's maps. `pixels` are some mosaics."""
     ends, levels, coarser = [0, *backbone.outputs], list[Level[Conv]](), 0
     for n, (wide, last) in reversed(list(enumerate(NECKS))):
@@ -45,12 +45,13 @@ def on_backbone(backbone: Backbone, classes: int, pixels: Array, rng: np.random.
         )
         lateral = replace(_dense(coarser, own, 1, rng), relu=False) if coarser else None
         stage = backbone.layers[ends[n] : ends[n + 1]]
-        levels.insert(0, Level(stage, lateral, neck, *_head(last, classes, rng)))
+        levels.insert(0, Level(stage, lateral, neck, *_head(last, len(plan.labels), rng)))
         coarser = last
     network = FloatNetwork(tuple(levels), backbone.mean, backbone.name).in_floats()
     new = [layer for level in network.levels for layer in level.layers[len(level.stage) :]]
     _standardise(network, new, pixels)
-    rates = {x: NEW_RATE if x in new else PRETRAINED_RATE for x in network.layers[FROZEN:]}
+    slow = PRETRAINED_RATE * (1 - plan.caution)
+    rates = {x: NEW_RATE if x in new else slow for x in network.layers[FROZEN:]}
     return Start(network, rates, HEAD_RATE)
 
 

@@ -84,7 +84,7 @@ def _start(job: NetworkJob, pixels: Array) -> starts.Start:
         return starts.from_model(config.start, labels)
     if isinstance(config, ScratchConfig):
         return starts.from_scratch(config, len(labels), pixels, rng)
-    return starts.on_backbone(mobilenet(job.weights), len(labels), pixels, rng)
+    return starts.on_backbone(mobilenet(job.weights), job.framing, pixels, rng)
 
 
 def _in_bytes(job: NetworkJob) -> bool:
