@@ -28,7 +28,7 @@ models: $(VENV)/.installed
 
 bench: $(VENV)/.installed $(PEERS)/.installed
 	$(BIN)/pip install --quiet -e '.[bench]'
-	for part in jobs peers models running tracking site yolo training objects label classify inversion; do \
+	for part in jobs peers models running tracking site yolo training objects export label classify inversion; do \
 	  DETECTOR_PEERS=$(PEERS)/bin/python $(BIN)/python -m scripts.bench_$$part || exit 1; \
 	done
 

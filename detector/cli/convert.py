@@ -21,14 +21,23 @@ from detector.cli import options, printing
 def command(
     source: str, target: Path, name: str | None, object_size: tuple[float, float] | None
 ) -> None:
-    """Turn an OpenCV HOG detector (XML or YAML) into a model, or back.
+    """Write a network as one ONNX graph, or exchange a HOG model with OpenCV (XML or YAML).
 
     \b
     Examples:
+      detect convert thing.npz thing.onnx
       detect convert opencv_hog.xml mine.npz
       detect convert person-opencv people.yml
     """
-    from detector.opencv.conversion import convert
+    if target.suffix.lower() == ".onnx":
+        if name or object_size:
+            raise click.UsageError("--name and --object-size are for a file from OpenCV.")
+        from detector.models.export.graph import export
+        from detector.models.store import load
 
-    convert(source, target, name, object_size)
+        export(load(source), target)
+    else:
+        from detector.opencv.conversion import convert
+
+        convert(source, target, name, object_size)
     printing.say(f"Wrote {target}")

@@ -16,6 +16,7 @@ from detector.media.clips import open_clip
 from detector.media.folders import is_image
 from detector.media.frames import Frame
 from detector.media.images import write_image
+from detector.results.picture_folder import require_no_hidden
 
 MOST_FRAMES = 100
 LEAST_APART = 0.2  # seconds
@@ -30,6 +31,7 @@ def frames_folder(video: Path) -> Path:
     if folder.exists():
         log.info("Going on with the frames in %s.", folder)
         return folder
+    require_no_hidden(video.parent)
     indices, thumbnails, due = list[int](), [], 0.0
     for frame, seconds in _frames(video, "Comparing frames"):
         if frame.time >= due or not indices:

@@ -17,6 +17,7 @@ from detector.core.jit import small_kernel
 from detector.core.overlaps import grid_squares, shared_areas
 
 SOFT_IOU = 0.65  # over this, even soft NMS drops a box
+VOTING_IOU = 0.5  # a dropped box that is this near to the kept one helps to place it
 SAME_OBJECT = 0.6  # the IoU over which boxes of two classes are rival labels for one object
 RUNNER_UP = -1.4  # the log odds that the worse of those stays under: a chance of 0.2
 
@@ -124,7 +125,7 @@ def _average(boxes: Boxes, log_weights: Array, owner: Array, iou: Array) -> None
     mass = np.empty(len(boxes))
     for i in range(len(boxes)):
         j, mass[i] = owner[i], 1.0
-        if j != i and iou[i] > 0.5:
+        if j != i and iou[i] > VOTING_IOU:
             weight = math.exp(log_weights[i] - log_weights[j])
             mass[j] += weight
             for edge in range(4):

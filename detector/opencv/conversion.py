@@ -48,9 +48,8 @@ def convert(
         write_settings(target, to_opencv(load(source)))
     elif ours or target.suffix.lower() in OTHER_FORMATS:
         raise DetectError(
-            f"Cannot convert {source} to {target.name}: we write only OpenCV's HOG files (.xml, "
-            ".yml) from a model, and a model (.npz) from those. ONNX and other formats are not "
-            "supported."
+            f"Cannot convert {source} to {target.name}: we write only .onnx from a network, "
+            "OpenCV's HOG files (.xml, .yml) from a HOG model, and a model (.npz) from those."
         )
     elif Path(source).suffix.lower() in OTHER_FORMATS:
         raise DetectError(f"Cannot convert {source}: we read only OpenCV's HOG files (.xml, .yml).")

@@ -19,7 +19,6 @@ from detector.core.arrays import Array, Boxes
 from detector.core.boxes import as_boxes, covered, iou
 from detector.core.errors import DetectError
 from detector.core.files import digest_of, seen_from, write_whole
-from detector.core.guard import starts_with
 from detector.core.parsing import four_numbers, member, number, numbered, parse_json, read_text
 from detector.core.progress import log
 
@@ -29,7 +28,6 @@ if TYPE_CHECKING:
 FORMAT = 1
 SAME_PATCH = 0.9  # IoU; other CPUs round a little differently
 _KEY = "blur_edits"
-_is_edits_file = starts_with(rb'.{0,200}"' + _KEY.encode() + b'"')
 
 
 class Edit(NamedTuple):
@@ -165,9 +163,11 @@ class EditsFile:
 
 def read_edits(files: Sequence[Path], sources: Sequence[Path]) -> Mapping[Path, Edits]:
     """Return each source's edits, from files of edits and from labels in any format."""
+    from detector.datasets.label_file import LabelFile  # a plain run reads no labels
+
     edits = defaultdict[Path, list[Edit]](list)
     for path in files:
-        if os.path.isfile(path) and _is_edits_file(path):
+        if os.path.isfile(path) and f'"{_KEY}"' in LabelFile(path).head:
             found = dict(zip(sources, map(EditsFile(path).of, sources), strict=True))
         else:
             found = _labelled(path, sources)

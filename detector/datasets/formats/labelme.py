@@ -28,7 +28,7 @@ def recognises(file: LabelFile) -> bool:
 def is_corrected(path: Path) -> bool:
     """Tell quickly whether `detect label` wrote this file."""
     with suppress(OSError):
-        return path.suffix == ".json" and f'"{UNFINISHED}"' in LabelFile(path).head[:500]
+        return path.suffix == ".json" and f'"{UNFINISHED}"' in LabelFile(path).head
     return False
 
 

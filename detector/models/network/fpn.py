@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
+import cv2
 import numpy as np
 
 from detector.core.archive import require, require_weights
@@ -155,11 +156,17 @@ class FeaturePyramid(Compiled, ABC, Generic[L]):
 
     def __call__(self, pixels: Pixels, threads: int = 1) -> Array:
         """Return (cells, 4 + classes) outputs."""
-        return self._program(self.padded(pixels)[None], threads=threads)[0]
+        if extra := -pixels.shape[1] % self.width_unit:
+            wider = cv2.copyMakeBorder(
+                pixels, 0, 0, 0, extra, cv2.BORDER_CONSTANT, None, (MEAN,) * 3
+            )
+            pixels = np.asarray(wider, np.uint8)
+        return self._program(pixels[None], threads=threads)[0]
 
-    @abstractmethod
-    def padded(self, pixels: Pixels) -> Pixels:
-        """Return the picture in a size that the graph can take."""
+    @property
+    def width_unit(self) -> int:
+        """The graph takes only widths that are a multiple of this."""
+        return 1
 
     @abstractmethod
     def necks(self, graph: Graph) -> list[str]:
@@ -179,13 +186,17 @@ class FeaturePyramid(Compiled, ABC, Generic[L]):
             levels.append(replace(level, head=head, head_bias=bias))
         return replace(self, levels=tuple(levels))
 
-    @cached_property
-    def _program(self) -> Program:
-        graph, rows = Graph(), []
-        for level, x in zip(self.levels, self.necks(graph), strict=True):
+    def outputs(self, graph: Graph, necks: Sequence[str]) -> str:
+        """Add the heads to a graph, and return the (cells, 4 + classes) outputs."""
+        rows = []
+        for level, x in zip(self.levels, necks, strict=True):
             x = graph.add("Reshape", x, np.array([-1, len(level.head)]))
             rows.append(graph.add("Gemm", x, level.head, level.head_bias))
-        return graph.compile([graph.add("Concat", *rows, axis=0)])
+        return graph.add("Concat", *rows, axis=0)
+
+    @cached_property
+    def _program(self) -> Program:
+        return (graph := Graph()).compile([self.outputs(graph, self.necks(graph))])
 
 
 @dataclass(frozen=True, eq=False)
@@ -203,9 +214,6 @@ class FloatNetwork(FeaturePyramid[Conv]):
         super().__post_init__()
         require(np.isfinite(self.mean).all(), "a network's mean")
         require(all(layer.dilation == 1 for layer in self.layers), "a layer's dilation")
-
-    def padded(self, pixels: Pixels) -> Pixels:
-        return pixels
 
     def necks(self, graph: Graph) -> list[str]:
         operators = GraphOperators(graph)

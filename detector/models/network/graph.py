@@ -7,7 +7,7 @@ import hashlib
 import importlib.util
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -18,8 +18,9 @@ import numpy as np
 from detector.core.arrays import Array
 from detector.models.network.backbone import Backbone, Conv
 
+PRODUCER = "detect"
 _OPSET, _IR_VERSION = 17, 8
-_TYPES = {"float32": 1, "uint8": 2, "int8": 3, "int32": 6, "int64": 7}  # ONNX's numbers for them
+TYPES = {"float32": 1, "uint8": 2, "int8": 3, "int32": 6, "int64": 7, "bool": 9}  # ONNX's numbers
 _NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
 _SESSIONS_KEPT = 8
 
@@ -31,12 +32,14 @@ _sessions: dict[tuple[bytes, int], Any] = {}
 class Graph:
     """An ONNX graph being built. Its input is RGB images, as (n, height, width, 3) bytes."""
 
-    def __init__(self) -> None:
-        self._graph = schema().GraphProto(name="detect")
+    def __init__(self, prefix: str = "") -> None:
+        """`prefix` keeps its names apart from those of a graph that it lies in."""
+        self._prefix, self.message = prefix, schema().GraphProto(name=f"detect{prefix}")
 
     def add(self, operator: str, *inputs: str | Array, **attributes: Any) -> str:
         """Add a node, and return the name of its output. An array among `inputs` is a constant."""
-        node = self._graph.node.add(op_type=operator, output=[f"n{len(self._graph.node)}"])
+        name = f"{self._prefix}n{len(self.message.node)}"
+        node = self.message.node.add(op_type=operator, output=[name])
         for each in inputs:
             node.input.append(each if isinstance(each, str) else self._constant(each))
         for name, value in attributes.items():
@@ -44,6 +47,8 @@ class Graph:
                 node.attribute.add(name=name, type="STRING", s=value.encode())
             elif isinstance(value, float):
                 node.attribute.add(name=name, type="FLOAT", f=value)
+            elif isinstance(value, Graph):
+                node.attribute.add(name=name, type="GRAPH", g=value.message)
             elif isinstance(value, list):
                 node.attribute.add(name=name, type="INTS", ints=value)
             else:
@@ -51,9 +56,9 @@ class Graph:
         return str(node.output[0])
 
     def _constant(self, array: Array) -> str:
-        name, kind = f"c{len(self._graph.initializer)}", _TYPES[array.dtype.name]
+        name, kind = f"{self._prefix}c{len(self.message.initializer)}", TYPES[array.dtype.name]
         data = array.tobytes()
-        self._graph.initializer.add(name=name, data_type=kind, dims=array.shape, raw_data=data)
+        self.message.initializer.add(name=name, data_type=kind, dims=array.shape, raw_data=data)
         return name
 
     def conv(self, x: str, layer: Conv, depthwise: bool = False) -> str:
@@ -82,7 +87,7 @@ class Graph:
         if len(set(mean)) == 1 and mean[0] in range(256):  # one pass both casts and subtracts
             scale, zero_point = np.array(1, np.float32), np.array(mean[0], np.uint8)
             return self.add("DequantizeLinear", planes, scale, zero_point)
-        planes = self.add("Cast", planes, to=_TYPES["float32"])
+        planes = self.add("Cast", planes, to=TYPES["float32"])
         return self.add("Sub", planes, np.array(mean, np.float32).reshape(3, 1, 1))
 
     def maps(self, network: Backbone) -> list[str]:
@@ -101,20 +106,34 @@ class Graph:
 
         It takes the images, or else a float array for each of `inputs`.
         """
-        model = schema().ModelProto(
-            ir_version=_IR_VERSION, opset_import=[{"version": _OPSET}], graph=self._graph
-        )
         for name in inputs:
-            model.graph.input.add(name=name).type.tensor_type.elem_type = _TYPES["float32"]
+            declare(self.message.input, name, "float32")
         if not inputs:
-            images = model.graph.input.add(name="images").type.tensor_type
-            images.elem_type = _TYPES["uint8"]
-            for side in "nhw":
-                images.shape.dim.add(dim_param=side)
-            images.shape.dim.add(dim_value=3)
+            declare(self.message.input, "images", "uint8", ("n", "h", "w", 3))
         for name in outputs:
-            model.graph.output.add(name=name).type.tensor_type.elem_type = _TYPES["float32"]
-        return Program(model.SerializeToString())
+            declare(self.message.output, name, "float32")
+        return Program(self.serialised({}))
+
+    def serialised(self, metadata: Mapping[str, str]) -> bytes:
+        """Return the contents of an ONNX file."""
+        model = schema().ModelProto(
+            ir_version=_IR_VERSION,
+            producer_name=PRODUCER,
+            opset_import=[{"version": _OPSET}],
+            graph=self.message,
+            metadata_props=[{"key": key, "value": value} for key, value in metadata.items()],
+        )
+        return bytes(model.SerializeToString())
+
+
+def declare(values: Any, name: str, dtype: str, shape: Sequence[int | str] | None = None) -> None:
+    """Add one to a graph's inputs or outputs. A side that is text may have any length."""
+    tensor = values.add(name=name).type.tensor_type
+    tensor.elem_type = TYPES[dtype]
+    if shape is not None:
+        tensor.shape.SetInParent()
+    for side in shape or ():
+        tensor.shape.dim.add(**{"dim_param" if isinstance(side, str) else "dim_value": side})
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,10 @@ import math
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-import cv2
 import numpy as np
 
 from detector.core.archive import require, require_weights
-from detector.core.arrays import Array, Pixels
+from detector.core.arrays import Array
 from detector.models.network.backbone import Conv
 from detector.models.network.fpn import MEAN, FeaturePyramid, FloatNetwork, features, through
 from detector.models.network.graph import Graph
@@ -67,12 +66,9 @@ class Int8Network(FeaturePyramid[Int8Conv]):
         super().__post_init__()
         require(all(layer.weights.shape[1] > 1 for layer in self.layers), "dense layers")
 
-    def padded(self, pixels: Pixels) -> Pixels:
-        if extra := -pixels.shape[1] % self.levels[0].stage[0].stride:
-            grey = (MEAN,) * 3
-            wider = cv2.copyMakeBorder(pixels, 0, 0, 0, extra, cv2.BORDER_CONSTANT, None, grey)
-            return np.asarray(wider, np.uint8)
-        return pixels
+    @property
+    def width_unit(self) -> int:
+        return self.levels[0].stage[0].stride
 
     def necks(self, graph: Graph) -> list[str]:
         (stem, *rest), operators = self.levels[0].stage, _ByteOperators()

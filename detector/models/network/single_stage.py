@@ -191,7 +191,7 @@ class SingleStageDetector(Detector):
     def _in_tile(self, threads: int, tile: Tile) -> Candidates:
         corner = tile.corner * 2
         region = (edge - start for edge, start in zip(tile.region, corner, strict=False))
-        limits, prior = (*region, *tile.sides), self._priors[tile.sides[0] > 0]
+        limits, prior = (*region, *tile.sides), self.priors[tile.sides[0] > 0]
         boxes, odds, indices = self._decoded(tile.pixels, threads, self.reject_below, limits, prior)
         return Candidates((boxes + corner) / tile.scale, odds, self._names[indices[:, 1]], indices)
 
@@ -203,7 +203,7 @@ class SingleStageDetector(Detector):
         return boxes_over(outputs, grids, anchor, float(least), np.array(limits), prior)
 
     @cached_property
-    def _priors(self) -> tuple[Array, Array]:
+    def priors(self) -> tuple[Array, Array]:
         """The penalties as curves: for the first pass, and for later ones, where all is large."""
         small, large = -self.size_penalty, -self.large_penalty
         first = np.array([(-4, 0, 1, 2), (4 * small, 0, 0, large)], float)

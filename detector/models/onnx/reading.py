@@ -15,6 +15,7 @@ from detector.core.progress import log
 from detector.datasets.yolo_project import MAX_CLASSES, NAME_LISTS, YAML_SUFFIXES, read_names
 from detector.models.network.graph import Program, schema
 from detector.models.onnx.detector import GREY, Input, OnnxDetector
+from detector.models.onnx.exported import KEY, ExportedDetector
 from detector.models.onnx.layouts import UnknownLayoutError, layout_of
 
 MAX_BYTES = 2_000_000_000  # the most that one ONNX message can hold
@@ -27,10 +28,12 @@ _EXTERNAL = 1  # a tensor's `data_location`
 _MAX_METADATA = 1 << 20  # characters of one entry
 
 
-def load_onnx(path: Path) -> OnnxDetector:
+def load_onnx(path: Path) -> OnnxDetector | ExportedDetector:
     """Read the file, run it once on a blank picture to learn its layout, and find its names."""
     model = _parsed(path)
     metadata = {entry.key: entry.value for entry in model.metadata_props}
+    if KEY in metadata:
+        return _exported(model, metadata, path)
     constants = {tensor.name for tensor in model.graph.initializer}
     inputs = [each for each in model.graph.input if each.name not in constants]
     takes, gives = ([_shape_of(each) for each in side] for side in (inputs, model.graph.output))
@@ -57,6 +60,14 @@ def load_onnx(path: Path) -> OnnxDetector:
     names = stated or _chosen(lists, layout.classes, path)
     card = {key: metadata[key] for key in ("description", "license") if key in metadata}
     return OnnxDetector(program=program, input=given, layout=layout, names=names, card=card)
+
+
+def _exported(model: Any, metadata: Mapping[str, str], path: Path) -> ExportedDetector:
+    try:
+        return ExportedDetector.of(model.SerializeToString(), metadata)
+    except Exception as error:  # onnxruntime's errors have no base class of their own
+        reason = " ".join(str(error).split())[-300:]
+        raise DetectError(f"{path} is damaged ({reason}). Convert its model again.") from error
 
 
 def _parsed(path: Path) -> Any:
