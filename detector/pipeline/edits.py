@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 FORMAT = 1
 SAME_PATCH = 0.9  # IoU; other CPUs round a little differently
 _KEY = "blur_edits"
+_OF_OTHERS = "%s has boxes for pictures that are not in this run, such as %s."
 
 
 class Edit(NamedTuple):
@@ -135,6 +136,13 @@ class EditsFile:
             )
         return tuple(entry["edits"]) if entry else ()
 
+    def of_all(self, sources: Sequence[Path]) -> dict[Path, tuple[Edit, ...]]:
+        """Return each source's edits, and name any entry that is of none, as it may be mistyped."""
+        used = {id(self._entry(source)) for source in sources}
+        if unused := [x for each in self._entries.values() for x in each if id(x) not in used]:
+            log.warning(_OF_OTHERS, self.path, unused[0]["source"])
+        return {source: self.of(source) for source in sources}
+
     def save(self, source: Path, edits: Sequence[Edit]) -> None:
         if not (entry := self._entry(source)):
             self._entries[source.name].append(entry := {})
@@ -168,7 +176,7 @@ def read_edits(files: Sequence[Path], sources: Sequence[Path]) -> Mapping[Path, 
     edits = defaultdict[Path, list[Edit]](list)
     for path in files:
         if os.path.isfile(path) and f'"{_KEY}"' in LabelFile(path).head:
-            found = dict(zip(sources, map(EditsFile(path).of, sources), strict=True))
+            found = EditsFile(path).of_all(sources)
         else:
             found = _labelled(path, sources)
         for source, each in found.items():
@@ -191,9 +199,7 @@ def _labelled(path: Path, sources: Sequence[Path]) -> dict[Path, tuple[Edit, ...
     if others := [
         sample.path for sample in dataset.samples if os.path.realpath(sample.path) not in real
     ]:
-        log.warning(
-            "%s has labels for pictures that are not in this run, such as %s.", path, others[0]
-        )
+        log.warning(_OF_OTHERS, path, others[0])
     if not found:
         raise DetectError(f"{path} has no labels for any of these pictures.")
     return found

@@ -129,10 +129,10 @@ def test_a_conversion_that_does_not_exist_is_named(tmp_path, detect, signs):
     detect("convert", "person-opencv", hog)
     (tmp_path / "yolo.onnx").write_bytes(bytes(range(256)))
     for source, target, cause in (
-        ("person", "x.onnx", "ONNX and other formats are not supported"),
-        (signs, "x.onnx", "ONNX and other formats are not supported"),
-        (signs, "x.npz", "we write only OpenCV's HOG files"),
-        (hog, "x.onnx", "ONNX and other formats are not supported"),
+        ("person", "x.tflite", "we write only .onnx"),
+        (signs, "x.onnx", "--config dalal-triggs"),
+        (signs, "x.npz", "we write only .onnx"),
+        (hog, "x.onnx", "not a model file"),
         (hog, "x.xml", "is OpenCV's already"),
         (tmp_path / "yolo.onnx", "x.npz", "we read only OpenCV's HOG files"),
     ):

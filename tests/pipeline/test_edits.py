@@ -65,6 +65,7 @@ def test_edits_follow_a_moved_photo_but_not_another_of_its_name(photos, tmp_path
     (photos / "b.png").rename(photos / "a.png")
     file = EditsFile(tmp_path / "e.json")
     assert (file.of(moved), file.of(photos / "a.png")) == (edits, ()) and "changed" in caplog.text
+    assert not any(file.of_all([photos / "a.png"]).values()) and "not in this run" in caplog.text
 
 
 def passing(number):

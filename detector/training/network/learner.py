@@ -36,7 +36,7 @@ class Learner:
             rate = start.rates[layer] * (1 if dense else DEPTHWISE_RATE)
             self._of_layer[layer] = Optimiser(layer.weights, layer.bias, rate, dense)
         self._all = [*self._of_layer.values(), *(x for head in self._heads for x in head.parts)]
-        self._all.sort(key=lambda each: -each.weights.size)  # so that threads get equal shares
+        self._all.sort(key=lambda each: -each.weights.size)  # so that threads end together
 
         def note_units(layer: Conv, _: Array, sums: Array) -> None:
             if layer in self._of_layer:
@@ -74,8 +74,10 @@ class Learner:
         pace *= min(USUAL_STEPS / steps, 1) ** 0.3
         shards = list(workers.map(lambda n: self._gradients(draw(n)), range(SHARDS)))
 
-        def descend(first: int) -> None:
-            for each in self._all[first :: workers.count]:
+        waiting = iter(self._all)
+
+        def descend(_: int) -> None:
+            for each in waiting:
                 each.descend([shard[each] for shard in shards], step, pace)
 
         list(workers.map(descend, range(workers.count)))

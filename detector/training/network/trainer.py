@@ -27,7 +27,7 @@ from detector.training.method import Trained
 from detector.training.network import starts
 from detector.training.network.activations import rounded
 from detector.training.network.backprop import Backprop, Frozen
-from detector.training.network.config import ScratchConfig
+from detector.training.network.config import ScratchConfig, TransferConfig
 from detector.training.network.feeding import Feeder
 from detector.training.network.finishing import calibrated, detector_of
 from detector.training.network.learner import Learner
@@ -43,6 +43,8 @@ def train_network(job: NetworkJob, folds: list[Array], checkpoint: Checkpoint) -
     held_out = [sample for sample, out in zip(job.samples, held, strict=True) if out]
     feeder = Feeder(job, held)
     rounds = _rounds(job.framing.steps, len(feeder.rounds))
+    judging = [n for n in range(len(rounds)) if not feeder.joined(n)]
+    judging = judging[-1:] if isinstance(job.config, TransferConfig) else judging  # to save time
     shown = _sample(job, feeder.mosaics(0, None), 0, 3)
     start = _start(job, shown)
     with ExitStack() as stack:
@@ -62,7 +64,7 @@ def train_network(job: NetworkJob, folds: list[Array], checkpoint: Checkpoint) -
             title, started = f"Round {number + 1} of {len(rounds)}", time.perf_counter()
             mosaics = feeder.mosaics(number, so_far if number else None)
             _learn(job, learner, mosaics, steps, title)
-            if held_out and not feeder.joined(number):
+            if held_out and number in judging:
                 scores = _scores(job, judged := so_far(), held_out)
                 title += f": held-out AP {figures_of(known_only(scores, held_out))['ap']:.3f}"
             checkpoint.save(number + 1, learner.state(), [judged] if judged else [])
