@@ -15,7 +15,7 @@ from detector.metrics.protocols import score_labels
 from detector.training.augment import Augmentation
 from detector.training.config import load_config
 from detector.training.network import assignment, starts
-from detector.training.network.activations import rounded, watch
+from detector.training.network.activations import fold_batch_norm, rounded, watch
 from detector.training.network.assignment import assign
 from detector.training.network.backprop import Backprop, Frozen
 from detector.training.network.descent import orthogonal
@@ -50,6 +50,12 @@ def start(toy_mobilenet, pixels, rng):
 @pytest.fixture
 def network(start):
     return start.network
+
+
+def outputs_of(network, maps):
+    """For the second picture."""
+    pairs = zip(maps, network.levels, strict=True)
+    return np.vstack([x[1].reshape(-1, x.shape[3]) @ y.head + y.head_bias for x, y in pairs])
 
 
 def one_mosaic(boxes, classes):
@@ -162,11 +168,7 @@ def test_training_and_detection_compute_the_same_features(network, pixels):
     trained, _ = Backprop(network, Frozen(network)).forward(pixels)
     watched = [x.transpose(0, 2, 3, 1) for x in watch(network, pixels, lambda *_: None)]
     for maps in trained, watched:
-        rows = [
-            x[1].reshape(-1, x.shape[3]) @ level.head + level.head_bias
-            for x, level in zip(maps, network.levels, strict=True)
-        ]
-        np.testing.assert_allclose(np.vstack(rows), network(pixels[1]), atol=1e-4)
+        np.testing.assert_allclose(outputs_of(network, maps), network(pixels[1]), atol=1e-4)
 
 
 @pytest.mark.slow
@@ -190,10 +192,19 @@ def test_our_gradients_equal_pytorchs(torch, start, network, pixels, frozen):
             assert np.linalg.norm(own - other) < 1e-3 * np.linalg.norm(other)
 
 
-def test_a_network_in_bytes_gives_nearly_what_it_did_in_floats(pixels, rng):
-    network = starts.from_scratch(SCRATCH, 2, pixels, rng).network
-    ours, wanted = rounded(network, pixels)(pixels[0]), network(pixels[0])
-    assert (np.abs(ours - wanted).mean(axis=0) < 0.2 * wanted.std(axis=0)).all()
+@pytest.mark.slow
+def test_batch_norm_is_folded_in_and_bytes_give_nearly_what_pytorch_does(torch, pixels, rng):
+    from detector.training.network.autograd import Autograd
+
+    start = starts.from_scratch(SCRATCH, 2, pixels, rng)
+    for layer in start.network.layers:
+        layer.bias[:] = rng.normal(0, 0.3, len(layer.bias))
+    (passes := Autograd(start, torch.device("cpu"))).dtype = torch.float32
+    wanted = outputs_of(start.network, passes.forward(pixels)[0])
+    fold_batch_norm(start.network, pixels)
+    np.testing.assert_allclose(start.network(pixels[1]), wanted, atol=1e-3)
+    errors = np.abs(rounded(start.network, pixels)(pixels[1]) - wanted)
+    assert (errors.mean(axis=0) < 0.25 * wanted.std(axis=0)).all()
 
 
 def test_the_plan_follows_the_boxes_and_the_number_of_photos(tmp_path):

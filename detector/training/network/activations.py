@@ -36,6 +36,18 @@ def moments(x: Array) -> tuple[Array, Array]:
     return cells.mean(axis=(0, 2)), cells.std(axis=(0, 2))
 
 
+def fold_batch_norm(network: FloatNetwork, pixels: Array) -> None:
+    """Make each layer give, by itself, what it gave in training with batch norm."""
+
+    def look(layer: Conv, _: Array, sums: Array) -> None:
+        mean, spread = sums.mean(axis=(0, 2, 3)), np.sqrt(sums.var(axis=(0, 2, 3)) + 1e-5)
+        sums[:] = (sums - mean[:, None, None]) / spread[:, None, None] + layer.bias[:, None, None]
+        layer.weights[:] /= spread[:, None, None, None]
+        layer.bias[:] += (layer.bias - mean) / spread
+
+    watch(network, pixels, look)
+
+
 def rounded(network: FloatNetwork, pixels: Array) -> Int8Network:
     """Return a network of dense layers in bytes."""
     largest: dict[Conv, float] = {}

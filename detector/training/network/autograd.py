@@ -44,7 +44,7 @@ class Autograd:
 
     def __init__(self, start: Start, device: torch.device, first_stage: bool = False) -> None:
         network, self._device, self._first_stage = start.network, device, first_stage
-        self._levels = network.levels
+        self._levels, self._batch_norm = network.levels, start.batch_norm
         self._used = network.levels[0].stage if first_stage else network.layers
         self.layers = [layer for layer in self._used if layer in start.rates]
         self._mean = torch.tensor(network.mean, device=device)
@@ -53,7 +53,7 @@ class Autograd:
         self.dtype = torch.bfloat16 if halved else torch.float32
 
     def forward(self, pixels: Array) -> tuple[list[Array], Backward]:
-        tensors = _Tensors(self._used, self._device, self.dtype)
+        tensors = _Tensors(self._used, self._device, self.dtype, self._batch_norm)
         tensors.require_gradients(self.layers)
         x = torch.from_numpy(pixels).to(self._device).sub(self._mean).to(self.dtype)
         x = through(self._levels[0].stage, x.permute(0, 3, 1, 2), tensors)
@@ -70,7 +70,10 @@ class Autograd:
 class _Tensors:
     """These are `Operators`. All weights cross to the device as one array, and so come back."""
 
-    def __init__(self, layers: Sequence[Conv], device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(
+        self, layers: Sequence[Conv], device: torch.device, dtype: torch.dtype, batch_norm: bool
+    ) -> None:
+        self._batch_norm = batch_norm
         arrays = [array for layer in layers for array in (layer.weights, layer.bias)]
         joined = torch.from_numpy(np.concatenate(arrays, axis=None)).to(device, dtype)
         parts = torch.split(joined, [array.size for array in arrays])
@@ -84,7 +87,12 @@ class _Tensors:
     def conv(self, layer: Conv, x: Tensor, residual: Tensor | None) -> Tensor:
         (outputs, inputs, side, _), (weights, bias) = layer.weights.shape, self._of[layer]
         groups = outputs if inputs == 1 else 1
-        x = functional.conv2d(x, weights, bias, layer.stride, side // 2, groups=groups)
+        if self._batch_norm:
+            x = functional.conv2d(x, weights, None, layer.stride, side // 2, groups=groups)
+            shift = bias.float()
+            x = functional.batch_norm(x, None, None, torch.ones_like(shift), shift, training=True)
+        else:
+            x = functional.conv2d(x, weights, bias, layer.stride, side // 2, groups=groups)
         x = x if residual is None else x + residual
         return x.relu_() if layer.relu else x
 

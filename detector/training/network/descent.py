@@ -1,7 +1,8 @@
 """The optimiser: Muon (Jordan and others, 2024) for dense filters, and Adam for the rest.
 
-The networks have no batch norm, whose passes over every map are slow. Its gain is had here instead:
-each step is taken as if the layer's inputs were standardised, in units of its outputs' spread.
+A trained network goes on without batch norm, whose passes over every map are slow. Its gain is had
+here instead: each step is taken as if the layer's inputs were standardised, in units of its
+outputs' spread.
 """
 
 from collections.abc import Sequence
@@ -25,7 +26,11 @@ QUIET = 0.3  # of the mean spread, added to each input's, so that a quiet one is
 class Optimiser:
     """It trains one layer's weights and bias in place. The weights have a row for each output."""
 
-    def __init__(self, weights: Array, bias: Array, rate: float, muon: bool) -> None:
+    def __init__(
+        self, weights: Array, bias: Array, rate: float, muon: bool, decay: float = 0.0
+    ) -> None:
+        """`decay` is the weights' decay, over the rate."""
+        self._decay = decay
         self.weights, self.bias, self._rate, self._muon = weights, bias, rate, muon
         self._rows = weights.reshape(len(weights), -1)
         self._moments = [np.zeros_like(self._rows) for _ in range(1 if muon else 2)]
@@ -62,6 +67,8 @@ class Optimiser:
         lengths = self.units * np.float32(pace * self._rate)
         move *= self._gain
         move *= lengths[:, None] * np.float32(length)
+        if self._decay:
+            self._rows *= 1 - self._decay * pace * self._rate
         self._rows -= move
         self.bias += np.einsum("ij,ij->i", move, np.broadcast_to(self._mean, move.shape))
         self.bias -= BIAS_RATE * lengths * _adam(bias[:, 0], self._bias_moments, step)

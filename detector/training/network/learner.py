@@ -9,7 +9,7 @@ from detector.core.boxes import ORIENTATIONS
 from detector.core.parallel import Workers
 from detector.models.network.backbone import Conv
 from detector.models.network.fpn import BOX, SCORES, FloatNetwork, Level
-from detector.training.network.activations import moments, watch
+from detector.training.network.activations import fold_batch_norm, moments, watch
 from detector.training.network.descent import Gradient, Optimiser
 from detector.training.network.losses import slopes_of
 from detector.training.network.mosaics import Batch
@@ -19,6 +19,7 @@ from detector.training.network.starts import Start
 
 BOX_UNIT = 0.25  # the heads learn offsets this many times as fast as log odds
 DEPTHWISE_RATE, VARIANT_RATE = 0.5, 0.7  # of the usual rate
+DECAY = 0.01  # with batch norm, weights that only grew would learn ever more slowly
 WARM_UP = 20  # steps
 HOLD = 1.1  # the pace is full until this times the share of the steps that are left is under 1
 USUAL_STEPS = 3000  # a longer training takes smaller steps
@@ -30,11 +31,13 @@ class Learner:
     def __init__(self, start: Start, passes: Passes, plan: Plan, pixels: Array) -> None:
         self._network, self._passes, self._plan = start.network, passes, plan
         self._heads = [_Head(level, start.head_rate) for level in start.network.levels]
-        self._of_layer = {}
+        self._batch_norm, self._pixels, self._of_layer = start.batch_norm, pixels, {}
         for layer in passes.layers:
             dense = layer.weights.shape[1] > 1
             rate = start.rates[layer] * (1 if dense else DEPTHWISE_RATE)
-            self._of_layer[layer] = Optimiser(layer.weights, layer.bias, rate, dense)
+            self._of_layer[layer] = Optimiser(
+                layer.weights, layer.bias, rate, dense, DECAY * start.batch_norm
+            )
         self._all = [*self._of_layer.values(), *(x for head in self._heads for x in head.parts)]
         self._all.sort(key=lambda each: -each.weights.size)  # so that threads end together
 
@@ -42,7 +45,8 @@ class Learner:
             if layer in self._of_layer:
                 self._of_layer[layer].units[:] = moments(sums)[1] + 1e-6
 
-        watch(self._network, pixels, note_units)
+        if not start.batch_norm:
+            watch(self._network, pixels, note_units)
 
     def state(self) -> dict[str, Array]:
         """Return all that changes in training, as arrays that share their memory with it."""
@@ -52,18 +56,25 @@ class Learner:
     def network(self) -> FloatNetwork:
         """Return a copy of the network as it is now."""
         network = self._network.in_floats()
+        if self._batch_norm:
+            fold_batch_norm(network, self._pixels)
         for level, head in zip(network.levels, self._heads, strict=True):
             level.head[:], level.head_bias[:] = head.for_orientation(0)
         return network
 
     def measure(self, pixels: Array) -> None:
         """Tell the optimisers what their layers' inputs are like by now."""
+        network = self.network()
+        optimisers = dict(
+            zip(network.layers, map(self._of_layer.get, self._network.layers), strict=True)
+        )
 
         def look(layer: Conv, x: Array, _: Array) -> None:
-            if layer in self._of_layer:
-                self._of_layer[layer].expect(*moments(x))
+            if optimiser := optimisers[layer]:
+                mean, spread = moments(x)
+                optimiser.expect(mean * (not self._batch_norm), spread)
 
-        for head, x in zip(self._heads, watch(self._network, pixels, look), strict=True):
+        for head, x in zip(self._heads, watch(network, pixels, look), strict=True):
             for part in head.parts:
                 part.expect(*moments(x))
 

@@ -22,7 +22,7 @@ STEM_CHANNELS, STEM_SIDE = 32, 5
 # Rates of learning, as shares of the spread of a layer's outputs.
 NEW_RATE, PRETRAINED_RATE, HEAD_RATE = 0.025, 0.004, 0.015
 ADAPTING_RATE = 0.003
-SCRATCH_RATE = 0.025
+SCRATCH_RATE = 0.07
 
 
 class Start(NamedTuple):
@@ -32,6 +32,8 @@ class Start(NamedTuple):
     rates: dict[Conv, float]
     """A layer that has none is not trained."""
     head_rate: float
+    batch_norm: bool = False
+    """In training, each layer's sums are standardised over the shard, before its bias is added."""
 
 
 def on_backbone(backbone: Backbone, plan: Plan, pixels: Array, rng: np.random.Generator) -> Start:
@@ -94,7 +96,9 @@ def from_scratch(
         before, stage = width, []
     network = FloatNetwork(tuple(levels))
     _standardise(network, network.layers, pixels)
-    return Start(network, dict.fromkeys(network.layers, SCRATCH_RATE), HEAD_RATE)
+    for layer in network.layers:
+        layer.bias[:] = 0
+    return Start(network, dict.fromkeys(network.layers, SCRATCH_RATE), HEAD_RATE, batch_norm=True)
 
 
 def _standardise(network: FloatNetwork, layers: list[Conv], pixels: Array) -> None:
