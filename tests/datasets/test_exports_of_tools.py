@@ -190,7 +190,7 @@ def test_what_is_left_out_is_reported_by_every_command(build, detect, files, sai
 @pytest.mark.parametrize(
     ("files", "cause"),
     [
-        ({"a.jpg": None}, "pip install labelme"),
+        ({"a.jpg": None}, "detect label"),
         ({"labels/a.txt": ROW, "classes.txt": "cat"}, "name their folder too"),
         ({"a.xml": voc([("cat", *BOX)], (200, 100))}, "name their folder too"),
         (

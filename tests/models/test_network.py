@@ -85,7 +85,9 @@ def test_with_no_connection_one_line_says_what_to_do_and_classify_goes_on(exampl
     with socket.socket() as deaf:  # bound and not listening, so it refuses
         deaf.bind(("127.0.0.1", 0))
         variables = {
-            k: v for k, v in os.environ.items() if not k.upper().endswith(("_PROXY", "_WEIGHTS"))
+            k: v
+            for k, v in os.environ.items()
+            if not k.upper().endswith(("_PROXY", "_WEIGHTS", "_TIMEOUT"))
         }
         variables |= {"HF_ENDPOINT": f"http://127.0.0.1:{deaf.getsockname()[1]}"}
         variables |= {"HF_HUB_CACHE": str(tmp_path / "hub")}
@@ -133,7 +135,9 @@ def download(tmp_path):
     def run(*first, **more):
         statuses[:] = first
         ours = {
-            k: v for k, v in os.environ.items() if not k.upper().endswith(("_PROXY", "_WEIGHTS"))
+            k: v
+            for k, v in os.environ.items()
+            if not k.upper().endswith(("_PROXY", "_WEIGHTS", "_TIMEOUT"))
         }
         ours |= {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}"}
         ours |= {"HF_HUB_CACHE": str(tmp_path / "hub")} | more

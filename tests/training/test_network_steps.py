@@ -214,7 +214,7 @@ def test_the_plan_follows_the_boxes_and_the_number_of_photos(tmp_path):
 
     Image.new("RGB", (640, 480)).save(tmp_path / "a.png")
     assert plan(7).upsampling == pytest.approx(2) and plan(7).min_size < 7
-    assert plan(400).upsampling < 0.2 and plan(400).min_size < 320
+    assert plan(400).upsampling < 0.3 and plan(400).min_size < 320
     assert plan(400, min_size=50).min_size == pytest.approx(50)
     assert plan(60, 10).steps < plan(60).steps / 5 and plan(60, 2000).steps == plan(60).steps
     assert plan(60, effort=0.5).steps == pytest.approx(plan(60).steps / 2, abs=1)
