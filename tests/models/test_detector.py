@@ -17,8 +17,7 @@ from detector.learn.calibration import sigmoid
 from detector.media.images import read_image
 from detector.metrics.protocols import score_label
 from detector.models.base import NO_LIMITS
-from detector.models.network import two_stage
-from detector.models.network import single_stage
+from detector.models.network import single_stage, two_stage
 from detector.models.store import NAMES
 from scripts import sets
 from tests.helpers import CASCADE, SCENE, TWO_STAGE, assert_same
