@@ -92,13 +92,20 @@ def signs_as_inria():
         writers.pascal(photos.parent, images)
 
 
+def label_more(scratch):
+    """It stands for the user of the page, which tests/web drives."""
+    example_data.write_signs(scratch, 6, seed=3)
+    for labels in scratch.glob("*.xml"):
+        shutil.copy(labels, "more")
+
+
 @pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/hog.md"])
 def test_every_command_and_snippet_in_the_docs_runs(page, tmp_path, monkeypatch, detect, weights):
     """Setup lines (`make`, `pip`, `git`) are run by .ci/run."""
     text = (ROOT / page).read_text()
     example_data.main(tmp_path / "example")
     monkeypatch.chdir(tmp_path / "example")
-    monkeypatch.setattr(Page, "serve", lambda *_, **__: True)  # tests/web has a user for it
+    monkeypatch.setattr(Page, "serve", lambda *_, **__: label_more(tmp_path / "truth"))
     monkeypatch.setattr(plan, "PIXELS", plan.PIXELS / 10)  # tests/training has whole trainings
     signs_as_inria()
     shutil.copy("clip.mp4", "road.mp4")

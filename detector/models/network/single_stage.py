@@ -157,7 +157,9 @@ class SingleStageDetector(Detector):
 
     def design(self) -> list[str]:
         strides = ", ".join(map(str, self.network.strides))
-        return [f"Single-stage network: {self.network.size:,} weights; cells of {strides} px"]
+        name = self.network.name if isinstance(self.network, FloatNetwork) else ""
+        kind = "Single-stage network" + f" on {name}" * bool(name)
+        return [f"{kind}: {self.network.size:,} weights; cells of {strides} px"]
 
     def tiles(self, pixels: Pixels, limits: SearchLimits) -> Iterator[Tile]:
         """Yield each pass, a tile at a time."""

@@ -33,6 +33,7 @@ BASE_SIZES = 12, 48
 BATCH_PIXELS = 400_000
 PIXELS = 470e6  # that it learns from, at an effort of 1
 ENOUGH_PHOTOS = 200  # fewer get less time
+ENOUGH_WITH_A_START = 120  # a detector has less to learn, and the bundled ones are slower to train
 SCARCE_PHOTOS, SCARCE_OBJECTS = (10, 400), (150, 1000)  # `scarcity` falls from 1 to 0 over these
 MOST_CAUTION = 0.7
 
@@ -118,7 +119,8 @@ def choose_plan(samples: Sequence[Sample], config: NetworkConfig) -> Plan:
         small, large = np.percentile(sizes.max(axis=1), [10, 99]) * scale
         largest = min(max(1.4 * large, small / LATER_SMALLEST, 2 * anchor), 0.95 * mosaic) / anchor
     mosaics = max(round((config.batch or BATCH_PIXELS / mosaic**2) / SHARDS), 1)
-    pixels = config.effort * PIXELS * min(photos / ENOUGH_PHOTOS, 1) ** 0.62
+    counted = min(photos, ENOUGH_WITH_A_START if start else ENOUGH_PHOTOS)
+    pixels = config.effort * PIXELS * (counted / ENOUGH_PHOTOS) ** 0.62
     return Plan(
         labels=labels,
         min_size=base_size / scale,
