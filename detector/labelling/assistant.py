@@ -135,9 +135,7 @@ class Assistant:
             model, card={**model.card, "trained_on": self._folder.path.resolve().name}
         )
         ap = model.card["held_out"].get("ap")
-        if not (self._given and self._drafter is self._given) or (ap or 0) >= self._given_ap(
-            samples
-        ):
+        if self.drafter != "given" or (ap or 0) >= self._given_ap(samples):
             self._drafter = Search((model,), None)
             self._renamed = {} if self._renamed is renamed else self._renamed
         self.rounds.append(Round(len(samples), ap))

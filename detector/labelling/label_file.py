@@ -2,7 +2,6 @@
 
 import json
 import os
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -63,11 +62,11 @@ class LabelMeFile:
         self._entry: Entry | None = None
         self._shapes: dict[Box, list[labelme.Shape]] = {}
         usual, other = labelme.places_for(photo)
-        self.path = other if shares_stem or self._is_anothers(usual) else usual
         for path in filter(os.path.isfile, (other, usual)):
             if self._is_ours(file := LabelFile(path), shares_stem and path == usual):
                 self._take(file)
                 return
+        self.path = other if shares_stem or os.path.isfile(usual) else usual
         if os.path.lexists(self.path):
             raise ItemError(f"{self.path} is in the way of the labels of {photo.name}. Move it.")
 
@@ -109,12 +108,6 @@ class LabelMeFile:
         if not labelme.recognises(file):
             return False
         return not shared or str(file.json.get("imagePath")).endswith(self._photo.name)
-
-    @staticmethod
-    def _is_anothers(path: Path) -> bool:
-        with suppress(DetectError, OSError):
-            return not labelme.recognises(LabelFile(path))
-        return False
 
     def _take(self, file: LabelFile) -> None:
         self._entry, shapes = labelme.parse(file)

@@ -85,7 +85,8 @@ class Edits:
         """Return the final cover of a frame. `shown` are the boxes of its record."""
         if not self.each:
             return cover.including(shown)
-        gone, added = cover.boxes[self.is_kept(cover.boxes, time)], self.hidden_at(time)
+        kept, added = self.is_kept(cover.boxes, time), self.hidden_at(time)
+        gone = cover.boxes[kept]
 
         def stays(boxes: Boxes) -> Array:
             """A patch that is taken away takes with it the detection that it was made of."""
@@ -93,7 +94,7 @@ class Edits:
                 ~((covered(boxes, gone) > 0.8) & (iou(boxes, gone) > 0.3)).any(axis=1)
             )
 
-        boxes, weak = cover.boxes[~self.is_kept(cover.boxes, time)], cover.weak
+        boxes, weak = cover.boxes[~kept], cover.weak
         cover = replace(
             cover, boxes=boxes, weak=weak[stays(weak.boxes)], given=cover.given or bool(len(added))
         )
@@ -127,7 +128,9 @@ class EditsFile:
             self._entries[Path(source).name].append(entry | {"source": source, "edits": edits})
 
     def of(self, source: Path) -> tuple[Edit, ...]:
-        entry = self._entry(source)
+        return self._edits_in(self._entry(source), source)
+
+    def _edits_in(self, entry: dict[str, Any] | None, source: Path) -> tuple[Edit, ...]:
         if not entry and any(
             self._is_at(each, source) for each in self._entries.get(source.name, ())
         ):
@@ -138,10 +141,11 @@ class EditsFile:
 
     def of_all(self, sources: Sequence[Path]) -> dict[Path, tuple[Edit, ...]]:
         """Return each source's edits, and name any entry that is of none, as it may be mistyped."""
-        used = {id(self._entry(source)) for source in sources}
+        entries = {source: self._entry(source) for source in sources}
+        used = set(map(id, entries.values()))
         if unused := [x for each in self._entries.values() for x in each if id(x) not in used]:
             log.warning(_OF_OTHERS, self.path, unused[0]["source"])
-        return {source: self.of(source) for source in sources}
+        return {source: self._edits_in(entry, source) for source, entry in entries.items()}
 
     def save(self, source: Path, edits: Sequence[Edit]) -> None:
         if not (entry := self._entry(source)):

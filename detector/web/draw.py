@@ -12,8 +12,8 @@ from detector.counting.counter import Counter
 from detector.counting.lines_and_zones import outlines_of
 from detector.pipeline.rehearsal import Rehearsal
 from detector.web import pictures
+from detector.web.server import Json
 
-Json = dict[str, Any]
 Named = list[tuple[str, str]]
 
 

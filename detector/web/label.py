@@ -15,9 +15,7 @@ from detector.labelling.folder import LabelFolder
 from detector.labelling.label_file import Box, Labels
 from detector.media.images import image_size
 from detector.web import pictures
-from detector.web.server import key_of, sent
-
-Json = dict[str, Any]
+from detector.web.server import Json, key_of, sent
 
 
 def add_routes(app: Flask, folder: LabelFolder, assistant: Assistant) -> None:

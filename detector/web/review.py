@@ -2,7 +2,6 @@
 
 import threading
 from functools import lru_cache
-from typing import Any
 
 from flask import Flask, Response, abort, request
 
@@ -14,9 +13,7 @@ from detector.pipeline.edits import Edit
 from detector.pipeline.mending import Copy, Mending
 from detector.pipeline.review import NEAR_MISSES, reason_for
 from detector.web import pictures
-from detector.web.server import key_of, sent
-
-Json = dict[str, Any]
+from detector.web.server import Json, key_of, sent
 
 
 def add_routes(app: Flask, mending: Mending, title: str, writing: threading.Lock) -> None:

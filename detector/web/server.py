@@ -34,6 +34,8 @@ _HEADERS = {
     "Cache-Control": "no-store",  # sharp pictures must not linger on the disk
 }
 
+Json = dict[str, Any]
+
 
 class Page:
     """It has its `address` at once, and answers from `serve` on. Routes are added to `app`."""
@@ -75,7 +77,7 @@ class Page:
     def close(self) -> None:
         self._socket.close()
 
-    def _finish(self) -> dict[str, Any]:
+    def _finish(self) -> Json:
         self._finished.set()
         return {}
 
