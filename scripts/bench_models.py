@@ -14,7 +14,7 @@ STEPS = {
     "gradients and binning": ("_pool_votes",),
     "resampling to levels, and normalising": ("_planes", "_features"),
     "scoring": ("as_bytes", "rough_sums", "windows_over", "_scan"),
-    "box regression": ("_read", "_correct"),
+    "box regression": ("_read", "regress_windows"),
 }
 
 

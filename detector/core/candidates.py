@@ -26,7 +26,7 @@ class Candidates:
     ) -> "Candidates":
         """Make the candidates that one template has found on one level."""
         indices = np.empty((len(cells), 4), np.intp)
-        indices[:, :2], indices[:, 2:] = cells, (level, template)
+        indices[:, :2], indices[:, 2], indices[:, 3] = cells, level, template
         return Candidates(boxes, scores, np.array([label]).repeat(len(cells)), indices)
 
     @staticmethod

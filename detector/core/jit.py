@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -28,6 +29,21 @@ def small_kernel(function: F) -> F:
 def exact_kernel(function: F) -> F:
     """Compile a kernel that rounds as NumPy does, for values compared with a protocol's limit."""
     return _compiled(function, nogil=True, fastmath=False)
+
+
+def bare_kernel(function: F) -> F:
+    """Compile a kernel that makes no arrays. It counts no references, so it compiles sooner."""
+    return _compiled(function, nogil=True, _nrt=False)
+
+
+def small_bare_kernel(function: F) -> F:
+    """Compile a `bare_kernel` that keeps the GIL."""
+    return _compiled(function, nogil=False, _nrt=False)
+
+
+def helper(function: F) -> F:
+    """Compile a part of a kernel that makes no arrays. Python cannot call it."""
+    return cast(F, register_jitable(**_OPTIONS, _nrt=False)(function))
 
 
 def _compiled(function: F, **changes: bool) -> F:

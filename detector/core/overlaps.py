@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from detector.core.arrays import Array, Boxes
-from detector.core.jit import exact_kernel, small_kernel
+from detector.core.jit import exact_kernel, small_bare_kernel, small_kernel
 
 
 @exact_kernel
@@ -59,7 +59,8 @@ def touching(boxes: Boxes, others: Boxes) -> tuple[Array, Array]:
     """
     if not (len(boxes) and len(others)):
         return np.zeros(0, np.intp), np.zeros(0, np.intp)
-    pairs = _touching(np.concatenate([boxes, others], dtype=float), len(boxes))
+    both = np.concatenate([boxes, others], dtype=float)
+    pairs = _touching(both, len(boxes), *empty_lists(both))
     return pairs[0], pairs[1]
 
 
@@ -71,37 +72,41 @@ def shared_areas(boxes: Boxes, others: Boxes) -> tuple[Array, Array, Array]:
     return rows, cols, sides.prod(axis=1)
 
 
-@small_kernel
-def grid_squares(boxes: Boxes) -> tuple[Array, int, int, int]:
-    """Lay a grid over the boxes, with squares about one box wide.
+def empty_lists(boxes: Boxes) -> tuple[Array, Array, Array]:
+    """Lay a grid over the boxes, with squares about one box wide, and an empty list in each.
 
-    Return the first and last column and row that each box touches, the grid's numbers of rows and
-    columns, and the total count of squares touched.
+    Return the first and last column and row that each box touches, the first link of each square
+    (-1 for none), and room for all links: each is a box's row, and the next link.
     """
+    spans = np.empty((len(boxes), 4), np.intp)
+    rows, cols, touches = _grid_squares(boxes, spans)
+    return spans, np.full((rows, cols), -1, np.intp), np.empty((touches, 2), np.intp)
+
+
+@small_bare_kernel
+def _grid_squares(boxes: Boxes, spans: Array) -> tuple[int, int, int]:
+    """Fill in `spans`. Return the grid's rows and columns, and the count of squares touched."""
     x1, y1, x2, y2, side = math.inf, math.inf, -math.inf, -math.inf, 0.0
     for i in range(len(boxes)):
         x1, y1 = min(x1, boxes[i, 0]), min(y1, boxes[i, 1])
         x2, y2 = max(x2, boxes[i, 2]), max(y2, boxes[i, 3])
         side += (boxes[i, 2] - boxes[i, 0] + boxes[i, 3] - boxes[i, 1]) / (2 * len(boxes))
-    side = max(side, (x2 - x1) / 512, (y2 - y1) / 512, 1e-9)
-    spans, rows, cols, touches = np.empty((len(boxes), 4), np.intp), 0, 0, 0
+    side, rows, cols, touches = max(max(side, 1e-9), max(x2 - x1, y2 - y1) / 512), 0, 0, 0
     for i in range(len(boxes)):
         for edge in range(4):
-            spans[i, edge] = int((boxes[i, edge] - (y1 if edge % 2 else x1)) / side)
+            spans[i, edge] = np.intp((boxes[i, edge] - (y1 if edge % 2 else x1)) / side)
         rows, cols = max(rows, spans[i, 3] + 1), max(cols, spans[i, 2] + 1)
         touches += (spans[i, 2] - spans[i, 0] + 1) * (spans[i, 3] - spans[i, 1] + 1)
-    return spans, rows, cols, touches
+    return rows, cols, touches
 
 
 @small_kernel
-def _touching(boxes: Boxes, count: int) -> Array:
+def _touching(boxes: Boxes, count: int, spans: Array, heads: Array, links: Array) -> Array:
     """Return the (2, n) touching pairs between the first `count` boxes and the remaining ones.
 
     Each square of the grid has a linked list of the remaining boxes that touch it.
     """
-    spans, rows, cols, touches = grid_squares(boxes)
-    heads, links, used = np.empty((rows, cols), np.intp), np.empty((touches, 2), np.intp), 0
-    heads.fill(-1)
+    used = 0
     for j in range(count, len(boxes)):
         for row in range(spans[j, 1], spans[j, 3] + 1):
             for col in range(spans[j, 0], spans[j, 2] + 1):

@@ -10,6 +10,7 @@ numba's cache does not notice edits here: delete the `__pycache__` folders after
 import operator
 import re
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,24 +18,26 @@ from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import intrinsic, lower_builtin, models, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_jitable, register_model
 
 from detector.core.arrays import Array
-from detector.core.jit import kernel
 
 LANES = 16
 WIDE = 2 * LANES
-RUN = 8  # neighbouring cells that `products` takes at once
+QUAD = 4
+RUN = 8  # neighbouring cells that `run_products` takes at once
 LOCAL = 64 * WIDE
 LINE = 64  # bytes; a load that straddles two cache lines costs two
 
 
-@kernel
 def aligned(count: int) -> Array:
     """Allocate `count` uninitialised floats that start on a cache line."""
     raw = np.empty(count + LINE // 4, np.float32)
     start = -np.intp(raw.ctypes.data) % LINE // 4
     return raw[start : start + count]
+
+
+register_jitable(no_cfunc_wrapper=True)(aligned)  # kernels call it too
 
 
 class Vector(types.Type):  # type: ignore[misc]
@@ -100,6 +103,7 @@ def _loader(lanes: int) -> Any:
 
 
 load = _loader(LANES)
+load_quad = _loader(QUAD)
 load_run = _loader(RUN)
 load_wide = _loader(WIDE)
 
@@ -112,11 +116,16 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     return (types.void(array, index, vector), build) if array.dtype == vector.element else None
 
 
-@_intrinsic
-def floats(_: Any, number: Any) -> Any:
-    """Broadcast `number` to 16 float lanes."""
-    vector = Vector(types.float32, LANES)
-    return vector(number), lambda c, b, s, args: _spread(c, b, args[0], number, vector)
+def _broadcaster(lanes: int) -> Any:
+    def broadcast(_: Any, number: Any) -> Any:
+        vector = Vector(types.float32, lanes)
+        return vector(number), lambda c, b, s, args: _spread(c, b, args[0], number, vector)
+
+    return _intrinsic(broadcast)
+
+
+floats = _broadcaster(LANES)  # puts a number in 16 float lanes
+quad = _broadcaster(QUAD)
 
 
 def _repeater(element: Any) -> Any:
@@ -280,15 +289,15 @@ def transpose_bytes(
     return (types.void(source, starts, index, target, index, index), build) if fits else None
 
 
-_PRODUCTS = Vector(types.int16, RUN * LANES)
 _PAIRED = {"zmm": ("avx512.pmaddubs.w.512", 64), "ymm": ("avx2.pmadd.ub.sw", 32)}
 _ADDS_BYTES = """define <64 x i8> @f(<64 x i8> %a, <64 x i8> %b) {
 %c = add <64 x i8> %a, %b
 ret <64 x i8> %c }"""
 
 
+@cache
 def _paired_multiply(triple: str, cpu: str, features: str) -> tuple[str, int]:
-    """Return the x86 instruction for `products`, and its width in bytes.
+    """Return the x86 instruction that multiplies bytes in pairs, and its width in bytes.
 
     LLVM does not find that instruction itself. A CPU's name implies features, so LLVM is asked in
     which registers it would add bytes.
@@ -308,52 +317,51 @@ def _pair_sums(builder: Any, values: Any) -> Any:
     return builder.add(*(_lanes(builder, values, range(k, values.type.count, 2)) for k in (0, 1)))
 
 
-@_intrinsic
-def no_products(_: Any) -> Any:
-    """Return zeros of the type that `products` returns, to start a sum."""
-    return _PRODUCTS(), lambda context, b, s, a: ir.Constant(
-        context.get_value_type(_PRODUCTS), None
-    )
+def _multiplier(count: int) -> tuple[Any, Any, Any]:
+    """Return the intrinsics that start, add to and finish sums for `count` neighbouring cells."""
+    sums = Vector(types.int16, count * LANES)
+
+    def zeros(_: Any) -> Any:
+        return sums(), lambda c, b, s, a: ir.Constant(c.get_value_type(sums), None)
+
+    def products(_: Any, cells: Any, index: Any, weights: Any) -> Any:
+        """Multiply each cell's 32 unsigned bytes by the 32 signed `weights`, and add in pairs."""
+
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            name, size = _paired_multiply(*context.codegen().magic_tuple())
+            name, size = _PAIRED["ymm"] if size > count * WIDE else (name, size)
+            first = _address(context, builder, signature, args, Vector(types.uint8, size))
+            signed, parts = _lanes(builder, args[2], [k % WIDE for k in range(size)]), []
+            for n in range(count * WIDE // size):
+                unsigned = builder.load(builder.gep(first, [_INTP(n)]), align=1)
+                if name:
+                    pairs = ir.VectorType(ir.IntType(16), size // 2)
+                    parts.append(_call(builder, f"llvm.x86.{name}", pairs, unsigned, signed))
+                else:
+                    shorts = ir.VectorType(ir.IntType(16), size)
+                    each = builder.mul(builder.zext(unsigned, shorts), builder.sext(signed, shorts))
+                    parts.append(_pair_sums(builder, each))
+            while len(parts) > 1:
+                both, halves = range(2 * parts[0].type.count), (parts[::2], parts[1::2])
+                parts = [_lanes(builder, a, both, b) for a, b in zip(*halves, strict=True)]
+            return parts[0]
+
+        return sums(cells, index, weights), build
+
+    def totals(_: Any, vector: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            wide = builder.sext(args[0], ir.VectorType(ir.IntType(32), vector.lanes))
+            while wide.type.count > count:
+                wide = _pair_sums(builder, wide)
+            return wide
+
+        return Vector(types.int32, count)(vector), build
+
+    return _intrinsic(zeros), _intrinsic(products), _intrinsic(totals)
 
 
-@_intrinsic
-def products(_: Any, cells: Any, index: Any, weights: Any) -> Any:
-    """Multiply `RUN` cells of 32 unsigned bytes by the 32 signed `weights`, and add in pairs."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        name, size = _paired_multiply(*context.codegen().magic_tuple())
-        first = _address(context, builder, signature, args, Vector(types.uint8, size))
-        signed, parts = _lanes(builder, args[2], [k % WIDE for k in range(size)]), []
-        for n in range(RUN * WIDE // size):
-            unsigned = builder.load(builder.gep(first, [_INTP(n)]), align=1)
-            if name:
-                pairs = ir.VectorType(ir.IntType(16), size // 2)
-                parts.append(_call(builder, f"llvm.x86.{name}", pairs, unsigned, signed))
-            else:
-                shorts = ir.VectorType(ir.IntType(16), size)
-                each = builder.mul(builder.zext(unsigned, shorts), builder.sext(signed, shorts))
-                parts.append(_pair_sums(builder, each))
-        while len(parts) > 1:
-            both = range(2 * parts[0].type.count)
-            parts = [
-                _lanes(builder, a, both, b) for a, b in zip(parts[::2], parts[1::2], strict=True)
-            ]
-        return parts[0]
-
-    return _PRODUCTS(cells, index, weights), build
-
-
-@_intrinsic
-def run_totals(_: Any, vector: Any) -> Any:
-    """Sum a result of `products` for each of its `RUN` cells."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        sums = builder.sext(args[0], ir.VectorType(ir.IntType(32), vector.lanes))
-        while sums.type.count > RUN:
-            sums = _pair_sums(builder, sums)
-        return sums
-
-    return Vector(types.int32, RUN)(vector), build
+no_run_products, run_products, run_totals = _multiplier(RUN)
+no_cell_products, cell_products, cell_total = _multiplier(1)
 
 
 def _define(operations: tuple[Any, ...], on_floats: str, on_integers: str) -> None:

@@ -15,10 +15,10 @@ import numpy as np
 from detector.core import simd
 from detector.core.archive import require
 from detector.core.arrays import Array, Grid, Pixels
-from detector.core.jit import kernel
+from detector.core.jit import helper, kernel
 from detector.core.simd import LANES
 from detector.features.extractor import Extractor, Lattice, pixels_under
-from detector.features.gradients import row_gradients
+from detector.features.gradients import strongest
 
 BINS = 9
 _CENTRES = np.arange(LANES, dtype=np.float32) + np.float32(0.5)
@@ -83,6 +83,23 @@ def _weights(cell: int, sigma: float) -> Array:
     return np.asarray(gaussian * tent, np.float32)
 
 
+@helper
+def _row_gradients(above: Array, here: Array, below: Array, magnitude: Array, angle: Array) -> None:
+    """Write the magnitudes and angles, in turns (0..1), of the middle of three pixel rows."""
+    real = np.float32
+    for x in range(len(magnitude)):
+        dx, dy, magnitude[x] = strongest(above, here, below, x)
+        steep = abs(dy) > abs(dx)
+        t = (abs(dx) if steep else abs(dy)) / ((abs(dy) if steep else abs(dx)) + real(1e-12))
+        s = t * t  # an odd polynomial for atan(t) / 2 pi on 0..1, good to 1e-4 radians
+        turn = t * (
+            real(0.1590298) + s * (real(-0.051117) + s * (real(0.0232786) - s * real(0.0062049)))
+        )
+        turn = real(0.25) - turn if steep else turn
+        turn = real(0.5) - turn if dx < 0 else turn
+        angle[x] = real(1) - turn if dy < 0 else turn
+
+
 @kernel
 def _vote(planes: Array, weights: Array, centres: Array, used: Array, sums: Array) -> None:
     """Add the votes of (height + 2, 3, width + 2) pixels to `sums`.
@@ -94,7 +111,7 @@ def _vote(planes: Array, weights: Array, centres: Array, used: Array, sums: Arra
     votes, across = np.empty(width * LANES, np.float32), np.empty(cols * 2 * LANES, np.float32)
     centre, in_use = simd.load(centres, 0), simd.load(used, 0)
     for y in range(len(planes) - 2):
-        row_gradients(planes[y], planes[y + 1], planes[y + 2], magnitude, angle)
+        _row_gradients(planes[y], planes[y + 1], planes[y + 2], magnitude, angle)
         for x in range(width):
             turn = angle[x] - np.float32(0.5) if angle[x] >= 0.5 else angle[x]
             gap = centre - turn * np.float32(2 * BINS)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import cv2
 import numpy as np
@@ -11,8 +11,7 @@ from detector.core.archive import require
 from detector.core.arrays import Array, Grid, Pixels
 
 
-@dataclass(frozen=True, slots=True)
-class Lattice:
+class Lattice(NamedTuple):
     """Where a grid's cells lie in an image: the first one's corner, and their side in pixels."""
 
     x: float

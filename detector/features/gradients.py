@@ -6,15 +6,17 @@ every orientation at once, with linear interpolation between bins.
 """
 
 import math
+from functools import cache
 
 import numpy as np
 
 from detector.core import simd
 from detector.core.arrays import Array, Pixels
-from detector.core.jit import kernel
-from detector.core.simd import LANES
+from detector.core.jit import bare_kernel, helper, inlined
+from detector.core.simd import LANES, QUAD
 
 ANGLES = 144  # The rows of a vote table: 2.5 degrees each, and a multiple of every bin count.
+SPAN = 512  # holds every difference of two bytes
 
 
 def orientation_votes(bins: int, signed: bool) -> Array:
@@ -30,9 +32,12 @@ def mirrored_bins(bins: int, signed: bool) -> Array:
 
 
 def vote_table(*columns: Array) -> Array:
-    """Stack the columns side by side, and pad them with zeros to whole vectors."""
+    """Stack the columns side by side, and pad them with zeros to 16 or to 20."""
     votes = np.hstack(columns)
-    return np.pad(votes, ((0, 0), (0, -votes.shape[1] % LANES))).astype(np.float32)
+    width = LANES if votes.shape[1] <= LANES else LANES + QUAD
+    table = simd.aligned(ANGLES * width).reshape(ANGLES, width)
+    table[:] = np.pad(votes, ((0, 0), (0, width - votes.shape[1])))
+    return np.asarray(table)
 
 
 def pooled_votes(image: Pixels, pool: int, votes: Array, colour: bool = False) -> Array:
@@ -40,13 +45,30 @@ def pooled_votes(image: Pixels, pool: int, votes: Array, colour: bool = False) -
 
     With `colour`, the last three channels hold mean brightness, red - green and blue - yellow.
     """
-    return _pool_votes(_rows_of(image), pool, votes, colour)
+    rows, cols, channels = -(-len(image) // pool), -(-image.shape[1] // pool), votes.shape[1]
+    cells: Array = simd.aligned(rows * cols * channels).reshape(rows, cols, channels)
+    planes, band = np.empty((3, 3, cols * pool + 2), np.float32), (pool, cols * pool)
+    sums = np.zeros(planes.shape[1:], np.float32) if colour else None
+    gradients = np.empty(band, np.float32), np.empty(band, np.uint32)
+    if cells.size:
+        # A tuple's length is a constant to numba, so the loops over a square are unrolled.
+        _pool_votes(_rows_of(image), (0,) * pool, _angles(), votes, planes, *gradients, sums, cells)
+    return cells
 
 
 def smoothed(image: Pixels) -> Pixels:
     """Blur an image as `cv2.GaussianBlur` does at 3x3, in a fifth of its time."""
-    _smooth(_rows_of(image), (result := np.empty_like(image, order="C")).reshape(len(image), -1))
+    result, sums = np.empty_like(image, order="C"), np.empty(3 * image.shape[1] + 6, np.uint16)
+    _smooth(_rows_of(image), sums, result.reshape(len(image), -1))
     return result
+
+
+@cache
+def _angles() -> Array:
+    """Return the nearest of the `ANGLES` to every gradient, by dy and then dx, from -256."""
+    steps = np.arange(SPAN) - SPAN // 2
+    turns = np.arctan2(steps[:, None], steps) / (2 * np.pi)
+    return np.asarray(np.rint(turns * ANGLES).astype(int) % ANGLES, np.uint8).ravel()
 
 
 def _rows_of(image: Pixels) -> Array:
@@ -55,12 +77,12 @@ def _rows_of(image: Pixels) -> Array:
     return flat
 
 
-@kernel
-def _smooth(image: Array, result: Array) -> None:
+@bare_kernel
+def _smooth(image: Array, sums: Array, result: Array) -> None:
     last, length = len(image) - 1, image.shape[1]
-    sums, inner = np.empty(length + 6, np.uint16), 3 * (length > 3)
+    inner = 3 * (length > 3)
     for y in range(last + 1):
-        above = np.uintp(min(abs(y - 1), last))
+        above = np.uintp(abs(y - 1) * (last > 0))
         below = np.uintp(abs(last - abs(last - y - 1)) * (last > 0))
         for x in range(length):
             sums[x + 3] = image[above, x] + 2 * image[y, x] + image[below, x]
@@ -70,37 +92,38 @@ def _smooth(image: Array, result: Array) -> None:
             result[y, x] = np.uint16(sums[x] + 2 * sums[x + 3] + sums[x + 6] + 8) >> 4
 
 
-@kernel
-def _pool_votes(image: Array, pool: int, table: Array, colour: bool) -> Array:
-    rows, cols, last = -(-len(image) // pool), -(-image.shape[1] // (3 * pool)), len(image) - 1
-    width, channels = cols * pool, table.shape[1]
-    cells = simd.aligned(rows * cols * channels).reshape(rows, cols, channels)
-    votes = simd.aligned(table.size).reshape(table.shape)
-    for i in range(0, table.size, LANES):
-        simd.store(votes, i, simd.load(table, i))
-    planes = np.empty((3, 3, width + 2), np.float32)  # a ring of three rows, each split by colour
-    sums = np.empty((3, width + 2), np.float32)
-    magnitude, angle = np.empty((pool, width), np.float32), np.empty((pool, width), np.float32)
-    _split_colours(image[0], planes[0])
-    _split_colours(image[0], planes[2])
-    for row in range(len(cells)):
-        sums.fill(0)
-        for line in range(pool):
-            y = row * pool + line
-            above, here, below = planes[(y + 2) % 3], planes[y % 3], planes[(y + 1) % 3]
-            _split_colours(image[min(y + 1, last)], below)
-            row_gradients(above, here, below, magnitude[line], angle[line])
-            if colour:
-                for c in range(3):
-                    for x in range(sums.shape[1]):
-                        sums[c, x] += here[c, x]
-        _add_votes(magnitude, angle, votes, cells[row])
-        if colour:
-            _add_colours(sums, pool, cells[row])
-    return cells
+@bare_kernel
+def _pool_votes(
+    image: Array,
+    side: tuple[int, ...],
+    angles: Array,
+    votes: Array,
+    planes: Array,
+    magnitude: Array,
+    gradient: Array,
+    sums: Array | None,
+    cells: Array,
+) -> None:
+    """`planes` is a ring of three rows of pixels, each split by colour."""
+    pool, last = len(side), len(image) - 1
+    for y in range(-2, len(cells) * pool):
+        above, here, below = planes[(y + 2) % 3], planes[y % 3], planes[(y + 1) % 3]
+        _split_colours(image[min(max(y + 1, 0), last)], below)
+        if y < 0:
+            continue
+        row, line = y // pool, y % pool
+        _row_gradients(above, here, below, magnitude[line], gradient[line])
+        if sums is not None:
+            for c in range(3):
+                for x in range(sums.shape[1]):
+                    sums[c, x] = here[c, x] + (sums[c, x] if line else np.float32(0))
+        if line == pool - 1:
+            _add_votes(magnitude, gradient, side, angles, votes, cells[row])
+            if sums is not None:
+                _add_colours(sums, pool, cells[row])
 
 
-@kernel
+@helper
 def _split_colours(pixels: Array, planes: Array) -> None:
     """Split a row of RGBRGB... into (3, 1 + width + spare) planes, repeating the end pixels."""
     width = len(pixels) // 3
@@ -114,57 +137,53 @@ def _split_colours(pixels: Array, planes: Array) -> None:
             planes[c, x] = planes[c, width]
 
 
-@kernel
-def row_gradients(above: Array, here: Array, below: Array, magnitude: Array, angle: Array) -> None:
-    """Write the magnitudes and angles, in turns (0..1), of the middle of three pixel rows.
+@inlined
+def strongest(above: Array, here: Array, below: Array, x: int) -> tuple[float, float, float]:
+    """Return dx, dy and the magnitude of a pixel's gradient. Each row is (3, 1 + width + 1)."""
+    dx = dy = best = np.float32(0)
+    for c in range(3):
+        across, down = here[c, x + 2] - here[c, x], below[c, x + 1] - above[c, x + 1]
+        energy = across * across + down * down
+        if c == 0 or energy > best:
+            dx, dy, best = across, down, energy
+    return dx, dy, math.sqrt(best)  # type: ignore[return-value]
 
-    Each row is (3, width + 2).
-    """
-    real = np.float32
+
+@helper
+def _row_gradients(
+    above: Array, here: Array, below: Array, magnitude: Array, gradient: Array
+) -> None:
+    """Write the magnitudes of the middle row's gradients, and their places in `_angles`."""
     for x in range(len(magnitude)):
-        dx, dy, best = real(0), real(0), real(0)
-        for c in range(3):
-            across, down = here[c, x + 2] - here[c, x], below[c, x + 1] - above[c, x + 1]
-            energy = across * across + down * down
-            if energy > best:
-                dx, dy, best = across, down, energy
-        steep = abs(dy) > abs(dx)
-        t = (abs(dx) if steep else abs(dy)) / ((abs(dy) if steep else abs(dx)) + real(1e-12))
-        s = t * t  # an odd polynomial for atan(t) / 2 pi on 0..1, good to 1e-4 radians
-        turn = t * (
-            real(0.1590298) + s * (real(-0.051117) + s * (real(0.0232786) - s * real(0.0062049)))
-        )
-        turn = real(0.25) - turn if steep else turn
-        turn = real(0.5) - turn if dx < 0 else turn
-        angle[x] = real(1) - turn if dy < 0 else turn
-        magnitude[x] = math.sqrt(best)
+        dx, dy, magnitude[x] = strongest(above, here, below, x)
+        gradient[x] = np.int32(dy * np.float32(SPAN) + dx + np.float32((SPAN + 1) * SPAN // 2))
 
 
-@kernel
-def _add_votes(magnitude: Array, angle: Array, votes: Array, cells: Array) -> None:
-    """Pool (pool, width) gradients into a row of (cols, channels) mean votes. Overwrite `angle`."""
-    pool, width = magnitude.shape
-    channels = votes.shape[1]
-    vote_at = angle.view(np.uint32)
-    for line in range(pool):
-        for x in range(width):
-            nearest = np.int32(angle[line, x] * np.float32(ANGLES) + np.float32(0.5))
-            vote_at[line, x] = np.int32(nearest * channels) if nearest < ANGLES else np.int32(0)
+@helper
+def _add_votes(
+    magnitude: Array,
+    gradient: Array,
+    side: tuple[int, ...],
+    angles: Array,
+    votes: Array,
+    cells: Array,
+) -> None:
+    """Pool (pool, width) gradients into a row of (cols, channels) mean votes."""
+    pool, channels = len(side), votes.shape[1]
     share = np.float32(1 / (pool * pool))
     for col in range(len(cells)):
-        low = high = simd.floats(0)
+        low, high = simd.floats(0), simd.quad(0)
         for line in range(pool):
             for k in range(pool):
-                at = np.uintp(col * pool + k)
-                low += simd.load(votes, vote_at[line, at]) * magnitude[line, at]
-                if channels > LANES:
-                    high += simd.load(votes, vote_at[line, at] + LANES) * magnitude[line, at]
+                x = np.uintp(col * pool + k)
+                at = angles[gradient[line, x]] * channels
+                low += simd.load(votes, at) * magnitude[line, x]
+                high += simd.load_quad(votes, at + channels - QUAD) * magnitude[line, x]
         simd.store(cells, col * channels, low * share)
-        if channels > LANES:
-            simd.store(cells, col * channels + LANES, high * share)
+        simd.store(cells, (col + 1) * channels - QUAD, high * share)
 
 
-@kernel
+@helper
 def _add_colours(sums: Array, pool: int, cells: Array) -> None:
     """Write mean brightness and two opponent colours to the last three channels of each cell."""
     share = np.float32(1 / (pool * pool))

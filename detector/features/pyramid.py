@@ -16,7 +16,7 @@ import numpy as np
 
 from detector.core.archive import require
 from detector.core.arrays import Array, Boxes, Grid, Pixels
-from detector.core.jit import small_kernel
+from detector.core.jit import small_bare_kernel
 from detector.features.extractor import Extractor, Lattice
 
 TILE_PIXELS = 1000  # The side of a tile. The levels of a larger one would not stay in cache.
@@ -76,7 +76,7 @@ def merged(regions: Iterable[Region]) -> list[Region]:
     return apart
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # not frozen: a scan makes many, and that is slower
 class Level:
     """One grid of a pyramid, and its position in the image. Only it turns cells into pixels."""
 
@@ -91,16 +91,16 @@ class Level:
 
     def to_pixels(self, cells: Array, box: Box) -> Boxes:
         """Move `box`, which is in cells, to each x and y of `cells`. Return boxes in pixels."""
-        return _placed(np.ascontiguousarray(cells, np.intp), box, self.x, self.y, self.step)
+        boxes = np.empty((len(cells), 4))
+        _place(np.ascontiguousarray(cells, np.intp), box, self.x, self.y, self.step, boxes)
+        return boxes
 
 
-@small_kernel
-def _placed(cells: Array, box: Box, x: float, y: float, step: float) -> Boxes:
-    boxes = np.empty((len(cells), 4))
+@small_bare_kernel
+def _place(cells: Array, box: Box, x: float, y: float, step: float, boxes: Boxes) -> None:
     for i in range(len(cells)):
         for edge in range(4):
             boxes[i, edge] = (cells[i, edge % 2] + box[edge]) * step + (y if edge % 2 else x)
-    return boxes
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,8 +113,7 @@ class Footprint:
     height: float
 
 
-@dataclass(frozen=True, slots=True)
-class PendingLevel:
+class PendingLevel(NamedTuple):
     """A level whose features are yet to be computed, by whichever thread takes it."""
 
     extractor: Extractor

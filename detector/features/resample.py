@@ -10,8 +10,8 @@ import numpy as np
 
 from detector.core import simd
 from detector.core.arrays import Array
-from detector.core.jit import kernel
-from detector.core.simd import LANES
+from detector.core.jit import helper, inlined, kernel
+from detector.core.simd import LANES, QUAD
 from detector.features.extractor import Lattice
 
 Placement = tuple[float, float, float, float]
@@ -27,7 +27,7 @@ def placement_of(lattice: Lattice, pool: int, radius: float) -> Placement:
     return lattice.x / pool - step, lattice.y / pool - step, step, max(radius * step, 1.0)
 
 
-@kernel
+@inlined
 def taps_for(pooled: Array, placement: Placement, rows: int, cols: int) -> Taps:
     """Return the filter taps that resample `pooled` to `rows` by `cols` cells."""
     (height, width, channels), (x, y, step, reach) = pooled.shape, placement
@@ -55,9 +55,12 @@ def _taps(
     return offsets, weights
 
 
-@kernel
+@helper
 def resample_row(pooled: Array, plan: Taps, row: int, line: Array, cells: Array, at: int) -> None:
-    """Write a row of (cols, channels) means to `cells`, from `at`. `line` is scratch space."""
+    """Write a row of (cols, channels) means to `cells`, from `at`. There are 16 to 20 channels.
+
+    `line` is scratch space for a row of `pooled`.
+    """
     row_at, row_weight, col_at, col_weight = plan
     (cols, taps), channels = col_at.shape, pooled.shape[2]
     start, end = col_at[0, 0], col_at[cols - 1, taps - 1] + channels
@@ -75,24 +78,24 @@ def resample_row(pooled: Array, plan: Taps, row: int, line: Array, cells: Array,
         simd.store(line, i + LANES, b)
         simd.store(line, i + 2 * LANES, c)
         simd.store(line, i + 3 * LANES, d)
-    for i in range(fours, end, LANES):
-        a = simd.floats(0)
+    for i in range(fours, end, QUAD):
+        a4 = simd.quad(0)
         for tap in range(taps):
-            a += simd.load(pooled, row_at[row, tap] + i) * row_weight[row, tap]
-        simd.store(line, i, a)
-    # Two vectors are summed at once (the halves of a wide cell, or two narrow cells), because a
-    # single sum would wait for its own previous addition.
-    wide = channels > LANES
-    for first in range(0, cols, 1 if wide else 2):
-        left, right = np.uintp(first), np.uintp(min(first + 1, cols - 1))
+            a4 += simd.load_quad(pooled, row_at[row, tap] + i) * row_weight[row, tap]
+        simd.store(line, i, a4)
+    # Two cells are summed at once, because a single sum would wait for its own previous addition.
+    tail = channels - QUAD
+    for first in range(0, cols, 2):
+        second = min(first + 1, cols - 1)
+        left, right = np.uintp(first), np.uintp(second)
         a = b = simd.floats(0)
-        if wide:
-            for tap in range(taps):
-                a += simd.load(line, col_at[left, tap]) * col_weight[left, tap]
-                b += simd.load(line, col_at[left, tap] + LANES) * col_weight[left, tap]
-        else:
-            for tap in range(taps):
-                a += simd.load(line, col_at[left, tap]) * col_weight[left, tap]
-                b += simd.load(line, col_at[right, tap]) * col_weight[right, tap]
+        a4 = b4 = simd.quad(0)
+        for tap in range(taps):
+            a += simd.load(line, col_at[left, tap]) * col_weight[left, tap]
+            a4 += simd.load_quad(line, col_at[left, tap] + tail) * col_weight[left, tap]
+            b += simd.load(line, col_at[right, tap]) * col_weight[right, tap]
+            b4 += simd.load_quad(line, col_at[right, tap] + tail) * col_weight[right, tap]
         simd.store(cells, at + first * channels, a)
-        simd.store(cells, at + (first * channels + LANES if wide else np.intp(right) * channels), b)
+        simd.store(cells, at + first * channels + tail, a4)
+        simd.store(cells, at + second * channels, b)
+        simd.store(cells, at + second * channels + tail, b4)

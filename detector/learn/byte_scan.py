@@ -10,13 +10,12 @@ import numpy as np
 
 from detector.core import simd
 from detector.core.arrays import Array, Grid
-from detector.core.jit import inlined, kernel, small_kernel
+from detector.core.jit import helper, inlined, kernel, small_kernel
 from detector.core.simd import RUN, WIDE
 
 LEVELS = 63  # The byte that stands for a feature of 1. Features lie from 0 to 1.
 TYPICAL_FEATURE = 0.15  # This is above the standard deviation of a normalised histogram's values.
-SKIPPED = -(2**31)
-NO_GATE = np.zeros((0, 0), np.int32)
+LARGEST_SUM = 2**30
 # A rough score may lie this many standard deviations of the rounding error under the rejection
 # threshold. More would lose fewer windows, but score more of them twice.
 DEVIATIONS = 5
@@ -56,7 +55,7 @@ class ByteWeights:
 
     def sum_for(self, product: float) -> int:
         """Return the integer sum that stands for this dot product of weights and features."""
-        return int(np.clip(product / self.unit, SKIPPED / 2, -SKIPPED / 2))
+        return int(np.clip(product / self.unit, -LARGEST_SUM, LARGEST_SUM))
 
 
 @small_kernel
@@ -88,30 +87,23 @@ def _rounded(feature: float) -> int:
 
 
 @kernel
-def rough_sums(cells: Array, rough: Array, high: int, gate: Array, least_gate: int) -> Array:
+def rough_sums(cells: Array, rough: Array, high: int) -> Array:
     """Return the dot product of `rough` with each window, `high` cells high, of a grid's bytes.
 
-    Spare columns fill the last run. A window is skipped if its entry in `gate` is under
-    `least_gate`. `gate` is an earlier result of this function, or is empty.
+    Spare columns fill the last run.
     """
     length, planes, width = rough.shape[1], len(rough) // high, cells.shape[1]
     rows, cols = len(cells) // planes - high + 1, width - length // WIDE + 1
     sums = np.empty((rows, -(-cols // RUN) * RUN), np.int32)
     for row in range(rows):
         for first in range(0, cols, RUN):
-            at, products = row * sums.shape[1] + first, simd.no_products()
-            if len(gate) and simd.count_less(simd.load_run(gate, at), least_gate) == RUN:
-                simd.store(sums, at, simd.run_totals(products) + SKIPPED)
-                continue
+            products = simd.no_run_products()
             for y in range(len(rough)):
                 start = ((row * planes + y) * width + first) * WIDE
                 for i in range(0, length, WIDE):
                     weights = simd.load_wide(rough, y * length + i)
-                    products += simd.products(cells, start + i, weights)
-            totals = simd.run_totals(products)
-            if len(gate):
-                totals = simd.where_less(simd.load_run(gate, at), least_gate, SKIPPED, totals)
-            simd.store(sums, at, totals)
+                    products += simd.run_products(cells, start + i, weights)
+            simd.store(sums, row * sums.shape[1] + first, simd.run_totals(products))
     return sums
 
 
@@ -119,36 +111,60 @@ def rough_sums(cells: Array, rough: Array, high: int, gate: Array, least_gate: i
 def windows_over(
     grid: Grid,
     cells: Array,
-    gate: Array,
-    least_gate: int,
+    sums: Array,
+    least_first: int,
     weights: Array,
     rough: Array,
-    least_sum: int,
+    least_rough: int,
     least: float,
 ) -> Array:
     """Return the x, y and dot product of each window whose product with `weights` is over `least`.
 
     `weights` is (window rows, window cols * channels). `cells` is the grid in bytes, and `rough` is
-    the weights in bytes.
+    the weights in bytes. Only windows whose `rough_sums`, of these weights or of a gate's, reach
+    `least_first` are looked at.
     """
-    _, width, channels = grid.shape
-    sums = rough_sums(cells, rough, len(weights), gate, least_gate)
-    cols = width - rough.shape[1] // WIDE + 1
-    close, count = np.empty(sums.size + 1, np.int32), 0
+    width = grid.shape[1]
+    cols, stride = width - rough.shape[1] // WIDE + 1, len(rough) // len(weights) * width
+    close, count = np.empty(sums.size + 4, np.int32), 0  # each window's first cell in `cells`
     for row in range(len(sums)):
         for first in range(0, cols, RUN):
-            if simd.count_less(simd.load_run(sums, row * sums.shape[1] + first), least_sum) < RUN:
+            if simd.count_less(simd.load_run(sums, row * sums.shape[1] + first), least_first) < RUN:
                 for col in range(first, min(first + RUN, cols)):
-                    close[count] = row * width + col
-                    count += sums[row, np.uintp(col)] >= least_sum
-    found, kept, flat = np.empty((count, 3)), 0, grid.reshape(-1)
+                    close[count] = row * stride + col
+                    count += sums[row, np.uintp(col)] >= least_first
+    count = _keep_reaching(close, count, cells, rough, least_rough)
+    found, kept = np.empty((count, 3)), 0
     for n in range(count):
-        product = np.float32(0)
-        for y in range(len(weights)):
-            start = (close[n] + y * width) * channels
+        x, y, product = close[n] % stride, close[n] // stride, np.float32(0)
+        for row in range(len(weights)):
+            features = grid[y + row, x]  # and on into the cells after it
             for i in range(weights.shape[1]):
-                product += flat[np.uintp(start + i)] * weights[y, i]
-        found[kept, 0], found[kept, 1] = close[n] % width, close[n] // width
-        found[kept, 2] = product
+                product += features[i] * weights[row, i]
+        found[kept, 0], found[kept, 1], found[kept, 2] = x, y, product
         kept += 1 if product > least else 0
     return found[:kept]
+
+
+@helper
+def _keep_reaching(windows: Array, count: int, cells: Array, rough: Array, least: int) -> int:
+    """Move the windows whose rough sums reach `least` to the front, and return their number.
+
+    Four are summed at once, so `windows` has room for four more than `count`.
+    """
+    kept, length = 0, rough.shape[1]
+    windows[count] = windows[count + 1] = windows[count + 2] = 0
+    for n in range(0, count, 4):
+        four = windows[n], windows[n + 1], windows[n + 2], windows[n + 3]
+        a = b = c = d = simd.no_cell_products()
+        for y in range(len(rough)):
+            for i in range(0, length, WIDE):
+                weights, at = simd.load_wide(rough, y * length + i), y * cells[0].size + i
+                a += simd.cell_products(cells, four[0] * WIDE + at, weights)
+                b += simd.cell_products(cells, four[1] * WIDE + at, weights)
+                c += simd.cell_products(cells, four[2] * WIDE + at, weights)
+                d += simd.cell_products(cells, four[3] * WIDE + at, weights)
+        for k, products in enumerate((a, b, c, d)):
+            windows[kept] = four[k]
+            kept += n + k < count and not simd.count_less(simd.cell_total(products), least)
+    return kept

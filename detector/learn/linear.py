@@ -9,14 +9,14 @@ from typing import Self
 
 import numpy as np
 
+from detector.core import simd
 from detector.core.archive import require, require_weights
-from detector.core.arrays import Array, Boxes, Grid
-from detector.core.jit import small_kernel
-from detector.learn.byte_scan import NO_GATE, ByteWeights, as_bytes, rough_sums, windows_over
+from detector.core.arrays import Array, Grid
+from detector.learn.byte_scan import ByteWeights, as_bytes, rough_sums, windows_over
 from detector.learn.stage import Scanner, Shape, Shared, WeightMap, WindowSize
 
 _Plan = tuple[str, Array, tuple[int, Array, Array, int, float]]
-"""A key for the gate's sums, its weights, and the last arguments of `windows_over`."""
+"""A key for a gate's sums, the first weights to run, and the last arguments of `windows_over`."""
 _NONE = np.zeros((0, 2), np.intp), np.zeros(0)
 
 
@@ -86,10 +86,10 @@ class Linear(Scanner):
         if (cells := shared.get("bytes")) is None:
             cells = shared["bytes"] = as_bytes(grid)
         plan = self._plans.get(size) or self._plans.setdefault(size, self._plan(size))
-        key, gate_weights, arguments = plan
-        if key and key not in shared:
-            shared[key] = rough_sums(cells, gate_weights, size[0], NO_GATE, 0)
-        found = windows_over(grid, cells, shared.get(key, NO_GATE), *arguments)
+        key, first, arguments = plan
+        if not key or (sums := shared.get(key)) is None:
+            sums = shared[key] = rough_sums(cells, first, size[0])
+        found = windows_over(grid, cells, sums, *arguments)
         return (found[:, :2].astype(np.intp), found[:, 2] + self.bias) if len(found) else _NONE
 
     def score_map(self, grid: Grid, size: WindowSize) -> Array:
@@ -105,31 +105,13 @@ class Linear(Scanner):
 
     def _plan(self, size: WindowSize) -> _Plan:
         rough = ByteWeights.of(self.weights.reshape(*size, -1))
-        weights = np.array(self.weights.reshape(size[0], -1))
+        weights = simd.aligned(self.weights.size).reshape(size[0], -1)
+        weights.flat = self.weights
         least = float(self.reject_below - self.bias)
         least_sum = rough.sum_for(least - rough.slack)
         if self.gate is None:
-            return "", NO_GATE, (0, weights, rough.values, least_sum, least)
+            return "", rough.values, (least_sum, weights, rough.values, least_sum, least)
         gate = ByteWeights.of(self.gate.weights.reshape(*size, -1))
         key = f"{size} {hashlib.sha256(gate.values.tobytes()).hexdigest()}"
         least_gate = gate.sum_for(self.gate.reject_below - self.gate.bias)
         return key, gate.values, (least_gate, weights, rough.values, least_sum, least)
-
-
-@small_kernel
-def regress_boxes(values: Array, weights: Array, bias: Array, limit: float, boxes: Boxes) -> None:
-    """Shift and stretch each box in place, by a linear map of its row of `values`.
-
-    `weights` is (4, features): x and y in box sides, then the logarithms of width and height. Each
-    of the four corrections is clipped to `limit`.
-    """
-    for i in range(len(boxes)):
-        for axis in range(2):
-            shift, stretch = bias[axis], bias[axis + 2]
-            for k in range(values.shape[1]):
-                shift += values[i, k] * weights[axis, k]
-                stretch += values[i, k] * weights[axis + 2, k]
-            side = boxes[i, axis + 2] - boxes[i, axis]
-            centre = boxes[i, axis] + side * (0.5 + min(max(shift, -limit), limit))
-            half = side / 2 * np.exp(min(max(stretch, -limit), limit))
-            boxes[i, axis], boxes[i, axis + 2] = centre - half, centre + half

@@ -13,8 +13,8 @@ from detector.core import boxes as geometry
 from detector.core.archive import require
 from detector.core.arrays import Array, Boxes
 from detector.core.candidates import Candidates
-from detector.core.jit import small_kernel
-from detector.core.overlaps import grid_squares, shared_areas
+from detector.core.jit import small_bare_kernel
+from detector.core.overlaps import empty_lists, shared_areas
 
 SOFT_IOU = 0.65  # over this, even soft NMS drops a box
 VOTING_IOU = 0.5  # a dropped box that is this near to the kept one helps to place it
@@ -112,19 +112,18 @@ def suppress(
         order = np.lexsort((boxes[:, 2], boxes[:, 0], boxes[:, 1], -scores))
     boxes, scores = np.asarray(boxes[order], np.float64, "C"), scores[order].astype(np.float64)
     owner, closeness = np.arange(len(boxes)), np.ones(len(boxes))
-    _find_owners(boxes, float(overlap), float(iou), owner, closeness)
+    _find_owners(boxes, float(overlap), float(iou), *empty_lists(boxes), owner, closeness)
     kept = (owner == np.arange(len(owner))).nonzero()[0]
     if vote:
-        _average(boxes, scores * vote, owner, closeness)
+        _average(boxes, scores * vote, owner, closeness, np.ones(len(boxes)))
     return order[kept], boxes[kept]
 
 
-@small_kernel
-def _average(boxes: Boxes, log_weights: Array, owner: Array, iou: Array) -> None:
+@small_bare_kernel
+def _average(boxes: Boxes, log_weights: Array, owner: Array, iou: Array, mass: Array) -> None:
     """Move each kept box to the running mean of itself and the close boxes that it dropped."""
-    mass = np.empty(len(boxes))
     for i in range(len(boxes)):
-        j, mass[i] = owner[i], 1.0
+        j = owner[i]
         if j != i and iou[i] > VOTING_IOU:
             weight = math.exp(log_weights[i] - log_weights[j])
             mass[j] += weight
@@ -132,15 +131,22 @@ def _average(boxes: Boxes, log_weights: Array, owner: Array, iou: Array) -> None
                 boxes[j, edge] += (boxes[i, edge] - boxes[j, edge]) * weight / mass[j]
 
 
-@small_kernel
-def _find_owners(boxes: Boxes, overlap: float, most_iou: float, owner: Array, iou: Array) -> None:
+@small_bare_kernel
+def _find_owners(
+    boxes: Boxes,
+    overlap: float,
+    most_iou: float,
+    spans: Array,
+    heads: Array,
+    links: Array,
+    owner: Array,
+    iou: Array,
+) -> None:
     """For each box, in falling score, find the best kept box that drops it, and their IoU.
 
     Each square of a coarse grid has a linked list of the kept boxes that touch it.
     """
-    spans, rows, cols, touches = grid_squares(boxes)
-    heads, links, used = np.empty((rows, cols), np.intp), np.empty((touches, 2), np.intp), 0
-    heads.fill(-1)
+    used = 0
     for i in range(len(boxes)):
         area = (boxes[i, 2] - boxes[i, 0]) * (boxes[i, 3] - boxes[i, 1])
         for row in range(spans[i, 1], spans[i, 3] + 1):

@@ -1,4 +1,5 @@
 import cv2
+import numba
 import numpy as np
 import pytest
 from hypothesis import given
@@ -13,6 +14,8 @@ from detector.features.hog import FLAT_PATCH_ENERGY, Hog
 from detector.features.pixels import Grey, equalise, without_shading
 from detector.features.resample import placement_of, resample_row, taps_for
 from tests.helpers import seeds
+
+compiled_resample_row = numba.njit(resample_row)
 
 
 def slow_votes(image, pool, table):
@@ -49,24 +52,24 @@ def test_pooled_votes_equal_numpy(seed, height, width, pool):
     image = np.random.default_rng(seed).integers(0, 256, (height, width, 3), np.uint8)
     table = gradients.vote_table(gradients.orientation_votes(18, True))
     ours, slow = gradients.pooled_votes(image, pool, table), slow_votes(image, pool, table)
-    np.testing.assert_allclose(ours.sum(axis=2), slow.sum(axis=2), atol=1e-2)
-    assert (np.abs(ours - slow) > 1e-2).any(axis=2).sum() <= 2 + 0.01 * height * width  # near ties
+    np.testing.assert_allclose(ours, slow, atol=1e-3)
 
 
-@given(seeds, st.floats(-20, 20), st.floats(3, 17), st.integers(1, 30))
-def test_resampling_equals_a_product_with_tent_matrices(seed, origin, step, width):
-    pooled = np.random.default_rng(seed).random((9, width, 32), np.float32)
-    lattice, cells = Lattice(origin, -origin, step, 3, 5), np.empty((5, 7, 32), np.float32)
+@given(seeds, st.floats(-20, 20), st.floats(3, 17), st.integers(1, 30), st.sampled_from([16, 20]))
+def test_resampling_equals_a_product_with_tent_matrices(seed, origin, step, width, depth):
+    pooled = np.random.default_rng(seed).random((9, width, depth), np.float32)
+    lattice, cells = Lattice(origin, -origin, step, 3, 5), np.empty((5, 7, depth), np.float32)
     plan, line = taps_for(pooled, placement_of(lattice, 4, 1.25), 5, 7), pooled[0].flatten()
     for row in range(5):
-        resample_row(pooled, plan, row, line, cells.ravel(), row * 7 * 32)
+        compiled_resample_row(pooled, plan, row, line, cells.ravel(), row * 7 * depth)
     np.testing.assert_allclose(cells, slow_resample(pooled, 4, lattice.grown(1), 1.25), atol=1e-5)
 
 
 def test_hog_equals_the_formula_of_its_paper(astronaut):
     image, hog = astronaut[:80, 150:254].copy(), Hog(8)
     cells = slow_resample(hog.prepare(image), 4, Lattice(-8, -8, 8, 12, 15), 1)
-    np.testing.assert_allclose(cells[:, :, 18:27], cells[:, :, :9] + cells[:, :, 9:18], atol=1e-3)
+    unsigned = slow_votes(smoothed(image), 4, gradients.orientation_votes(9, False))
+    cells = np.dstack([cells[:, :, :18], slow_resample(unsigned, 4, Lattice(-8, -8, 8, 12, 15), 1)])
     energy, expected = (cells[:, :, 18:27] ** 2).sum(axis=2), np.zeros((10, 13, 32))
     for row, col, block in np.ndindex(10, 13, 4):
         y, x = row + block // 2, col + block % 2

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import detector
-from detector.core.boxes import centres, mirrored
+from detector.core.boxes import centres, mirrored, sizes
 from detector.core.candidates import Candidates
 from detector.features.pyramid import Level
 from detector.models.sliding.stages import BoxRegressor
@@ -56,3 +56,17 @@ def test_a_patch_has_the_features_that_the_scan_has_there(astronaut, name):
             matches.append(np.corrcoef(patch.level().grid.ravel(), both)[0, 1:])
         same, other = np.mean(matches, axis=0)
         assert same > 0.95 and 1 - same < (1 - other) / 4
+
+
+@pytest.mark.parametrize("picked", [5, 24])
+def test_box_regression_is_the_same_along_a_window_as_on_gathered_features(rng, picked):
+    picks = Picks(rng.permutation(24)[:picked].astype(np.int32), (2, 4, 3))
+    weights, bias = (rng.normal(0, 0.05, s).astype(np.float32) for s in ((4, picked), 4))
+    grid, cells = rng.random((5, 9, 3), np.float32), np.array([[0, 0], [5, 3], [2, 1]])
+    found = Candidates.at(cells, np.tile([0.0, 0, 10, 10], (3, 1)), np.zeros(3), "a", 0, 0)
+    moves = whole_windows(grid, cells, (2, 4))[:, picks.index] @ weights.T + bias
+    for layout in grid, np.asfortranarray(grid):
+        level = Level(layout, 0, 0, 1, (0, 0, 9, 9))
+        boxes = BoxRegressor(picks, weights, bias).refine(level, found).boxes
+        np.testing.assert_allclose(centres(boxes), 5 + 10 * moves[:, :2], atol=1e-4)
+        np.testing.assert_allclose(sizes(boxes), 10 * np.exp(moves[:, 2:]), atol=1e-4)

@@ -15,7 +15,7 @@ import numpy as np
 from detector.core.archive import require, require_weights
 from detector.core.arrays import Array, Boxes, Grid, Pixels
 from detector.core.boxes import around
-from detector.learn.linear import regress_boxes
+from detector.learn.box_regression import regress_boxes
 from detector.models.network.backbone import Backbone, Conv, Tap
 from detector.models.network.graph import Compiled, Graph, Program
 

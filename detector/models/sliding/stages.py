@@ -1,19 +1,22 @@
 """The later stages of a template: a kernel SVM, and box regression."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from detector.core import simd
 from detector.core.archive import require
 from detector.core.arrays import Array
 from detector.core.candidates import Candidates
 from detector.features.pixels import equalise, without_shading
 from detector.features.pyramid import Level
+from detector.learn.box_regression import regress_boxes, regress_windows
 from detector.learn.kernel_svm import IntersectionSvm, KernelSvm
-from detector.learn.linear import regress_boxes
 from detector.learn.stage import Shape, Stage
 from detector.models.sliding.windows import Picks
 
@@ -94,6 +97,9 @@ class BoxRegressor(WindowStage):
 
     def refine(self, level: Level, found: Candidates) -> Candidates:
         boxes, cells = found.boxes.copy(), found.indices
+        if level.grid.dtype == np.float32 and level.grid.flags.c_contiguous:
+            regress_windows(level.grid, cells, self._dense, self.bias, self.limit, boxes)
+            return found.changed(boxes=boxes)
         for first in range(0, len(boxes), _WINDOWS_AT_ONCE):
             part = slice(first, first + _WINDOWS_AT_ONCE)
             values = self.picks.read(level.grid, cells[part])
@@ -110,3 +116,11 @@ class BoxRegressor(WindowStage):
 
     def describe(self) -> str:
         return "box regression"
+
+    @cached_property
+    def _dense(self) -> Array:
+        """The weights of a whole window, which are faster to run along than picks are to gather."""
+        dense = simd.aligned(4 * math.prod(self.picks.shape)).reshape(4, -1)
+        dense[:] = 0
+        np.add.at(dense.T, self.picks.index, self.weights.T)
+        return np.asarray(dense.reshape(4, self.picks.shape[0], -1))
