@@ -14,6 +14,7 @@ import click
 from detector.cli.printing import harmless
 from detector.core.errors import DetectError, UsageError, explaining_imports
 from detector.core.interrupts import interrupt
+from detector.core.own_process import ONE_BLAS_THREAD
 
 COMMANDS = (
     *("run", "count", "label", "train", "eval"),
@@ -76,9 +77,8 @@ def cli() -> None:
 
 def main() -> None:
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")  # what matters gets our message
-    # Our own threads fill the cores; BLAS's would only spin beside them.
-    for library in ("OPENBLAS_NUM", "MKL_NUM", "OMP_NUM", "VECLIB_MAXIMUM"):
-        os.environ.setdefault(f"{library}_THREADS", "1")
+    for name, value in ONE_BLAS_THREAD.items():
+        os.environ.setdefault(name, value)
     # `docker stop` and a closed terminal end a job as Ctrl-C does, unless nohup said otherwise.
     for stop in filter(None, (signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", None))):
         if signal.getsignal(stop) in (signal.SIG_DFL, signal.default_int_handler):

@@ -1,42 +1,21 @@
 """Settings of the whole process. They are the command line's: the library changes none."""
 
-import sys
 import warnings
 from functools import cache
-from importlib import import_module
 from typing import Any
 
-REUSED_BYTES = 12 << 20  # under Pillow's 16 MB blocks, or a decoded photo's would stay on the heap
+from detector.core import own_process
 
 
 @cache
 def prepare() -> None:
     """Set the process up for a command that looks at pixels."""
-    _load_numba()
-    import cv2
-    import numpy as np
+    own_process.tune()
     from PIL import Image
 
-    cv2.setNumThreads(1)  # our own threads fill the cores
     Image.MAX_IMAGE_PIXELS = None  # under that of today's cameras; ours is checked before decoding
-    warnings.filterwarnings("ignore", module="PIL")  # what matters of an image gets our message
     warnings.filterwarnings("ignore", "Glyph .* missing")
-    # Once glibc has seen a block this large freed, it keeps twice as much for reuse. Until then a
-    # worker can return its buffers to the system after every image, and fault them in again.
-    np.empty(REUSED_BYTES, np.uint8)
     _announce_compiling()
-
-
-def _load_numba() -> None:
-    """Import numba without its probe for BLAS. No kernel calls that, and it imports much of SciPy,
-    which would take a quarter of one photo's time."""
-    if "scipy.linalg" in sys.modules:
-        return
-    sys.modules["scipy.linalg"] = None  # type: ignore[assignment]  # makes its import fail
-    try:
-        import_module("numba.np.arraymath")
-    finally:
-        del sys.modules["scipy.linalg"]
 
 
 def _announce_compiling() -> None:

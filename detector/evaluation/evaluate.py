@@ -15,6 +15,7 @@ from detector.core.detections import Detections
 from detector.core.errors import DetectError, ItemError, listing
 from detector.core.files import as_path
 from detector.core.parallel import open_workers
+from detector.core.processes import map_in_processes
 from detector.core.progress import log, progress
 from detector.datasets.dataset import Dataset
 from detector.datasets.loading import PathsLike, read_dataset
@@ -144,7 +145,8 @@ class Job:
             return [[] for _ in dataset.samples]
         paths = [sample.path.absolute() for sample in dataset.samples]
         with open_workers(threads_for(models, self.threads), self.scheduler) as workers:
-            found = workers.map(_Finder(models, self.min_size, self.max_size), paths)
+            finder = _Finder(models, self.min_size, self.max_size)
+            found = map_in_processes(finder, paths, workers, all(m.thread_safe for m in models))
             pairs = zip(dataset.samples, progress(found, "Scanning", len(paths)), strict=True)
             return [dataset.unreadable.get(sample.path, each) for sample, each in pairs]
 

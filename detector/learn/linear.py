@@ -106,7 +106,7 @@ class Linear(Scanner):
     def _plan(self, size: WindowSize) -> _Plan:
         rough = ByteWeights.of(self.weights.reshape(*size, -1))
         weights = simd.aligned(self.weights.size).reshape(size[0], -1)
-        weights.flat = self.weights
+        weights[:] = self.weights.reshape(weights.shape)
         least = float(self.reject_below - self.bias)
         least_sum = rough.sum_for(least - rough.slack)
         if self.gate is None:

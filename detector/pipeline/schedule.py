@@ -11,7 +11,7 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby
 from pathlib import Path
 from queue import SimpleQueue
@@ -20,6 +20,7 @@ from typing import cast
 from detector.core.boxes import as_boxes
 from detector.core.errors import UsageError, counted
 from detector.core.parallel import Workers
+from detector.core.processes import is_plain_path, map_in_processes
 from detector.core.progress import log
 from detector.media.frames import Outage
 from detector.media.sources import Source, Sources
@@ -138,13 +139,20 @@ class Schedule:
         yield source, None
 
     def _photos(self, origins: Iterable[Source]) -> Iterator[Event]:
-        task = partial(_process_photo, self._chain)
-        for photo, results in self._workers.map(task, map(self._photo, origins)):
+        task, jobs = partial(_process_photo, self._chain), map(self._photo, origins)
+        for photo, results in map_in_processes(task, jobs, self._workers, self._movable):
             if isinstance(results, NotAPhotoError):
                 yield from self._streamed(self._clip(photo.origin, results.animation))
             else:
                 photo.images = self._images  # a cluster sends back a copy
                 yield from ((photo, result) for result in [*results, None])
+
+    @cached_property
+    def _movable(self) -> bool:
+        """Whether other processes may take photos. A user's own model stays where it was made."""
+        paths = (target for target in self._sources.targets if isinstance(target, Path))
+        models = cast(Search, self._chain.search).models
+        return all(model.thread_safe for model in models) and all(map(is_plain_path, paths))
 
     def _photo(self, origin: Source) -> tuple[PhotoSource, Query]:
         path, upsampling = cast(Path, origin.target), cast(Search, self._chain.search).upsampling
