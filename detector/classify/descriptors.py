@@ -127,12 +127,35 @@ class Gist(Descriptor):
         detail = detail / (0.2 + np.sqrt(cv2.GaussianBlur(detail * detail, (0, 0), side / 24)))
         rim = side // 8  # this padding keeps the FFT from wrapping one edge round to the other
         padded = np.pad(detail, rim, "symmetric")
-        energy = np.abs(fft.ifft2(fft.fft2(padded) * _gabors(len(padded)))[:, rim:-rim, rim:-rim])
-        blocks = energy.reshape(-1, 4, side // 4, 4, side // 4).mean(axis=(2, 4))
-        return np.asarray(np.sqrt(blocks.ravel()), np.float32)
+        spectrum, blocks = fft.fft2(padded).ravel(), []
+        for stride, frequencies, weights in _bands(side, len(padded)):
+            inner, cell = slice(rim // stride, -rim // stride), side // 4 // stride
+            energy = np.abs(fft.ifft2(spectrum[frequencies] * weights)[:, inner, inner])
+            rows = energy.reshape(-1, 4, cell, 4 * cell).mean(axis=2)
+            blocks.append(rows.reshape(-1, cell).mean(axis=1))
+        return np.asarray(np.sqrt(np.concatenate(blocks)), np.float32)
 
 
 @cache
+def _bands(side: int, padded: int) -> list[tuple[int, Array, Array]]:
+    """Return a stride for each scale, and the frequencies and weights of its filters.
+
+    A filter passes a narrow band, so its energy changes slowly, and is computed only at the middle
+    of each stride. Of the frequencies that then coincide, each filter keeps its strongest.
+    """
+    bands, waves = [], np.fft.fftfreq(padded)
+    for filters, most in zip(np.split(_gabors(padded), 4), (2, 2, 4, 4), strict=True):
+        stride = max(most * side // 128, 1)
+        size, shift = padded // stride, np.exp(1j * np.pi * waves * (stride - 1)) / stride
+        squares = np.arange(padded**2).reshape(stride, size, stride, size)
+        alike, flat = squares.swapaxes(1, 2).reshape(-1, size**2), filters.reshape(8, -1)
+        kept = alike[flat[:, alike].argmax(axis=1), np.arange(size**2)]
+        weights = np.take_along_axis(flat, kept, 1) * np.outer(shift, shift).ravel()[kept]
+        shape = 8, size, size
+        bands.append((stride, kept.reshape(shape), weights.reshape(shape).astype(np.complex64)))
+    return bands
+
+
 def _gabors(side: int) -> Array:
     """Return the Gabor transfer functions, as (4 scales x 8 orientations, side, side)."""
     fy, fx = np.meshgrid(np.fft.fftfreq(side), np.fft.fftfreq(side), indexing="ij")

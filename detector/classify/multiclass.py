@@ -8,8 +8,8 @@ import numpy as np
 
 from detector.core.archive import require
 from detector.core.arrays import Array
-from detector.learn.kernel_svm import solve_dual
 from detector.learn.kernels import Kernel
+from detector.learn.smo import solve_dual
 from detector.learn.svm import fit_linear
 
 Blocks = Sequence[Array]
@@ -18,7 +18,7 @@ Solver = Callable[[Array, Array, Array], tuple[Array, float]]
 """A function from rows, their positive mask and their costs to weights and a bias."""
 
 SCHEMES = ("one-vs-all", "one-vs-one")
-EXACT_UP_TO = 8000  # The Gram matrix of this many examples takes 0.5 GB in the solver.
+EXACT_UP_TO = 8000  # The Gram matrix of this many examples takes 0.25 GB.
 LANDMARKS = 2000  # More Nyström landmarks approximate the kernel better, but take longer.
 _ROWS_AT_ONCE = 1024
 

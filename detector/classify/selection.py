@@ -1,6 +1,6 @@
 """Choosing features, a classifier and its setting by cross-validation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -92,8 +92,7 @@ class CrossValidation:
             features, classifier = pair
             matrix = np.mean([self._matrix(name, classifier) for name in features], axis=0)
             options = settings or (KS if classifier in NEIGHBOURS else CS)
-            trials = (self._trial(matrix, *pair, setting) for setting in options)
-            return min(trials, key=lambda trial: trial.loss)
+            return min(self._trials(matrix, *pair, options), key=lambda trial: trial.loss)
 
         trials = progress(self._workers.map(best, pairs), "Cross-validating", len(pairs))
         return sorted(trials, key=lambda trial: trial.loss)
@@ -105,20 +104,22 @@ class CrossValidation:
             return distances(block, block, distance) / typical_distance(block, distance)
         return MeanKernel.scaled_to([block], SVMS[classifier])([block], [block])
 
-    def _trial(
-        self, matrix: Array, features: tuple[str, ...], classifier: str, setting: float
-    ) -> Trial:
+    def _trials(
+        self, matrix: Array, features: tuple[str, ...], classifier: str, settings: Sequence[float]
+    ) -> Iterator[Trial]:
         targets, classes = self._targets, int(self._targets.max()) + 1
-        scores = np.empty((len(targets), classes))
+        every, weights = np.empty((len(settings), len(targets), classes)), balanced(targets)
         for fold in np.unique(self._folds):
             held, rest = self._folds == fold, self._folds != fold
-            across = matrix[np.ix_(held, rest)]
-            if classifier in NEIGHBOURS:
-                scores[held] = vote(across, targets[rest], classes, int(setting))
-            else:
-                solver = gram_solver(matrix[np.ix_(rest, rest)].astype(np.float64))
-                weights, biases = fit_svms(solver, targets[rest], classes, self._scheme, setting)
-                scores[held] = class_scores(across @ weights + biases, classes, self._scheme)
-        sharpness, loss = fit_sharpness(scores, targets, balanced(targets))
-        accuracy = float(np.average(scores.argmax(axis=1) == targets, weights=balanced(targets)))
-        return Trial(features, classifier, setting, accuracy, loss, sharpness)
+            columns = matrix.compress(rest, axis=1)
+            across, solver = columns[held], gram_solver(columns[rest])
+            for scores, setting in zip(every, settings, strict=True):
+                if classifier in NEIGHBOURS:
+                    scores[held] = vote(across, targets[rest], classes, int(setting))
+                else:
+                    duals, biases = fit_svms(solver, targets[rest], classes, self._scheme, setting)
+                    scores[held] = class_scores(across @ duals + biases, classes, self._scheme)
+        for scores, setting in zip(every, settings, strict=True):
+            sharpness, loss = fit_sharpness(scores, targets, weights)
+            accuracy = float(np.average(scores.argmax(axis=1) == targets, weights=weights))
+            yield Trial(features, classifier, setting, accuracy, loss, sharpness)

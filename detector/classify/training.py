@@ -26,7 +26,7 @@ from detector.core.arrays import Array, Pixels
 from detector.core.errors import DetectError, suggestion
 from detector.core.files import as_path
 from detector.core.guard import require_replaceable
-from detector.core.parallel import open_workers
+from detector.core.parallel import Workers, open_workers
 from detector.core.progress import log
 from detector.models.network.pretrained import NoWeightsError, mobilenet
 
@@ -77,7 +77,9 @@ def train(
         photos = read(as_path(folder, "The data"), "train", workers)
         classes, targets = np.unique(photos.labels, return_inverse=True)
         _require_classes(photos, gps)
-        describer = _describer(photos, named or (GPS_FEATURES if gps else ()), seed, weights)
+        describer = _describer(
+            photos, named or (GPS_FEATURES if gps else ()), seed, weights, workers
+        )
         card: dict[str, Any] = {"trained_on": photos.folder.resolve().name, "images": len(targets)}
         if gps:
             best = Trial(tuple(describer.names), classifiers[0], k or GPS_NEIGHBOURS, 0, 0, 1)
@@ -148,29 +150,32 @@ def _require_classes(photos: Photos, gps: bool) -> None:
 
 
 def _describer(
-    photos: Photos, names: tuple[str, ...], seed: int, weights: str | os.PathLike[str] | None
+    photos: Photos,
+    names: tuple[str, ...],
+    seed: int,
+    weights: str | os.PathLike[str] | None,
+    workers: Workers,
 ) -> Describer:
     """Build a describer with the named features, or with all suitable ones that are available."""
     sized = Describer.for_sizes(photos.sizes)
     rows = np.random.default_rng(seed).permutation(len(photos.paths))[:VOCABULARY_IMAGES]
-    images = [sized.pixels(photos.paths[row]) for row in rows]
-    made: list[Descriptor] = []
-    for name in names or _suitable(images):
+    images = list(workers.map(sized.pixels, [photos.paths[row] for row in rows]))
+    wanted, made = names or _suitable(images), dict[str, Descriptor]()
+    if "network" in wanted:
         try:
-            if name == "network":
-                made.append(NetworkMeans(mobilenet(weights)))
-            else:
-                made.append(FEATURES[name].learn(images, seed))
+            made["network"] = NetworkMeans(mobilenet(weights))
         except NoWeightsError as error:
             if names:
                 raise
             log.warning("Going on without the `network` features, often the best. %s", error)
-    return replace(sized, descriptors=tuple(made))
+    others = [name for name in wanted if name != "network"]
+    made |= workers.map(lambda name: (name, FEATURES[name].learn(images, seed)), others)
+    return replace(sized, descriptors=tuple(made[name] for name in wanted if name in made))
 
 
 def _suitable(images: list[Pixels]) -> tuple[str, ...]:
     """Return the names of the features that are worth trying on these images."""
-    coloured = any(np.ptp(image, axis=2).max() > 8 for image in images)
+    coloured = any(np.ptp(image.transpose(2, 0, 1).copy(), axis=0).max() > 8 for image in images)
     textured = max(images[0].shape[:2]) >= TEXTURE_FROM
     names = ["hog", "pixels", "gist", *(["colour"] if coloured else [])]
     return ("network", *names, "textons", "lines", "words") if textured else tuple(names)

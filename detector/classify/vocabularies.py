@@ -18,6 +18,8 @@ TEXTONS = 512
 WORDS = 400
 SPATIAL_LEVELS = 3
 _SAMPLE = 40_000  # A vocabulary is learned from about this many local features, to bound the time.
+_ROUNDS = 8  # of k-means
+_POINTS_AT_ONCE = 256  # whose distances stay in cache
 
 
 def _sampled(images: Sequence[Pixels], local: Callable[[Pixels], Array], seed: int) -> Array:
@@ -27,19 +29,26 @@ def _sampled(images: Sequence[Pixels], local: Callable[[Pixels], Array], seed: i
 
 
 def _k_means(points: Array, count: int, seed: int) -> Array:
-    from sklearn.cluster import MiniBatchKMeans
+    """Cluster by Lloyd's algorithm. A centre that no point is nearest to stays where it is."""
+    from scipy.sparse import csr_array
 
-    means = MiniBatchKMeans(
-        count, init="random", n_init=1, batch_size=4096, max_iter=12, random_state=seed
-    )
-    return np.asarray(means.fit(points).cluster_centers_, np.float32)
+    centres = np.random.default_rng(seed).choice(points, count, replace=False)
+    for _ in range(_ROUNDS):
+        nearest, ones = _nearest(points, centres), np.ones(len(points), np.float32)
+        members = csr_array((ones, (nearest, np.arange(len(points)))), (count, len(points)))
+        sizes = np.bincount(nearest, minlength=count)[:, None]
+        np.divide(members @ points, sizes, out=centres, where=sizes > 0)
+    return np.asarray(centres, np.float32)
 
 
 def _nearest(points: Array, centres: Array) -> Array:
     """Return the index of the nearest centre for each point, in the points' own layout."""
-    closeness = points.reshape(-1, centres.shape[1]) @ centres.T
-    closeness -= (centres**2).sum(axis=1) / 2
-    return np.asarray(closeness.argmax(axis=1).reshape(points.shape[:-1]))
+    rows = points.reshape(-1, centres.shape[1])
+    rows = np.column_stack([rows, np.ones(len(rows), rows.dtype)])
+    columns = np.vstack([centres.T, (centres**2).sum(axis=1) / -2])
+    parts = np.split(rows, range(_POINTS_AT_ONCE, len(rows), _POINTS_AT_ONCE))
+    nearest = np.concatenate([(part @ columns).argmax(axis=1) for part in parts])
+    return nearest.reshape(points.shape[:-1])
 
 
 @cache

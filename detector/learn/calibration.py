@@ -1,5 +1,7 @@
 """Calibration, which turns raw scores into chances: Platt scaling and temperature scaling."""
 
+from bisect import bisect_left
+
 import numpy as np
 
 from detector.core.arrays import Array
@@ -48,6 +50,11 @@ def fit_sharpness(decisions: Array, targets: Array, weights: Array) -> tuple[flo
     smoothing, classes = 1 / (len(targets) + 2), decisions.shape[1]
     wanted = np.eye(classes)[targets] * (1 - smoothing) + smoothing / classes
     factors = np.geomspace(0.1, 50, 60)
-    logs = (np.log(softmax(factor * decisions).clip(1e-300)) for factor in factors)
-    losses = [-np.average((wanted * log).sum(axis=1), weights=weights) for log in logs]
-    return float(factors[np.argmin(losses)]), float(min(losses))
+
+    def loss(n: int) -> float:
+        logs = np.log(softmax(factors[n] * decisions).clip(1e-300))
+        return -float(np.average((wanted * logs).sum(axis=1), weights=weights))
+
+    # The loss is convex in the factor, so it is least where it stops falling.
+    best = bisect_left(range(len(factors) - 1), True, key=lambda n: loss(n) <= loss(n + 1))
+    return float(factors[best]), loss(best)

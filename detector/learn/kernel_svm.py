@@ -1,4 +1,4 @@
-"""Kernel SVMs. scikit-learn solves the dual on our Gram matrix; we keep plain arrays."""
+"""Kernel SVMs. Each is fitted by SMO, and kept as plain arrays."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,19 +8,10 @@ import numpy as np
 from detector.core.archive import require
 from detector.core.arrays import Array
 from detector.learn.kernels import Kernel
+from detector.learn.smo import solve_dual
 
 LEVELS = 32  # The intersection SVM rounds features to this many values. More need larger tables.
 _ROWS_AT_ONCE = 1024
-
-
-def solve_dual(gram: Array, positive: Array, costs: Array) -> tuple[Array, float]:
-    """Return each example's dual coefficient (0 unless it is a support vector), and the bias."""
-    from sklearn.svm import SVC
-
-    solver = SVC(kernel="precomputed", C=1.0).fit(gram, positive, sample_weight=costs)
-    coefficients = np.zeros(len(gram))
-    coefficients[solver.support_] = solver.dual_coef_[0]
-    return coefficients, float(solver.intercept_[0])
 
 
 @dataclass(frozen=True, eq=False)
