@@ -14,7 +14,7 @@ import click
 from detector.cli.printing import harmless
 from detector.core.errors import DetectError, UsageError, explaining_imports
 from detector.core.interrupts import interrupt
-from detector.core.own_process import ONE_BLAS_THREAD
+from detector.core.own_process import GC_THRESHOLD, ONE_BLAS_THREAD
 
 COMMANDS = (
     *("run", "count", "label", "train", "eval"),
@@ -85,10 +85,8 @@ def main() -> None:
             signal.signal(stop, interrupt)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # any name prints in any locale
-    # Importing numba makes many long-lived objects. Collecting among them, then and at exit,
-    # is a tenth of a short run.
-    gc.set_threshold(50_000)
+    gc.set_threshold(GC_THRESHOLD)
     try:
         cli(prog_name="detect")
     finally:
-        gc.freeze()
+        gc.freeze()  # saves a collection at exit

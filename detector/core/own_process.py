@@ -10,6 +10,8 @@ from importlib import import_module
 _BLAS = "OPENBLAS_NUM", "MKL_NUM", "OMP_NUM", "VECLIB_MAXIMUM"
 ONE_BLAS_THREAD = {f"{library}_THREADS": "1" for library in _BLAS}
 """For the environment. Our own workers fill the cores, and BLAS's would only spin beside them."""
+GC_THRESHOLD = 50_000
+"""Importing numba makes many long-lived objects. Collecting among them slows a short run."""
 REUSED_BYTES = 12 << 20  # under Pillow's 16 MB blocks, or a decoded photo's would stay on the heap
 
 

@@ -88,6 +88,8 @@ def is_number(word: str) -> bool:
 
 def number(value: Any, where: str, most: float = MAX_COORDINATE) -> float:
     """Parse a number whose magnitude is at most `most`. `where` locates it in the error."""
+    if type(value) is float and -most <= value <= most:  # the usual case, of perhaps millions
+        return value
     try:
         result = float(value)
     except (TypeError, ValueError, OverflowError):

@@ -2,7 +2,7 @@
 
 The threads begin at once. If much work is left, all but one of them get a process to hand their
 tasks to, as soon as that is ready. A process is only ever a faster way: if it cannot start, or
-fails, its thread does the task. So tasks must change nothing outside their results.
+fails, its thread does the task. So it must do no harm to do a task twice.
 
 `multiprocessing` does not serve here. Its fork is unsafe among threads, and its spawn runs the
 caller's script again.
@@ -10,6 +10,7 @@ caller's script again.
 
 import gc
 import logging
+import operator
 import os
 import pickle
 import subprocess
@@ -19,7 +20,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import islice
 from logging.handlers import QueueHandler
 from pathlib import Path
@@ -28,7 +29,7 @@ from statistics import median
 from typing import IO, Any, Generic, TypeVar, cast
 
 from detector.core import own_process
-from detector.core.parallel import Workers
+from detector.core.parallel import Workers, thread_count
 from detector.core.progress import log
 
 T = TypeVar("T")
@@ -55,6 +56,22 @@ def map_in_processes(
             yield from results
             if error:
                 raise error
+
+
+@contextmanager
+def meanwhile(task: Callable[[], None]) -> Iterator[None]:
+    """Do a task of some seconds in another process during the block, or else here after it."""
+    with ThreadPoolExecutor(1) as thread, ExitStack() as stack:
+        asked = None
+        if _can_start() and thread_count(None) > 1:
+            with suppress(Exception):
+                briefing = _briefing(operator.call, [task])
+                stack.callback(_end, process := _new_process())
+                asked = thread.submit(_ask, process, briefing)
+        yield
+        done = asked and not asked.exception()
+    if not done:
+        task()
 
 
 def is_plain_path(path: Path) -> bool:
@@ -92,10 +109,8 @@ class _Crew(Generic[T, R]):
         """Return the batch's results, as far as the first error."""
         with suppress(Exception):  # no process is idle, or it has failed and gets no more work
             process = self._idle.pop()
-            answers, messages = _ask(process, pickle.dumps(batch))
+            answers = _ask(process, pickle.dumps(batch))
             self._idle.append(process)
-            for message in messages:
-                log.log(*message)
             return answers, None
         results = list[R]()
         try:
@@ -112,35 +127,20 @@ class _Crew(Generic[T, R]):
     def close(self) -> None:
         self._closed = True
         for process in self._started:
-            process.kill()
-        for process in self._started:
-            with suppress(OSError), process:  # waits for it, and closes its pipes
-                pass
+            _end(process)
 
     def _start(self, example: T) -> None:
-        from PIL import Image, ImageFile
-
         count, self._vacancies = self._vacancies, 0
-        # With -P, a file in the current folder cannot stand in for a module.
-        command = sys.executable, "-P", "-m", __name__
-        path = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
         with suppress(Exception):
-            pillow = Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES
-            briefing = pickle.dumps((pillow, self._work, example))
+            briefing = _briefing(self._work, [example])
             for _ in range(count):
-                process = subprocess.Popen(
-                    command,
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.DEVNULL,
-                    env=os.environ | own_process.ONE_BLAS_THREAD | path,
-                )
-                self._started.append(process)
+                self._started.append(process := _new_process())
                 threading.Thread(target=self._brief, args=(process, briefing), daemon=True).start()
 
     def _brief(self, process: Process, briefing: bytes) -> None:
+        """Its first batch only loads the kernels, so that no result has to wait for that."""
         with suppress(Exception):
-            _ask(process, briefing)
+            _ask(process, briefing, quietly=True)
             self._idle.append(process)
 
 
@@ -149,9 +149,37 @@ def _can_start() -> bool:
     return not hasattr(sys, "frozen") and Path(sys.executable or "").name.lower()[:6] == "python"
 
 
-def _ask(process: Process, question: bytes) -> Any:
+def _new_process() -> Process:
+    path = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", __name__],  # no file in the current folder is imported
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env=os.environ | own_process.ONE_BLAS_THREAD | path,
+    )
+
+
+def _end(process: Process) -> None:
+    with suppress(OSError), process:  # waits for it, and closes its pipes
+        process.kill()
+
+
+def _briefing(work: Callable[[T], object], first: list[T]) -> bytes:
+    """Return the first question for a process: Pillow's settings, its work, and a batch."""
+    from PIL import Image, ImageFile
+
+    pillow = Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES
+    return pickle.dumps((pillow, work)) + pickle.dumps(first)
+
+
+def _ask(process: Process, question: bytes, quietly: bool = False) -> list[Any]:
+    """Return a batch's results, and log what the process has logged."""
     _send(cast(IO[bytes], process.stdin), question)
-    return pickle.load(cast(IO[bytes], process.stdout))
+    results, messages = pickle.load(cast(IO[bytes], process.stdout))
+    for message in () if quietly else messages:
+        log.log(*message)
+    return list(results)
 
 
 def _send(pipe: IO[bytes], message: bytes) -> None:
@@ -163,20 +191,14 @@ def _serve() -> None:
     """Answer batches until the parent closes the pipe, or ends."""
     questions, answers = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a library prints must not pass for an answer
-    gc.disable()  # collecting would only slow the imports
+    gc.set_threshold(own_process.GC_THRESHOLD)
     own_process.tune()
     from PIL import Image, ImageFile
 
-    (Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES), work, example = pickle.load(
-        questions
-    )
-    work(example)  # loads the kernels, so that no batch has to wait for that
-    gc.freeze()
-    gc.enable()
+    (Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES), work = pickle.load(questions)
     records = SimpleQueue[logging.LogRecord]()
     log.addHandler(QueueHandler(records))
     log.setLevel(logging.INFO)
-    _send(answers, pickle.dumps(None))
     while True:
         results = list(map(work, pickle.load(questions)))
         logged = [records.get() for _ in range(records.qsize())]

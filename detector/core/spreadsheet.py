@@ -3,7 +3,8 @@
 import csv
 import io
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -32,5 +33,22 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
 
 
 def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
-    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+    with _new_file(path) as file:
         _write(file, rows)
+
+
+def write_blocks(
+    path: Path, header: Sequence[str], blocks: Iterable[tuple[list[list[float]], Sequence[str]]]
+) -> None:
+    """Write long tables quickly. A block is columns of numbers, and the cells that end each row."""
+    with _new_file(path) as file:
+        _write(file, [header])
+        for columns, texts in blocks:
+            line = "%r," * len(columns) + csv_text([texts]).replace("%", "%%")
+            file.write("".join(map(line.__mod__, zip(*columns, strict=True))))
+
+
+@contextmanager
+def _new_file(path: Path) -> Iterator[IO[str]]:
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        yield file

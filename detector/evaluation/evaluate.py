@@ -126,7 +126,7 @@ class Job:
                 self._score(str(file), dataset, [found[n] for n in kept], None, unreadable)
             )
         if out is not None:
-            from detector.evaluation.report import write_results  # matplotlib is slow to import
+            from detector.evaluation.writing import write_results  # matplotlib is slow to import
 
             write_results(Path(out), results)
         return results

@@ -1,10 +1,10 @@
-"""Writes what `detect eval --out` leaves: the figures, the plots and the HTML report."""
+"""The HTML report of `detect eval --out`."""
 
 import base64
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,6 @@ from detector.core.errors import ItemError
 from detector.core.files import write_whole
 from detector.core.progress import log
 from detector.core.sample import Sample
-from detector.core.spreadsheet import write_csv
 from detector.evaluation.advice import CONFIDENT, advice_for
 from detector.evaluation.result import Evaluation
 from detector.explain.hoggles import as_seen
@@ -24,8 +23,6 @@ from detector.media.images import encode_image, read_image
 from detector.metrics import mistakes as kinds
 from detector.metrics.matching import Truth
 from detector.metrics.mistakes import Mistakes, find_mistakes, gains
-from detector.results.reports import DETECTOR_REPORT
-from detector.viz import plots
 from detector.viz.contact import outlined, with_context
 from detector.viz.draw import fitted
 
@@ -117,59 +114,3 @@ def _tile(samples: Sequence[Sample], one: Mistakes) -> dict[str, Any]:
 
 def _data_url(picture: Array) -> str:
     return "data:image/jpeg;base64," + base64.b64encode(encode_image(picture, ".jpg", 85)).decode()
-
-
-def write_results(folder: Path, results: Sequence[Evaluation]) -> None:
-    with DETECTOR_REPORT.replacing(folder) as path_of:
-        _write(path_of, results)
-
-
-def _write(path_of: Callable[[str], Path], results: Sequence[Evaluation]) -> None:
-    """The first result fills `metrics.json`'s top level, the confusion matrix and the report."""
-    first = results[0]
-    metrics = first.metrics() | (
-        {"others": [r.metrics() for r in results[1:]]} if results[1:] else {}
-    )
-    write_whole(path_of("metrics.json"), json.dumps(metrics, indent=2) + "\n")
-    write_csv(path_of("pr.csv"), _curve_rows(results))
-    write_csv(path_of("count_errors.csv"), _count_rows(first))
-    precision, misses = [], []
-    for result in results:
-        for score in result.by_label:
-            curve = score.curve
-            name = result.name + (f" {score.label}" if len(result.by_label) > 1 else "")
-            start = curve.precision[:1].max(initial=0)
-            precision.append(
-                (
-                    f"{name}: AP {score.ap:.3f}",
-                    np.append(0, curve.recall),
-                    np.append(start, curve.precision),
-                )
-            )
-            missed = 1 - np.r_[0, curve.recall, curve.recall.max(initial=0)]
-            fppi = np.r_[0, curve.fppi, curve.fppi.max(initial=10)]
-            misses.append((f"{name}: {curve.log_average_miss_rate():.1%}", fppi, missed))
-    title = f"{first.protocol} protocol, {first.images} images"
-    plots.plot_precision_recall(path_of("pr.png"), title, precision)
-    plots.plot_miss_rate(path_of("miss_rate.png"), title, misses)
-    if len(first.by_label) > 1:
-        title = f"Scores from {first.threshold:g}, {first.images} images"
-        plots.write_confusion(path_of, title, *first.confusion())
-    write_report(path_of("report.html"), results)
-
-
-def _curve_rows(results: Sequence[Evaluation]) -> Iterator[Sequence[object]]:
-    yield "threshold", "precision", "recall", "fppi", "label", "model"
-    for result in results:
-        for score in result.by_label:
-            for point in score.curve.points().tolist():
-                yield *point, score.label, result.name
-
-
-def _count_rows(result: Evaluation) -> Iterator[Sequence[object]]:
-    """Each image has a row for each class that it has or was said to have, or else one of zeros."""
-    yield "image", "label", "true", "found", "error"
-    for sample, counts in zip(result.samples, result.counts.transpose(2, 0, 1), strict=True):
-        for row in np.flatnonzero(counts.any(axis=1)).tolist() or [0]:
-            true, found = counts[row].tolist()
-            yield str(sample.path), result.by_label[row].label, true, found, found - true

@@ -20,12 +20,22 @@ class Curve:
     images: int
 
     @staticmethod
-    def of(scores: Array, right: Array, objects: int, images: int, ties: bool = True) -> "Curve":
-        """Build a curve. With `ties`, equal scores make one point, so their order is immaterial."""
+    def of(scores: Array, right: Array, objects: int, images: int) -> "Curve":
+        """Build a curve. Equal scores make one point, so their order is immaterial."""
         order = np.argsort(-scores, kind="stable")
         scores, right = scores[order], right[order]
-        last = np.diff(scores, append=-np.inf) != 0 if ties else slice(None)
+        last = np.diff(scores, append=-np.inf) != 0
         return Curve(scores[last], np.cumsum(right)[last], np.cumsum(~right)[last], objects, images)
+
+    @staticmethod
+    def at_hits(right: Array, objects: int, images: int) -> "Curve":
+        """Build only the points that the envelope depends on, for detections in the order given.
+
+        Minus its rank stands for each one's score.
+        """
+        ranks = np.flatnonzero(right)
+        hits = np.arange(1, len(ranks) + 1)
+        return Curve(-ranks, hits, ranks + 1 - hits, objects, images)
 
     @property
     def recall(self) -> Array:

@@ -33,7 +33,10 @@ class Table:
         return len(self.images)
 
     def __getitem__(self, rows: Any) -> Self:
-        return type(self)(**{name: column[rows] for name, column in vars(self).items()})
+        if isinstance(rows, np.ndarray) and rows.dtype == bool:
+            rows = np.flatnonzero(rows)
+        # Indexing takes several times as long for rows of numbers, and for text.
+        return type(self)(**{k: column.take(rows, axis=0) for k, column in vars(self).items()})
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -46,12 +49,17 @@ class Table:
         return cls(numbers, *(np.concatenate([getattr(x, k) for x in images]) for k in names))
 
     def by_label(self, labels: Sequence[str]) -> Iterator[Self]:
-        return (self[np.flatnonzero(self.labels == label)] for label in labels)
+        names = np.unique(np.array(labels, str))
+        places = np.searchsorted(names, self.labels)  # a label that is not asked for gets one too
+        for label in labels:
+            rows = np.flatnonzero(places == np.searchsorted(names, label))
+            yield self[rows[self.labels[rows] == label]]
 
     def ranges_in(self, other: "Table") -> Array:
         """Return where the rows of each row's image start and end in `other`, as (2, n)."""
-        starts = np.searchsorted(other.images, np.arange(self.images.max(initial=0) + 2))
-        return np.array([starts[self.images], starts[self.images + 1]])
+        counts = np.bincount(other.images, minlength=self.images.max(initial=0) + 1)
+        ends = counts.cumsum()
+        return np.array([ends - counts, ends]).take(self.images, axis=1)
 
     def nearest(self, other: "Table", share: bool = False) -> tuple[Array, Array]:
         """Return each row's greatest overlap with a row of `other` in its image, and that row."""
@@ -74,6 +82,9 @@ class Found(Table):
 
     def ranked(self, by_position: bool = True) -> Self:
         """Sort each image's detections best first. Ties go by position, or keep their order."""
+        falling = np.less if by_position else np.less_equal
+        if (falling(np.diff(self.scores), 0) | (np.diff(self.images) > 0)).all():
+            return self
         ties = self.boxes.T if by_position else ()
         return self[np.lexsort((*ties, -self.scores, self.images))]
 

@@ -66,17 +66,15 @@ def score(label: str, found: Found, truth: Truth, images: int, protocol: str) ->
     """Match one class's detections to its true boxes, and compute its curve and AP."""
     found = found.ranked(by_position=protocol != "coco")  # pycocotools keeps the order of ties
     if protocol == "coco":
-        found = found[np.arange(len(found)) - found.ranges_in(found)[0] < COCO_MOST]
+        counted = np.arange(len(found)) - found.ranges_in(found)[0] < COCO_MOST
+        found = found if counted.all() else found[counted]
     order, objects = np.argsort(-found.scores, kind="stable"), int((~truth.ignore).sum())
-
-    def curve_of(outcomes: Array, ties: bool = True) -> Curve:
-        counted = order[outcomes[order] != IGNORED]
-        return Curve.of(found.scores[counted], outcomes[counted] >= 0, objects, images, ties)
-
     outcomes = MATCHERS[protocol](found, truth)
-    curve = curve_of(outcomes)
+    counted = order[outcomes[order] != IGNORED]
+    curve = Curve.of(found.scores[counted], outcomes[counted] >= 0, objects, images)
     if protocol == "coco":
-        curves = (curve_of(each, False) for each in match_coco(found, truth, COCO_IOUS))
+        ranked = (each[order] for each in match_coco(found, truth, COCO_IOUS))
+        curves = (Curve.at_hits(each[each != IGNORED] >= 0, objects, images) for each in ranked)
         ap = float(np.mean([each.mean_precision(np.linspace(0, 1, 101)) for each in curves]))
     else:
         ap = curve.mean_precision(np.arange(11) / 10) if protocol == "voc07" else curve.area()

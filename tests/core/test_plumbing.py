@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from detector.core import progress
 from detector.core.files import free_name, replacing
 from detector.core.parallel import open_workers
-from detector.core.spreadsheet import from_cell, to_cell
+from detector.core.spreadsheet import from_cell, to_cell, write_blocks, write_csv
 
 
 def test_an_interrupted_write_leaves_the_earlier_file_and_no_litter(tmp_path):
@@ -60,3 +60,10 @@ def test_a_long_step_reports_when_piped(monkeypatch, caplog):
             while f"Fitting: {number} of 3" not in caplog.messages:
                 assert time.monotonic() < deadline
                 time.sleep(0.001)
+
+
+def test_blocks_of_numbers_are_written_as_rows_are(tmp_path):
+    columns, texts = [[0.1, 1e-9, 2.0], [1 / 3, 0.0, -5.5]], ('=100%s, "a"', "two\nlines")
+    write_csv(tmp_path / "rows", [("a", "b"), *((*row, *texts) for row in np.transpose(columns))])
+    write_blocks(tmp_path / "blocks", ("a", "b"), [(columns, texts), ([[], []], texts)])
+    assert (tmp_path / "blocks").read_bytes() == (tmp_path / "rows").read_bytes()

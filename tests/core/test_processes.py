@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing
+from functools import partial
 from itertools import count, islice
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import pytest
 import detector
 from detector.core import processes
 from detector.core.parallel import open_workers
-from detector.core.processes import is_plain_path, map_in_processes
+from detector.core.processes import is_plain_path, map_in_processes, meanwhile
 from detector.core.progress import log
 from detector.media.images import read_image, write_image
 
@@ -152,12 +153,25 @@ def test_a_run_gives_the_same_in_processes(example, tmp_path, monkeypatch, optio
         while not crew._idle and crew._started[0].poll() is None:
             time.sleep(0.05)
 
-    def ask(*args):
-        answers.append(answer := real_ask(*args))
-        return answer
+    def ask(process, question, quietly=False):
+        answers.append(not quietly)
+        return real_ask(process, question, quietly)
 
     alone, answers, start, real_ask = run(1), [], processes._Crew._start, processes._ask
     monkeypatch.setattr(processes, "WORTH_SECONDS", 0)
     monkeypatch.setattr(processes._Crew, "_start", start_and_wait)
     monkeypatch.setattr(processes, "_ask", ask)
     assert run(2) == alone and len(alone[1]) == 59 and any(answers)
+
+
+def write_pid(path):
+    path.write_text(str(os.getpid()))
+
+
+def test_a_task_is_done_meanwhile_or_fails_here(tmp_path, monkeypatch):
+    monkeypatch.setattr(processes, "thread_count", lambda _: 2)
+    with meanwhile(partial(write_pid, tmp_path / "pid")):
+        pass
+    assert int((tmp_path / "pid").read_text()) != os.getpid()
+    with pytest.raises(FileNotFoundError), meanwhile(partial(write_pid, tmp_path / "no" / "pid")):
+        pass
