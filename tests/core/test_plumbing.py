@@ -64,6 +64,8 @@ def test_a_long_step_reports_when_piped(monkeypatch, caplog):
 
 def test_blocks_of_numbers_are_written_as_rows_are(tmp_path):
     columns, texts = [[0.1, 1e-9, 2.0], [1 / 3, 0.0, -5.5]], ('=100%s, "a"', "two\nlines")
-    write_csv(tmp_path / "rows", [("a", "b"), *((*row, *texts) for row in np.transpose(columns))])
+    write_csv(
+        tmp_path / "rows", [("a", "b"), *((*row, *texts) for row in zip(*columns, strict=True))]
+    )
     write_blocks(tmp_path / "blocks", ("a", "b"), [(columns, texts), ([[], []], texts)])
     assert (tmp_path / "blocks").read_bytes() == (tmp_path / "rows").read_bytes()
