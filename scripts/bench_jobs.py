@@ -3,7 +3,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import partial
 
 import cv2
@@ -71,13 +71,18 @@ def decoding(paths):
 def scanning(_):
     thumbnails = [cv2.resize(f, (160, 120), interpolation=cv2.INTER_AREA) for f in street_frames()]
     hd = [cv2.resize(frame, (1920, 1080)) for frame in street_frames()[:3]]
+    others = [
+        read_image(path) for path in sorted((sets.DATA / "objects").glob("raccoon/test/*.jpg"))
+    ]
     for name, what, frames, min_size, peers in (
         ("person-hog", "640x480", street_frames(), 100, ["OpenCV HOG"]),
         ("person-hog", "1080p", hd, 100, ["OpenCV HOG"]),
+        ("person-hog", "raccoon photos", others[:20], 100, ["OpenCV HOG"]),
         ("person", "640x480 from 100 px", street_frames(), 100, ["OpenCV HOG", "Yolo-Fastest 320"]),
         ("person", "640x480", street_frames(), None, ["Yolo-Fastest 640"]),
         ("person", "a 160x120 thumbnail", thumbnails, None, ["FastestDet"]),
         ("face-hog", "an FDDB photo", face_frames(), None, ["dlib"]),
+        ("face-hog", "raccoon photos", others[:20], None, ["dlib"]),
         ("face", "an FDDB photo", face_frames(), None, ["dlib", "YuNet"]),
     ):
         model = detector.load(name)
@@ -155,17 +160,35 @@ def folders(scratch):
         "20,000 thumbnails, `person-hog`", *ours, "decoding", decoding(list(folder.iterdir())), note
     )
     folder = made_up.photo_folder(scratch / "photos", 3000)
-    cli = [cost_of("run", folder, "-m", "person-hog", "--threads", n) for n in (2, 1)]
-    python = [running(folder, "person-hog", threads=n) for n in (2, 1)]
-    note = f"{python[1] / python[0]:.2f} in Python"
-    row("3,000 photos on two threads, `person-hog`", cli[0], python[0], "one thread", cli[1], note)
-    photos = sorted(folder.iterdir())[:1500]
-    cli = [cost_of("run", *photos, "--threads", n) for n in (2, 1)]
-    row("1,500 photos on two threads, `person`", cli[0], None, "one thread", cli[1])
-    photos = photos[:200]
-    hidden = cost_of("run", *photos, "--blur", "--out", scratch / "hidden")
-    plain = cost_of("run", *photos, "-m", "person", "-m", "face", "--out", scratch / "plain")
+    photos, words = sorted(folder.iterdir()), ("run", "-m", "person-hog", "--threads")
+
+    def in_halves():
+        with ThreadPoolExecutor(2) as both:
+            return max(both.map(lambda n: cost_of(*words, 1, *photos[n::2]), (0, 1)))
+
+    two, one, halves, *python = median_of(
+        3,
+        *(partial(cost_of, *words, n, folder) for n in (2, 1)),
+        in_halves,
+        *(partial(running, folder, "person-hog", threads=n) for n in (2, 1)),
+    )
+    note = f"{python[1] / python[0]:.2f} in Python; {one / halves:.2f} for two commands on halves"
+    row("3,000 photos on two cores, `person-hog`", two, python[0], "one core", one, note)
+    two, one = median_of(3, *(partial(cost_of, "run", folder, "--threads", n) for n in (2, 1)))
+    row("3,000 photos on two cores, `person`", two, None, "one core", one)
+    plain = scratch / "plain"
+    jobs = ("--blur", "--out", scratch / "hidden"), ("-m", "person", "-m", "face", "--out", plain)
+    hidden, plain = median_of(3, *(partial(cost_of, "run", *photos[:200], *w) for w in jobs))
     row("`--blur` on 200 photos", hidden, None, "both models with `--out`", plain)
+
+
+def exporting(scratch):
+    folder, graph = made_up.photo_folder(scratch / "photos", 500), scratch / "face.onnx"
+    took = cost_of("convert", "face", graph)
+    row("`convert` of `face` to ONNX", took, None, "`info`", cost_of("info", "face"))
+    jobs = (partial(cost_of, "run", folder, "-m", model) for model in (graph, "face"))
+    exported, own = median_of(3, *jobs)
+    row("500 photos with that graph", exported, None, "`face`", own)
 
 
 def copying(clip, path):
@@ -191,19 +214,27 @@ def video(scratch):
         seconds(peer, "video_loop", str(clip)),
     )
     row("`count` on it", count, seconds(detector.count, clip), "`run`", run)
+    command("run", clip, "--track", "--json", records := scratch / "records.jsonl")
+    took = cost_of("count", records, *places, "--visits", scratch / "visits.csv", rounds=3)
+    row("`count --visits` on its records", took, None, "`count` on the clip", count)
     jobs = ("run", sets.CLIP, "--motion"), ("run", sets.CLIP)
     row("`--motion` on the sample clip", cost_of(*jobs[0]), None, "`run`", cost_of(*jobs[1]))
 
 
 def scoring(scratch):
     labels, results = made_up.million_detections(scratch)
-    theirs = process("-c", COCO_EVAL, labels, results, scratch / "ap.txt")
     words = "eval", labels, "--detections", results, "--protocol", "coco"
+    jobs = (
+        partial(process, "-c", COCO_EVAL, labels, results, scratch / "ap.txt"),
+        partial(command, *words),
+        partial(command, *words, "--out", scratch / "out"),
+    )
+    theirs, *ours = median_of(3, *(lambda job=job: astuple(job()) for job in jobs))
     python = seconds(detector.evaluate, labels, detections=results, protocol="coco")
-    for job, extra in ("", ()), (", with `--out`", ("--out", scratch / "out")):
-        cost, job = command(*words, *extra), f"`eval` of a million detections in 80 classes{job}"
-        note = f"{cost.megabytes:.0f} MB against {theirs.megabytes:.0f}"
-        row(job, cost.seconds, not extra and python, "faster-coco-eval", theirs.seconds, note)
+    for more, (took, _, memory) in zip(("", ", with `--out`"), ours, strict=True):
+        job = f"`eval` of a million detections in 80 classes{more}"
+        note = f"{memory:.0f} MB against {theirs[2]:.0f}"
+        row(job, took, not more and python, "faster-coco-eval", theirs[0], note)
     ap = json.loads((scratch / "out" / "metrics.json").read_text())["ap"]
     assert abs(ap - float((scratch / "ap.txt").read_text())) < 1e-6
 
@@ -242,11 +273,12 @@ def classifying(scratch):
         scratch / "m.npz",
     )
     photos = [[path for path in folder.rglob("*") if path.is_file()] for folder in (train, test)]
-    took = cost_of("classify", "train", train, "-o", model)
+    took = cost_of("classify", "train", train, "-o", model, rounds=3)
     row("`classify train` on 800 scenes", took, None, "decoding", decoding(photos[0]))
     ours = cost_of("classify", "run", test, "-m", model), seconds(classify.evaluate, test, model)
     row("`classify run` on 400", *ours, "decoding", decoding(photos[1]))
 
 
 if __name__ == "__main__":
-    main(scanning, crowds, many_classes, starting, folders, video, scoring, training, classifying)
+    detecting = scanning, crowds, many_classes, starting, folders, exporting, video
+    main(*detecting, scoring, training, classifying)
