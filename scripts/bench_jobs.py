@@ -88,7 +88,7 @@ def scanning(_):
         model = detector.load(name)
         ours, *theirs = median_of(
             5,
-            partial(milliseconds, model, frames, min_size=min_size),
+            partial(milliseconds, model, frames * 5, min_size=min_size),
             *(partial(peer, "seconds", each, frames) for each in peers),
         )
         for each, took in zip(peers, theirs, strict=True):
@@ -132,8 +132,8 @@ def starting(scratch):
     )
     floor = "importing numba, OpenCV and onnxruntime", imports
     for name in ("person", "person-hog"):
-        cache = {"NUMBA_CACHE_DIR": str(scratch / name)}
-        first = command("run", photo, "-m", name, **cache).seconds
+        caches = ({"NUMBA_CACHE_DIR": str(scratch / f"{name}-{n}")} for n in range(3))
+        first = np.median([command("run", photo, "-m", name, **cache).seconds for cache in caches])
         row(f"The first run of `{name}`, compiling", first, None, *floor)
         row(f"One photo, `{name}`", cost_of("run", photo, "-m", name, rounds=5), None, *floor)
     row(

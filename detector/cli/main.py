@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from detector.cli.printing import harmless
+from detector.cli.startup import until_exit
 from detector.core.errors import DetectError, UsageError, explaining_imports
 from detector.core.interrupts import interrupt
 from detector.core.own_process import GC_THRESHOLD, ONE_BLAS_THREAD
@@ -33,7 +34,7 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with explaining_imports():
+            with explaining_imports(), until_exit:
                 return super().invoke(ctx)
         except UsageError as error:
             raise click.UsageError(harmless(str(error))) from error

@@ -19,7 +19,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import islice
 from logging.handlers import QueueHandler
@@ -61,17 +61,28 @@ def map_in_processes(
 @contextmanager
 def meanwhile(task: Callable[[], None]) -> Iterator[None]:
     """Do a task of some seconds in another process during the block, or else here after it."""
-    with ThreadPoolExecutor(1) as thread, ExitStack() as stack:
-        asked = None
-        if _can_start() and thread_count(None) > 1:
-            with suppress(Exception):
-                briefing = _briefing(operator.call, [task])
-                stack.callback(_end, process := _new_process())
-                asked = thread.submit(_ask, process, briefing)
+    with beside(task) as answer:
         yield
-        done = asked and not asked.exception()
-    if not done:
+        failed = answer.exception()
+    if failed:
         task()
+
+
+@contextmanager
+def beside(task: Callable[[], None]) -> Iterator[Future[object]]:
+    """Try a task in another process, if there is a core for it. The block's end stops it."""
+
+    def attempt() -> object:
+        if not process:
+            raise ChildProcessError
+        return _ask(process, _briefing(operator.call, [task]))
+
+    with ThreadPoolExecutor(1) as thread, ExitStack() as stack:
+        process = None
+        if _can_start() and thread_count(None) > 1:
+            with suppress(OSError):
+                stack.callback(_end, process := _new_process())
+        yield thread.submit(attempt)
 
 
 def is_plain_path(path: Path) -> bool:

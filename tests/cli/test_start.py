@@ -159,3 +159,19 @@ def test_the_library_names_a_missing_libgl_too(tmp_path, use):
     (tmp_path / "cv2.py").write_text("raise ImportError('libGL.so.1: cannot open it')")
     program = f"import detector\ntry: {use}\nexcept detector.DetectError as error: print(error)"
     assert "libgl1" in python(program, PYTHONPATH=str(tmp_path)).stdout
+
+
+@pytest.mark.slow
+def test_what_a_second_process_compiles_is_what_a_hog_scan_needs(example, tmp_path):
+    """A kernel that is cached for other types than the scan's would be compiled twice."""
+    fresh = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    helper = "from detector.cli.startup import _compile_scan; _compile_scan()"
+    subprocess.run([sys.executable, "-c", helper], env=fresh, check=True)
+    helped = {path.name.split("-")[0] for path in tmp_path.rglob("*.nbc")}
+    words = "run", example / "photo.jpg", "-m", "person-hog", "--threshold", "0"
+    subprocess.run(
+        [sys.executable, "-m", "detector", *words], env=fresh, check=True, capture_output=True
+    )
+    cached = [path.name.split("-")[0] for path in tmp_path.rglob("*.nbc")]
+    assert {"byte_scan.windows_over", "nms._find_owners"} < helped
+    assert all(cached.count(name) == 1 for name in helped)
