@@ -126,8 +126,11 @@ def draw_speeds(people, faces):
             axes.scatter(*np.transpose([row[1:] for row in rows]), marker=marker, label=name)
             for text, *place in rows:
                 axes.annotate(text, place, xytext=(6, rise), textcoords="offset points", size=8)
-        axes.set(xscale="log", xlim=(1.2, 130))
-        axes.set_xticks([2, 5, 10, 20, 50, 100], ["2", "5", "10", "20", "50", "100"])
+        times = [row[1] for row in (*people, *faces)]
+        low, high = min(times) / 1.5, max(times) * 2
+        ticks = [tick for tick in (1, 2, 5, 10, 20, 50, 100, 200, 500) if low <= tick <= high]
+        axes.set(xscale="log", xlim=(low, high))
+        axes.set_xticks(ticks, [str(tick) for tick in ticks])
         axes.grid(alpha=0.3)
         axes.legend(loc="lower left")
 
