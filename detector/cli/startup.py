@@ -8,9 +8,9 @@ from typing import Any, cast
 
 from detector.core import own_process
 
-_FIRST_KERNELS = "detector.features.gradients"  # that a HOG model calls
+_FIRST_KERNELS = "detector.features.gradients"  # A HOG model compiles this module first.
 until_exit = ExitStack()
-"""It is closed when the command ends."""
+"""It holds the process that helps to compile, and stops that when the command ends."""
 
 
 @cache
@@ -27,7 +27,6 @@ def prepare() -> None:
 def _announce_compiling() -> None:
     from numba.core import event
 
-    from detector.core.processes import beside
     from detector.core.progress import log
 
     class Announcer(event.Listener):  # type: ignore[misc]
@@ -35,6 +34,8 @@ def _announce_compiling() -> None:
 
         def on_start(self, compiling: Any) -> None:
             if compiling.data["dispatcher"].__module__ == _FIRST_KERNELS and not self.helped:
+                from detector.core.processes import beside
+
                 self.helped = True
                 until_exit.enter_context(beside(_compile_scan))
             if not self.said:

@@ -16,6 +16,7 @@ from detector.training.network import plan
 from detector.web.server import Page
 from scripts import example_data
 from tests.datasets import writers
+from tests.helpers import DETECT
 from tests.models.tiny_yolos import tiny_yolo
 
 ROOT = Path(__file__).parents[2]
@@ -169,9 +170,7 @@ def test_what_a_second_process_compiles_is_what_a_hog_scan_needs(example, tmp_pa
     subprocess.run([sys.executable, "-c", helper], env=fresh, check=True)
     helped = {path.name.split("-")[0] for path in tmp_path.rglob("*.nbc")}
     words = "run", example / "photo.jpg", "-m", "person-hog", "--threshold", "0"
-    subprocess.run(
-        [sys.executable, "-m", "detector", *words], env=fresh, check=True, capture_output=True
-    )
+    subprocess.run([*DETECT, *words], env=fresh, check=True, capture_output=True)
     cached = [path.name.split("-")[0] for path in tmp_path.rglob("*.nbc")]
     assert {"byte_scan.windows_over", "nms._find_owners"} < helped
     assert all(cached.count(name) == 1 for name in helped)
